@@ -1,0 +1,126 @@
+"""What holds for all nine lessons: they run, import quietly, and can be copied from."""
+
+import ast
+import importlib
+import inspect
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+ROOT = Path(__file__).parent.parent
+LESSONS = sorted(path.stem for path in ROOT.glob("dm0*.py"))
+NAMES = {name: value for lesson in LESSONS for name, value in vars(importlib.import_module(lesson)).items()}
+USUAL_IMPORTS = "import copy\nimport math\nimport torch\nimport torch.nn as nn\nimport torch.nn.functional as F\n"
+
+# Each public piece, with an expression that uses it.
+USES = {
+    "Embedding": "Embedding(9, 8)(ids)",
+    "PositionEncoding": "PositionEncoding(8)(x)",
+    "padding_mask": "padding_mask(ids)",
+    "subsequent_mask": "subsequent_mask(3)",
+    "attention": "attention(x, x, x, mask)[0]",
+    "clones": "clones(nn.Linear(8, 8), 2)[1](x)",
+    "MultiHeadAttention": "MultiHeadAttention(8, 2)(x, x, x, mask)",
+    "FeedForward": "FeedForward(8, 4)(x)",
+    "LayerNorm": "LayerNorm(8)(x)",
+    "SublayerConnection": "SublayerConnection(8)(x, torch.sin)",
+    "EncoderLayer": "EncoderLayer(8, MultiHeadAttention(8, 2), nn.Tanh())(x, mask)",
+    "Encoder": "Encoder(EncoderLayer(8, MultiHeadAttention(8, 2), nn.Tanh()), 2)(x, mask)",
+    "DecoderLayer": "DecoderLayer(8, *clones(MultiHeadAttention(8, 2), 2), nn.Tanh())(x, x, mask, mask)",
+    "Decoder": "Decoder(DecoderLayer(8, *clones(MultiHeadAttention(8, 2), 2), nn.Tanh()), 2)(x, x, mask, mask)",
+    "Generator": "Generator(8, 5)(x)",
+    "EncoderDecoder": "EncoderDecoder(*make_model(9, 9, 1, 8, 8, 2).children())(ids, ids, mask, mask)",
+    "make_model": "make_model(9, 9, 1, 8, 8, 2)(ids, ids, mask, mask)",
+}
+
+# What each lesson's experiment must show, given the numbers on its labelled lines.
+CLAIMS = {
+    "dm01": lambda n: (
+        n("position 0, embedded") == n("position 1, embedded") and n("0, + position") != n("1, + position")
+    ),
+    "dm02": lambda n: n("unscaled")[0] > 0.8 > 0.4 > n("/ sqrt(64)")[0] and n("word 1: weights -> output")[4] == 4.3395,
+    "dm03": lambda n: n("\nf(x)")[0] < 1e-9 < 1 < n("\nx + f(x)")[0] and n("\nLayerNorm") == [0] != n("BatchNorm1d"),
+    "dm04": lambda n: n("without positions") == n("eval()") == [0] and min(n("with positions") + n("train()")) > 0.1,
+    "dm05": lambda n: n("with the padding mask") == [0] and n("without it")[0] > 0.1,
+    "dm06": lambda n: n("cross-attention weights") == [64, 6, 12, 10] and n("on padding") == [0],
+    "dm07": lambda n: n("causal mask")[:2] == [0, 0] and min(n("causal mask")[2:] + n("without it")) > 0,
+    "dm08": lambda n: n("their sum") == [1] * 4 and 0 < n("this model")[0] - n("ln 1000")[0] < 0.5,
+    "dm09": lambda n: n("total") == [45, 677, 544],
+}
+
+
+def python(*arguments, cwd):
+    env = {name: value for name, value in os.environ.items() if "DISPLAY" not in name}
+    done = subprocess.run([sys.executable, *map(str, arguments)], cwd=cwd, env=env, capture_output=True, timeout=200)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.decode("ascii").replace("\r\n", "\n")
+
+
+@pytest.mark.parametrize("lesson", LESSONS)
+def test_a_lesson_runs_from_any_folder_and_its_numbers_show_what_it_claims(lesson, tmp_path):
+    output = python(ROOT / f"{lesson}.py", cwd=tmp_path)
+
+    def numbers(label):
+        line = output.split(f"{label}  ")[1].splitlines()[0]
+        return [float(number) for number in re.findall(r"-?\d+\.?\d*(?:e[+-]\d+)?", line)]
+
+    assert CLAIMS[lesson[:4]](numbers), output
+    figures = list(tmp_path.glob("figures/*.png"))
+    assert len(figures) == (lesson[:4] in ("dm01", "dm02"))
+    assert all(str(figure.relative_to(tmp_path)) in output for figure in figures)
+    if lesson == "dm09_transformer":
+        assert output.startswith("my_transformer: EncoderDecoder(") and output.endswith("torch.Size([2, 4, 1000])\n")
+
+
+def test_an_unwritable_folder_costs_one_line(tmp_path):
+    (tmp_path / "figures").write_text("a file is in the way")
+    assert python(ROOT / "dm01_input.py", "--show", cwd=tmp_path).count("figure not saved") == 1
+
+
+def test_importing_prints_nothing_writes_nothing_and_leaves_the_seed_alone(tmp_path):
+    program = (
+        f"import sys, torch; sys.path.insert(0, {str(ROOT)!r}); state = torch.get_rng_state();"
+        f"import {', '.join(LESSONS)};"
+        "assert torch.equal(state, torch.get_rng_state()) and 'matplotlib' not in sys.modules"
+    )
+    assert python("-c", program, cwd=tmp_path) == "" and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name.startswith("use_")])
+def test_a_use_function_silently_returns_the_example(name, capsys):
+    assert NAMES[name]().shape == (2, 4, 1000 if name == "use_generator" else 512)
+    assert capsys.readouterr().out == ""
+
+
+@pytest.mark.parametrize("piece", USES)
+def test_a_piece_works_when_pasted_under_the_usual_imports(piece):
+    needed, waiting = set(), [USES[piece]]
+    while waiting:
+        named = {node.id for node in ast.walk(ast.parse(waiting.pop())) if isinstance(node, ast.Name)}
+        waiting += [inspect.getsource(NAMES[name]) for name in named & USES.keys() - needed]
+        needed |= named & USES.keys()
+    pasted = {}
+    exec(USUAL_IMPORTS + "\n".join(inspect.getsource(NAMES[name]) for name in USES if name in needed), pasted)
+    example = dict(ids=torch.tensor([[4, 5, 0]]), x=torch.randn(1, 3, 8), mask=torch.tensor([[[1, 1, 0]]]))
+    results = []
+    for names in (pasted, NAMES):
+        torch.manual_seed(1)
+        results.append(eval(USES[piece], {**names, **example}))
+    assert torch.equal(*results)
+
+
+@pytest.mark.parametrize("lesson", LESSONS)
+def test_a_lesson_is_written_by_hand_from_earlier_lessons(lesson):
+    allowed = {"copy", "math", "sys", "pathlib", "typing", "torch", "matplotlib", *LESSONS[: LESSONS.index(lesson)]}
+    for node in ast.walk(ast.parse((ROOT / f"{lesson}.py").read_text(encoding="ascii"))):
+        if isinstance(node, ast.Attribute):
+            assert not re.match("Transformer|MultiheadAttention|LayerNorm|layer_norm|scaled_dot", node.attr)
+        elif isinstance(node, ast.Import):
+            assert {alias.name.split(".")[0] for alias in node.names} <= allowed
+        elif isinstance(node, ast.ImportFrom):
+            assert node.module in allowed and node.names[0].name != "*"
