@@ -1,0 +1,181 @@
+"""Give each of a student's pieces its verdict, and blame only the piece at fault."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import re
+import sys
+from pathlib import Path
+from types import FrameType
+from typing import Any, Iterator, NamedTuple, Sequence
+
+import torch
+
+from dm_labs.homework import roles
+from dm_labs.homework.bench import Bench, Findings, Sizes
+from dm_labs.homework.blanks import first_blank, functions_in
+from dm_labs.homework.loading import Definition, Guard, Homework, unguarded
+from dm_labs.homework.pieces import PIECES
+from dm_labs.homework.probes import PROBES
+from dm_labs.homework.results import VERDICTS, Misfit, Result, Stopped, Unchecked, Wrong
+from dm_labs.homework.sources import homework_files
+from dm_labs.homework.stand_ins import standing_in
+
+MOST_ATTEMPTS = 48
+COURSE_SIZES = Sizes(width=512, heads=8, d_ff=2048, vocab=1000)
+
+
+class Attempt(NamedTuple):
+    bench: Bench
+    error: BaseException | None
+    used: list[Definition]  # the other pieces that ran
+
+    @property
+    def crashed(self) -> bool:
+        return isinstance(self.error, Misfit) or not isinstance(self.error, (Wrong, Unchecked, type(None)))
+
+
+def check(path: Path, guard: Guard = unguarded) -> list[Result]:
+    """Check a file or folder in this process: one result a piece in the lessons' order, then files' own troubles."""
+    files = homework_files(path)
+    homework = Homework(files[0].parent, guard)
+    with homework.importable():
+        for file in files:
+            if file == path or any(chunk.pieces_named() for chunk, _ in homework.parse(file)):
+                homework.load(file)
+        order = list(PROBES)
+        findings = Findings(sorted(homework.definitions.values(), key=lambda found: order.index(found.piece.name)))
+        for definition in findings.definitions:
+            verdict, message = judge(definition, findings, homework)
+            findings.results[definition] = Result(definition.piece.name, verdict, message, definition.where)
+    results = [result for definition, result in findings.results.items() if definition.chunk.path in files]
+    results += [trouble for file in files for trouble in homework.troubles.get(file, [])]
+    worst = {result.piece: result for result in sorted(results, key=lambda result: VERDICTS.index(result.verdict))}
+    return [worst.pop(piece.name) for piece in PIECES if piece.name in worst] + list(worst.values())
+
+
+def judge(subject: Definition, findings: Findings, homework: Homework) -> tuple[str, str]:
+    blank = first_blank(subject)
+    if blank:
+        return "unwritten", f"{subject.chunk.where(blank.lineno)}: `{blank.name}` is still blank."
+    try:
+        with homework.guard(subject.where, "piece"):
+            attempt = best_attempt(subject, findings, Sizes())
+            if attempt.error is not None and not isinstance(attempt.error, (Unchecked, NotImplementedError)):
+                attempt = at_own_sizes(attempt, findings) or attempt
+    except Stopped as error:
+        return "unchecked", f"{homework.describe(error, subject.where)}."
+    if attempt.error is not None:
+        return explain(attempt, attempt.error, findings, homework)
+    bench = attempt.bench
+    findings.choices.update({key: answer for key, (answer, _) in bench.choices.items() if not isinstance(key, str)})
+    findings.notes[subject] = bench.notes
+    inherited = [note for other in attempt.used for note in findings.notes.get(other, [])]
+    notes = [note for note in bench.notes if note not in inherited]
+    remarks = list(bench.remarks)
+    if bench.stood_in:
+        remarks.append(f"checked with the lessons' {names(bench.stood_in)} in the place of yours")
+    return "differs" if notes else "ok", sentences([*notes, *remarks])
+
+
+def best_attempt(subject: Definition, findings: Findings, sizes: Sizes) -> Attempt:
+    """Try each way of calling the piece until one passes. Else report the one that got furthest."""
+    attempts: list[Attempt] = []
+    script: list[int] | None = []
+    while script is not None and len(attempts) < MOST_ATTEMPTS:
+        attempts.append(attempt_once(Bench(subject, findings, sizes, script)))
+        if attempts[-1].error is None:
+            return attempts[-1]
+        script = attempts[-1].bench.next_script()
+    return min(attempts, key=lambda attempt: (attempt.crashed, not isinstance(attempt.error, Unchecked)))
+
+
+def attempt_once(bench: Bench) -> Attempt:
+    findings = bench.findings
+    faulty = [other for other, result in findings.results.items() if result.verdict in ("wrong", "unwritten")]
+    error: BaseException | None = None
+    torch.manual_seed(0)
+    with standing_in(bench, faulty), torch.no_grad(), calls_made() as calls:
+        try:
+            PROBES[bench.subject.piece.name](bench)
+        except (Exception, SystemExit) as raised:
+            error = raised
+    used = [other for other in findings.results if any(other.holds(*call) for call in calls)]
+    return Attempt(bench, error, used)
+
+
+@contextlib.contextmanager
+def calls_made() -> Iterator[set[tuple[str, int]]]:
+    """The file and first line of each function that is entered."""
+    calls: set[tuple[str, int]] = set()
+
+    def trace(frame: FrameType, event: str, argument: Any) -> None:
+        calls.add((frame.f_code.co_filename, frame.f_code.co_firstlineno))
+
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        yield calls
+    finally:
+        sys.settrace(previous)
+
+
+def at_own_sizes(failed: Attempt, findings: Findings) -> Attempt | None:
+    """Code with 512 written into it, or a global `d_model`, gets a second try at the sizes it was written for."""
+    subject = failed.bench.subject
+    numbers = {name: value for name, value in subject.namespace.items() if type(value) is int}
+    fixed = False
+    for definition in (subject, *failed.used):
+        for function in functions_in(definition.node):
+            local = {node.arg for node in ast.walk(function) if isinstance(node, ast.arg)}
+            for node in (node for statement in function.body for node in ast.walk(statement)):
+                fixed |= isinstance(node, ast.Constant) and node.value in (8, 64, 512, 1000, 2048)
+                fixed |= isinstance(node, ast.Name) and node.id in numbers and node.id not in local
+    if not fixed:
+        return None
+    named = {roles.role_of(name, Sizes._fields): value for name, value in numbers.items() if name != "size"}
+    sizes = Sizes(*(named.get(role, usual) for role, usual in COURSE_SIZES._asdict().items()))
+    attempt = best_attempt(subject, findings, sizes)
+    if attempt.error is None:
+        attempt.bench.notes.append(
+            f"is right at your own sizes (width {sizes.width}) but not at others: "
+            "a size is fixed in the code, or comes from a global variable"
+        )
+    return attempt if attempt.error is None or (failed.crashed and not attempt.crashed) else None
+
+
+def explain(attempt: Attempt, error: BaseException, findings: Findings, homework: Homework) -> tuple[str, str]:
+    """Decide whether a failure is this piece's fault."""
+    bench = attempt.bench
+    where = bench.subject.where
+    doubtful = [other for other in attempt.used if not bench.is_sound(other) and other.piece != bench.subject.piece]
+    if doubtful or (attempt.crashed and bench.stood_in and not isinstance(error, NotImplementedError)):
+        causes = doubtful or bench.stood_in
+        return "unchecked", f"it is built on {names(causes)} ({causes[0].where}): see to that first."
+    if isinstance(error, Unchecked):
+        return "unchecked", sentences([f"{where}: {error}"])
+    frames = homework.frames(error)
+    observed = sentences([f"{where}: {error}" if isinstance(error, Wrong) else homework.describe(error, where)])
+    if not attempt.crashed:
+        return "wrong", observed
+    if isinstance(error, NotImplementedError):
+        return "unwritten", f"{frames[-1][0].where(frames[-1][1])}: still blank." if frames else observed
+    if isinstance(error, NameError):
+        missing = "".join(re.findall(r"name '(\w+)'", str(error))[:1])
+        reason = homework.unbound.get(missing) or homework.unbound.get("*")
+        return ("unchecked", f"it needs `{missing}`, but {reason}") if reason else ("wrong", observed)
+    refused = any(re.match(r"\s*(assert|raise)\b", chunk.text.split("\n")[line - 1]) for chunk, line in frames[-1:])
+    elsewhere = isinstance(error, (ImportError, OSError, MemoryError)) or re.search("cuda|mps", str(error), re.I)
+    if bench.guessed or refused or elsewhere or not (frames or isinstance(error, Misfit)):
+        return "unchecked", f"could not be run on the checker's small input: {observed}"
+    return "wrong", observed if isinstance(error, Misfit) else f"crashed on a small valid input: {observed}"
+
+
+def names(definitions: Sequence[Definition]) -> str:
+    return " and ".join(dict.fromkeys(definition.piece.name for definition in definitions))
+
+
+def sentences(parts: Sequence[str]) -> str:
+    text = "; ".join(dict.fromkeys(parts))
+    return text if not text or text.endswith((".", "?")) else f"{text}."

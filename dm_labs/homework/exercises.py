@@ -1,0 +1,81 @@
+"""The `exercises` command: the lessons' own text, with the core bodies taken out."""
+
+from __future__ import annotations
+
+import ast
+import re
+from pathlib import Path
+from typing import Iterator
+
+from dm_labs.errors import LabError
+from dm_labs.homework.pieces import BY_NAME, LESSON_MODULES, LESSONS_FOLDER
+from dm_labs.homework.printing import say
+
+GIVEN = ("align_mask",)  # checks its input, and teaches nothing that `attention` does not
+
+
+def exercises_command(directory: str) -> int:
+    """Write the nine exercises into a folder. A file that is already there is left as it is."""
+    folder = Path(directory).expanduser()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for module in LESSON_MODULES:
+            path = folder / f"{module}.py"
+            text = exercise_from((LESSONS_FOLDER / path.name).read_text(encoding="utf-8"))
+            try:
+                with open(path, "x", encoding="utf-8") as file:
+                    file.write(text)
+                say(f"wrote  {path}")
+            except FileExistsError:
+                say(f"kept   {path} (already there)")
+    except FileExistsError:
+        raise LabError(f"{directory} is a file: name a folder for the exercises") from None
+    except OSError as error:
+        raise LabError(f"cannot write the exercises: {error.filename or directory}: {error.strerror}") from None
+    quoted = f'"{folder}"' if " " in str(folder) else folder
+    say(f"\nFill in each TODO, starting in {LESSON_MODULES[0]}.py. To see how far you are:")
+    say(f"    python -m dm_labs check {quoted}")
+    return 0
+
+
+def exercise_from(lesson: str) -> str:
+    """Replace each core body with its shape comments and a `raise NotImplementedError`."""
+    lines = lesson.split("\n")
+    for name, body in reversed(list(core_bodies(ast.parse(lesson)))):
+        start, end = body[0].lineno - 1, body[-1].end_lineno
+        while lines[start - 1].strip().startswith("#") or not lines[start - 1].strip():
+            start -= 1
+        blank = ["# TODO: write this.", *shape_hints(lines[start:end]), f'raise NotImplementedError("{name}")']
+        lines[start:end] = [" " * body[0].col_offset + line for line in blank]
+    return "\n".join(lines)
+
+
+def core_bodies(tree: ast.Module) -> Iterator[tuple[str, list[ast.stmt]]]:
+    """The statements that a student writes, in the file's order."""
+    for node in tree.body:
+        if isinstance(node, ast.FunctionDef) and node.name in BY_NAME:
+            yield node.name, after_docstring(node)
+        elif isinstance(node, ast.ClassDef) and node.name in BY_NAME:
+            for method in node.body:
+                if isinstance(method, ast.FunctionDef) and method.name not in GIVEN:
+                    body = after_docstring(method)
+                    if method.name == "__init__":  # its attributes are given; what it computes (a table) is not
+                        body = [statement for statement in body if sets_a_local(statement)]
+                    if body:
+                        yield f"{node.name}.{method.name}", body
+
+
+def after_docstring(function: ast.FunctionDef) -> list[ast.stmt]:
+    return function.body[1:] if ast.get_docstring(function) else function.body
+
+
+def sets_a_local(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Assign) and not isinstance(statement.targets[0], ast.Attribute)
+
+
+def shape_hints(lines: list[str]) -> Iterator[str]:
+    """`scores = ...  # [queries, keys]` becomes `# scores: [queries, keys]`."""
+    for line in lines:
+        match = re.match(r"\s*(return\b|[\w.]+(?= = )).*?  # (\[.*)", line)
+        if match:
+            yield f"# {match.group(1)}: {match.group(2)}"

@@ -1,0 +1,199 @@
+"""Run a student's files one top-level statement at a time, so that a broken demo hides no class below it."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import contextlib
+import sys
+import time
+import traceback
+from dataclasses import dataclass
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Callable, ContextManager, Iterator
+
+from dm_labs.homework.pieces import LESSON_MODULES, Piece, piece_called
+from dm_labs.homework.results import Result, Stopped
+from dm_labs.homework.sources import Chunk, Unreadable, read_chunks
+
+# Called with a step's name and its kind ("import", "statement" or "piece"). It raises Stopped to cut the step short.
+Guard = Callable[[str, str], ContextManager[None]]
+
+DEMO_SECONDS = 4.0  # once demos have used this much processor time in all, top-level loops and calls are passed over
+
+
+def unguarded(step: str, kind: str) -> ContextManager[None]:
+    return contextlib.nullcontext()
+
+
+@dataclass(eq=False)
+class Definition:
+    """One of the lessons' pieces, as a student wrote it."""
+
+    piece: Piece
+    value: Any
+    node: ast.ClassDef | ast.FunctionDef
+    chunk: Chunk
+    namespace: dict[str, Any]
+
+    @property
+    def where(self) -> str:
+        return self.chunk.where(self.node.lineno)
+
+    def holds(self, filename: str, line: int) -> bool:
+        return filename == self.chunk.filename and self.node.lineno <= line <= (self.node.end_lineno or line)
+
+
+class Homework(MetaPathFinder, Loader):
+    """The files of one folder. While it is `importable`, they import each other through it."""
+
+    def __init__(self, folder: Path, guard: Guard = unguarded) -> None:
+        self.folder = folder
+        self.guard = guard
+        self.modules: dict[Path, ModuleType] = {}
+        self.chunks: dict[str, Chunk] = {}
+        self.definitions: dict[tuple[Path, str], Definition] = {}
+        self.troubles: dict[Path, list[Result]] = {}
+        self.unbound: dict[str, str] = {}  # a name that a script might have had ("*": any) -> why it is missing here
+        self.demo_seconds = 0.0
+
+    @contextlib.contextmanager
+    def importable(self) -> Iterator[None]:
+        """Put the student's folder first on the path, and their dm01...dm09 in the place of ours."""
+        ours = {name: sys.modules.pop(name) for name in LESSON_MODULES if name in sys.modules}
+        sys.modules.update({name: module for name, module in ours.items() if not self.has(name)})
+        path = list(sys.path)
+        sys.path.insert(0, str(self.folder))
+        sys.meta_path.insert(0, self)
+        try:
+            yield
+        finally:
+            sys.meta_path.remove(self)
+            sys.path[:] = path
+            for module in self.modules.values():
+                sys.modules.pop(module.__name__, None)
+            sys.modules.update(ours)
+
+    def has(self, name: str) -> bool:
+        # Compared by listing, because Windows would let `import encoder` find Encoder.py.
+        return any(file.name == f"{name}.py" for file in self.folder.iterdir())
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if path is None and self.has(name) else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        self.run_file(self.folder / f"{module.__name__}.py", module)
+
+    def load(self, path: Path) -> None:
+        if path not in self.modules:
+            taken = path.stem in sys.modules or path.suffix != ".py"
+            module = ModuleType(f"homework_{len(self.modules)}" if taken else path.stem)
+            sys.modules[module.__name__] = module
+            self.run_file(path, module)
+
+    def run_file(self, path: Path, module: ModuleType) -> None:
+        self.modules[path] = module
+        module.__file__ = str(path)
+        for chunk, tree in self.parse(path):
+            self.chunks[chunk.filename] = chunk
+            for statement in tree.body:
+                self.run_statement(statement, chunk, vars(module))
+
+    def parse(self, path: Path) -> list[tuple[Chunk, ast.Module]]:
+        """A file's chunks that are valid Python. The others go into `troubles`."""
+        parsed = []
+        try:
+            for chunk in read_chunks(path):
+                try:
+                    parsed.append((chunk, chunk.parse()))
+                except SyntaxError as error:
+                    reason = f"{chunk.where(error.lineno or 1)}: {type(error).__name__}: {error.msg}."
+                    self.unbound.setdefault("*", reason)
+                    for name in [piece.name for piece in chunk.pieces_named()] or [path.name]:
+                        self.note_trouble(path, name, reason)
+        except Unreadable as error:
+            self.note_trouble(path, path.name, f"{path.name} {error}.")
+        return parsed
+
+    def note_trouble(self, path: Path, name: str, message: str) -> None:
+        """Only the first for each name: the later ones usually follow from it."""
+        troubles = self.troubles.setdefault(path, [])
+        if all(trouble.piece != name for trouble in troubles):
+            troubles.append(Result(name, "unchecked", message))
+
+    def run_statement(self, statement: ast.stmt, chunk: Chunk, namespace: dict[str, Any]) -> None:
+        where = chunk.where(statement.lineno)
+        is_import = any(isinstance(node, (ast.Import, ast.ImportFrom)) for node in top_level_nodes(statement))
+        reason = f"only the code at {where} sets it, and that was not run (it is a demo, or under `if __name__`)."
+        if self.demo_seconds < DEMO_SECONDS or not isinstance(statement, (ast.Expr, ast.For, ast.While)):
+            self.point_at_sibling(statement)
+            started = time.process_time()
+            try:
+                flags = __future__.annotations.compiler_flag  # a file's own __future__ line reaches no other statement
+                code = compile(ast.Module([statement], []), chunk.filename, "exec", flags, dont_inherit=True)
+                with self.guard(where, "import" if is_import else "statement"):
+                    exec(code, namespace)
+            except (Exception, SystemExit, Stopped) as error:
+                reason = f"{self.describe(error, where)}."
+                self.note_failure(statement, chunk, error, reason)
+            if not is_import:
+                self.demo_seconds += time.process_time() - started
+        for node in top_level_nodes(statement):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                self.unbound.setdefault(node.id, reason)
+            elif isinstance(node, ast.alias) and node.name != "*":
+                self.unbound.setdefault(node.asname or node.name.split(".")[0], reason)
+            elif isinstance(node, (ast.ClassDef, ast.FunctionDef)):
+                self.unbound.setdefault(node.name, reason)
+                self.record(node, chunk, namespace)
+
+    def note_failure(self, statement: ast.stmt, chunk: Chunk, error: BaseException, reason: str) -> None:
+        if isinstance(statement, ast.ImportFrom) and statement.names[0].name == "*":
+            self.unbound.setdefault("*", reason)
+        piece = piece_of(statement)
+        if piece:
+            self.note_trouble(chunk.path, piece.name, f"could not be defined: {reason}")
+        elif not isinstance(error, (NotImplementedError, SystemExit)):  # a blank is reported with its own piece
+            self.note_trouble(chunk.path, chunk.path.name, f"{reason} The rest of the file was still run.")
+
+    def point_at_sibling(self, statement: ast.stmt) -> None:
+        """`from .dm01 import x`, and PyCharm's `from day08.dm01 import x`, mean the file next door."""
+        if isinstance(statement, ast.ImportFrom) and statement.module:
+            *packages, name = statement.module.split(".")
+            beside = packages[-1] == self.folder.name if packages else statement.level == 1
+            if beside and self.has(name):
+                statement.module, statement.level = name, 0
+
+    def record(self, node: ast.ClassDef | ast.FunctionDef, chunk: Chunk, namespace: dict[str, Any]) -> None:
+        """Keep a piece as soon as it is defined: a demo may reuse its name."""
+        piece, value = piece_of(node), namespace.get(node.name)
+        if piece and getattr(value, "__module__", None) == namespace.get("__name__"):
+            self.definitions[chunk.path, node.name] = Definition(piece, value, node, chunk, namespace)
+
+    def frames(self, error: BaseException) -> list[tuple[Chunk, int]]:
+        """The student's own lines that an error passed through, the innermost last."""
+        steps = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+        return [(self.chunks[filename], line or 1) for filename, line in steps if filename in self.chunks]
+
+    def describe(self, error: BaseException, where: str) -> str:
+        for chunk, line in self.frames(error)[-1:]:
+            where = chunk.where(line)
+        text = " ".join(str(error).split())[:200].rstrip(".")
+        return f"{where}: {text}" if isinstance(error, Stopped) else f"{where}: {type(error).__name__}: {text}"
+
+
+def piece_of(node: ast.AST) -> Piece | None:
+    if isinstance(node, (ast.ClassDef, ast.FunctionDef)):
+        return piece_called(node.name, isinstance(node, ast.ClassDef))
+    return None
+
+
+def top_level_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """Like ast.walk, but it stays out of functions and classes."""
+    yield node
+    if not isinstance(node, (ast.ClassDef, ast.FunctionDef, ast.Lambda)):
+        for child in ast.iter_child_nodes(node):
+            yield from top_level_nodes(child)

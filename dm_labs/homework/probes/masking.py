@@ -1,0 +1,163 @@
+"""Find a form of mask that a student's module obeys, or say what it does with masks instead."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Callable, NamedTuple, Optional
+
+import torch
+from torch import Tensor
+
+from dm_labs.homework.bench import Bench
+from dm_labs.homework.probes.masks import NOT_OURS, own_masks
+from dm_labs.homework.probes.measure import changed_at, close, unmoved
+from dm_labs.homework.results import Unchecked, Wrong
+
+LENGTH = 5
+Masked = Callable[[Tensor, Optional[Tensor]], Tensor]  # (a batch of sentences, their mask) -> output
+
+
+class Style(NamedTuple):
+    """One way to write a mask down."""
+
+    axes: str  # batch, head, query, key; a capital is left at size 1 where the mask allows
+    dtype: torch.dtype
+    convention: str
+    heads: int
+
+    def write(self, seen: Tensor, queries: int) -> Tensor:
+        """From bool [batch, 1 or queries, keys]."""
+        if "q" in self.axes:
+            seen = seen.expand(-1, queries, -1)
+        if len(self.axes) == 4:
+            seen = seen[:, None].expand(-1, self.heads if "h" in self.axes else 1, -1, -1)
+        elif self.axes == "bk":
+            seen = seen[:, -1]
+        elif self.axes == "qk":
+            seen = seen[0]
+        if self.convention == "additive":
+            return torch.zeros(seen.shape).masked_fill(~seen, float("-inf"))
+        return (seen if self.convention == "zero hides" else ~seen).to(self.dtype).contiguous()
+
+
+def styles(bench: Bench, forms: tuple[str, ...] = ("bQk", "bqk", "bHQk", "bHqk", "bhqk", "bk")) -> list[Style]:
+    """The lessons' own style first."""
+    kinds = [*itertools.product((torch.bool, torch.float32, torch.long), ["zero hides"])]
+    kinds += [(torch.bool, "one hides"), (torch.long, "one hides"), (torch.float32, "additive")]
+    return [Style(axes, dtype, convention, bench.sizes.heads) for dtype, convention in kinds for axes in forms]
+
+
+def padded(lengths: list[int], keys: int = LENGTH) -> Tensor:
+    return (torch.arange(keys) < torch.tensor(lengths)[:, None])[:, None]  # [batch, 1, keys]
+
+
+def causal(batch: int, length: int = LENGTH) -> Tensor:
+    return (torch.ones(batch, length, length).tril()) == 1
+
+
+def attempt(test: Callable[..., bool], *arguments: object) -> bool | None:
+    """None if the student's code refuses these arguments, which is no fault while it accepts others."""
+    try:
+        return test(*arguments)
+    except Exception:
+        return None
+
+
+def without_mask(bench: Bench, run: Masked, x: Tensor) -> Callable[[Tensor], Tensor]:
+    """Run with nothing hidden: with None, or if the code insists on a mask, with one that shows everything."""
+    try:
+        run(x, None)
+        return lambda x: run(x, None)
+    except Exception:
+        for style in styles(bench):
+
+            def shown(x: Tensor, style: Style = style) -> Tensor:
+                return run(x, style.write(padded([x.size(1)] * len(x), x.size(1)), x.size(1)))
+
+            if attempt(sees_others, shown, x):
+                return shown
+        raise
+
+
+def sees_others(run: Callable[[Tensor], Tensor], x: Tensor) -> bool:
+    return not unmoved(run(changed_at(x, slice(None), 0))[:, 1:], run(x)[:, 1:])
+
+
+def hides_future(run: Masked, x: Tensor, style: Style) -> bool:
+    mask = style.write(causal(len(x)), LENGTH)
+    before, after = run(x, mask), run(changed_at(x, slice(None), 2), mask)
+    return close(after[:, :2], before[:, :2]) and not unmoved(after[:, 3:], before[:, 3:])
+
+
+def check_masking(bench: Bench, run: Masked, cause: Callable[[Style], str]) -> Style:
+    """A padded sentence must equal itself run alone, and a causal mask must hide the future."""
+    # A batch as large as the number of heads is where a mask can land on the heads without an error.
+    batches = [torch.randn(batch, LENGTH, bench.sizes.width) for batch in (2, bench.sizes.heads)]
+    plain = without_mask(bench, run, batches[0])
+
+    def hides_padding(x: Tensor, style: Style, same: bool = False) -> bool:
+        lengths = [3 if same else (3, LENGTH, 2)[sentence % 3] for sentence in range(len(x))]
+        output = run(x, style.write(padded(lengths), LENGTH))
+        return all(close(output[i, :n], plain(x[:, :n])[i]) for i, n in enumerate(lengths[:3]))
+
+    def lands_on_heads(style: Style) -> bool:
+        x = batches[1]
+        masks = [style.write(padded([first] + [LENGTH] * (len(x) - 1)), LENGTH) for first in (LENGTH, 2)]
+        return gap_is_real(run(x, masks[1])[1], run(x, masks[0])[1])
+
+    on_heads = (
+        "sentence 2's output changed when sentence 1's padding changed: the mask lands on the head axis. "
+        "A [batch, queries, keys] mask needs unsqueeze(1), not unsqueeze(0)"
+    )
+    for style in styles(bench):
+        if all(attempt(hides_padding, x, style) for x in batches):
+            break
+    else:
+        for style in styles(bench, ("bQk", "bqk")):
+            if attempt(hides_padding, batches[1], style, True) and attempt(lands_on_heads, style):
+                raise Wrong(on_heads)
+        accepted = [style for style in styles(bench) if attempt(hides_padding, batches[0], style) is not None]
+        for style in styles(bench, ("qk",)):
+            if attempt(hides_future, run, batches[0], style) and attempt(hides_padding, batches[0], style, True):
+                bench.notes.append("takes only one [queries, keys] mask for a whole batch, so it cannot hide padding")
+                return style
+        if not accepted:
+            hides_padding(batches[0], styles(bench)[0])  # let the error be seen
+            raise Unchecked("it accepts none of the usual forms of mask")
+        raise Wrong(what_instead(run, plain, batches[0], accepted[0], cause))
+
+    if bench.subject.piece.name == "MultiHeadAttention" and len(style.axes) == 4:
+        if attempt(lands_on_heads, style._replace(axes="bQk")):
+            if own_masks(bench).get("padding_mask", (None, 0))[1] == 3:
+                raise Wrong(f"with the 3-D mask that your padding_mask makes, {on_heads}")
+            bench.remarks.append("give it 4-D masks only: a [batch, queries, keys] mask would land on the heads")
+    square = style._replace(axes=style.axes.replace("Q", "q"))
+    if style.axes != "bk" and attempt(hides_future, run, batches[0], square) is False:
+        raise Wrong("under a causal mask, a word's output changed with a later word: each query needs its own mask row")
+    judge_reading(bench, style, bool(attempt(hides_padding, batches[0], style._replace(dtype=torch.long))))
+    return style
+
+
+def gap_is_real(a: Tensor, b: Tensor) -> bool:
+    return bool(a.isfinite().all()) and not close(a, b)
+
+
+def what_instead(
+    run: Masked, plain: Callable[[Tensor], Tensor], x: Tensor, style: Style, cause: Callable[[Style], str]
+) -> str:
+    if close(run(x, style.write(padded([3] * len(x)), LENGTH)), plain(x)):
+        return "hiding 2 of 5 words changed nothing: the mask is ignored. Is it passed on, and is the result kept?"
+    return f"a padded sentence gave another output than the same sentence alone: {cause(style)}"
+
+
+def judge_reading(bench: Bench, style: Style, takes_numbers: bool = False) -> None:
+    """PyTorch's conventions are a choice, unless the student's own masks follow the lessons'."""
+    if style.convention != "zero hides":
+        made = {convention for convention, _ in own_masks(bench).values() if convention}
+        settled = style.convention in {*made, *bench.findings.conventions.values()}
+        if not settled and (made or (takes_numbers and style.convention == "one hides")):
+            if style.convention == "additive":
+                raise Wrong("it adds the mask to the scores, so your own masks of 1 and 0 hide nothing")
+            raise Wrong("it hid the words marked 1 and looked at those marked 0: the mask is read upside down")
+        bench.notes.append(NOT_OURS[style.convention])
+    bench.findings.conventions[bench.subject] = style.convention

@@ -1,0 +1,90 @@
+"""Run the check in a child process, and start again without any step that hangs or kills it."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from dm_labs.errors import LabError
+from dm_labs.homework.pieces import LESSONS_FOLDER
+from dm_labs.homework.results import Result
+
+LIMITS = {"statement": 4.0, "piece": 6.0, "import": 20.0}  # seconds of processor time for one step
+START_SECONDS = 180.0  # the first `import torch` can be slow under a virus scanner
+GRACE_SECONDS = 2.0  # for the child's own watchdog to act first
+MOST_CHILDREN = 4
+
+# The current folder stays off the path until torch and our lessons are loaded: it may hold a dm01 or a copy.py.
+START = (
+    "import sys; sys.path[:] = [sys.argv[1]] + [folder for folder in sys.path if folder]; "
+    "from dm_labs.homework.worker import main; main()"
+)
+ENVIRONMENT = {
+    "MPLBACKEND": "Agg",
+    "CUDA_VISIBLE_DEVICES": "-1",
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "PYTHONIOENCODING": "utf-8:backslashreplace",
+}
+
+
+def check_in_child(path: Path, limits: dict[str, float] = LIMITS) -> list[Result]:
+    fatal: dict[str, str] = {}
+    for _ in range(MOST_CHILDREN):
+        # Demos run in a scratch folder, so that a `torch.save` in one overwrites nothing of the student's.
+        scratch = Path(tempfile.mkdtemp(prefix="dm-check-"))
+        try:
+            job = {"path": os.path.abspath(path), "log": str(scratch / "log"), "limits": limits, "fatal": fatal}
+            last, ending = run_child(job, scratch)
+            if "results" in last:
+                return [Result(*fields) for fields in last["results"]]
+            if "step" not in last:
+                lines = (scratch / "errors").read_text("utf-8", "replace").strip().splitlines()
+                raise LabError(f"the checker could not start: {lines[-1] if lines else ending}")
+            fatal[last["step"]] = ending
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+    places = "; ".join(f"{step.split(' ', 1)[1]} {ending}" for step, ending in fatal.items())
+    return [Result(path.name, "unchecked", f"{places}.")]
+
+
+def run_child(job: dict[str, Any], scratch: Path) -> tuple[dict[str, Any], str]:
+    """The child's last message, and how it ended if that was not with results."""
+    log = Path(job["log"])
+    log.touch()
+    (scratch / "work").mkdir()
+    inherited = [os.path.abspath(folder) for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep) if folder]
+    with open(scratch / "errors", "wb") as errors, open(log, "rb") as messages:
+        child = subprocess.Popen(
+            [sys.executable, "-c", START, str(LESSONS_FOLDER), json.dumps(job)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=errors,
+            cwd=scratch / "work",
+            env={**os.environ, **ENVIRONMENT, "PYTHONPATH": os.pathsep.join(inherited)},
+        )
+        last: dict[str, Any] = {}
+        unfinished = b""
+        deadline = time.monotonic() + START_SECONDS
+        try:
+            while True:
+                status = child.poll()
+                *lines, unfinished = (unfinished + messages.read()).split(b"\n")
+                if lines:
+                    last = json.loads(lines[-1])
+                    deadline = time.monotonic() + last.get("patience", 0) + GRACE_SECONDS
+                if status is not None or "results" in last:
+                    return last, f"ended Python itself (exit status {status})"
+                if time.monotonic() > deadline:
+                    return last, "was stopped at the time limit, and would not be interrupted (an endless loop?)"
+                time.sleep(0.02)
+        finally:
+            child.kill()
+            child.wait()

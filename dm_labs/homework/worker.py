@@ -1,0 +1,98 @@
+"""The child process: check the homework under a watchdog, and tell the parent through a log file.
+
+Each line of the log is JSON: {"step", "patience"} when a step starts or resumes, then {"results"} at the end.
+"""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import json
+import os
+import signal
+import sys
+import threading
+import time
+import warnings
+from pathlib import Path
+from typing import Any, Iterator, NamedTuple, TextIO
+
+from dm_labs.homework.results import Stopped
+
+
+class Step(NamedTuple):
+    name: str
+    seconds: float  # of processor time, so that a busy laptop is not mistaken for an endless loop
+    started: float
+    started_processor: float
+
+    @property
+    def patience(self) -> float:
+        """Seconds by the clock, for code that waits rather than computes."""
+        return 3 * self.seconds
+
+    def overdue(self) -> bool:
+        used, waited = time.process_time() - self.started_processor, time.monotonic() - self.started
+        return used > self.seconds or waited > self.patience
+
+
+class Watchdog:
+    """Interrupts a step that runs too long. A thread does it, as Windows has no SIGALRM."""
+
+    def __init__(self, log: TextIO, limits: dict[str, float], fatal: dict[str, str]) -> None:
+        self.log = log
+        self.limits = limits
+        self.fatal = fatal  # steps that ended an earlier child, and how
+        self.steps: list[Step] = []
+        signal.signal(signal.SIGINT, self.interrupt)
+        threading.Thread(target=self.watch, daemon=True).start()
+
+    def watch(self) -> None:
+        while True:
+            time.sleep(0.1)
+            if any(step.overdue() for step in self.steps[-1:]):
+                _thread.interrupt_main()
+
+    def interrupt(self, *_: object) -> None:
+        if self.steps and self.steps[-1].overdue():
+            raise Stopped("was stopped at the time limit (an endless loop, or a long run?)")
+
+    def send(self, **message: Any) -> None:
+        print(json.dumps(message), file=self.log, flush=True)
+
+    @contextlib.contextmanager
+    def guard(self, name: str, kind: str) -> Iterator[None]:
+        label = f"{kind} {name}"
+        if label in self.fatal:
+            raise Stopped(self.fatal[label])
+        close_windows()
+        outer = self.steps
+        step = Step(label, self.limits[kind], time.monotonic(), time.process_time())
+        self.send(step=label, patience=step.patience)
+        try:
+            self.steps = [*outer, step]
+            yield
+        finally:
+            # An import's clock starts afresh, so that it is not charged for the imported file's demos.
+            self.steps = [Step(old.name, old.seconds, time.monotonic(), time.process_time()) for old in outer]
+            for old in outer[-1:]:
+                self.send(step=old.name, patience=old.patience)
+
+
+def close_windows() -> None:
+    """Keep `matplotlib.use("TkAgg")` and `plt.show()` from opening a window and waiting for a click."""
+    for module, names in (("matplotlib", ["use"]), ("matplotlib.pyplot", ["show", "pause"])):
+        for name in names if module in sys.modules else []:
+            setattr(sys.modules[module], name, lambda *args, **kwargs: None)
+
+
+def main() -> None:
+    job = json.loads(sys.argv.pop())
+    sys.argv[:] = [job["path"]]
+    warnings.simplefilter("ignore")
+    with open(job["log"], "w", encoding="ascii") as log:
+        from dm_labs.homework.checker import check  # imports torch
+
+        watchdog = Watchdog(log, job["limits"], job["fatal"])
+        watchdog.send(results=check(Path(job["path"]), watchdog.guard))
+    os._exit(0)  # without waiting for threads that the student's code started
