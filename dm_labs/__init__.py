@@ -1,0 +1,38 @@
+"""The labs: the lessons' classes translate, classify, tag and write.
+
+import dm_labs
+dm_labs.train("classify", data="reviews.csv", minutes=2, out="runs/reviews")
+dm_labs.load("runs/reviews").predict(["The soup was lovely"])
+"""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from dm_labs.errors import LabError
+
+if TYPE_CHECKING:
+    from dm_labs.tasks.base import Task
+
+__all__ = ["LabError", "load", "train"]
+
+# torch is imported inside the functions, so that `--help` answers at once.
+
+
+def train(lab: str, **options: Any) -> Task:
+    """Train a model and return the best one. The keywords are the command's options, with _ for -."""
+    from dm_labs import runs
+    from dm_labs.options import Options, from_keywords
+
+    return runs.train(lab, from_keywords(Options, options))
+
+
+def load(folder: str | os.PathLike[str], *, device: str | None = None, plain: bool = False) -> Task:
+    """Open a trained model, to `predict` or `score` with. Its network is the attribute `model`."""
+    from dm_labs.checkpoint import load_task
+    from dm_labs.hardware import pick_device
+
+    task = load_task(folder).to(pick_device(device)).eval()
+    task.set_plain(plain)
+    return task

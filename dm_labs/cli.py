@@ -1,0 +1,194 @@
+"""The command line: arguments in, one call out."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, Iterable, NoReturn, Sequence
+
+import dm_labs
+from dm_labs.console import answer, answer_json, say, showable
+from dm_labs.data.download import CORPORA, download
+from dm_labs.data.text import decode, lines_of, read_text
+from dm_labs.errors import LabError
+from dm_labs.options import LABS, Options, ReadOptions, RunOptions, flag
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise LabError(f"{message} (see {self.prog} --help)")
+
+
+def add_options(parser: argparse.ArgumentParser, kind: Any, only: Sequence[str] = ()) -> None:
+    for each in fields(kind):
+        rules = each.metadata
+        if only and each.name not in only:
+            continue
+        text = (f"{', '.join(rules['labs'])}: " if "labs" in rules else "") + rules["help"]
+        if rules["kind"] is bool:
+            parser.add_argument(flag(each.name), action="store_true", default=None, help=text)
+        else:
+            metavar = None if "choices" in rules else rules.get("metavar", "NAME" if rules["kind"] is str else "N")
+            nargs = "+" if rules.get("many") else None
+            parser.add_argument(
+                flag(each.name),
+                type=rules["kind"],
+                choices=rules.get("choices"),
+                nargs=nargs,
+                metavar=metavar,
+                help=text,
+            )
+
+
+def given(arguments: argparse.Namespace, *kinds: Any) -> dict[str, Any]:
+    return {each.name: getattr(arguments, each.name, None) for kind in kinds for each in fields(kind)}
+
+
+def make_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    top = Parser(prog="python -m dm_labs", description="Put the lessons' Transformer to work.")
+    commands = top.add_subparsers(title="commands", metavar="COMMAND")
+
+    def command(name: str, action: Any, text: str, uses_model: bool = False) -> argparse.ArgumentParser:
+        parser = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        parser.set_defaults(action=action)
+        if uses_model:
+            parser.add_argument("folder", metavar="DIR", help="the folder that holds model.pt")
+            add_options(parser, Options, ["device", "plain"])
+        return parser
+
+    parser = command("train", train, "train a model; with no --data, on a small built-in set")
+    parser.add_argument("lab", choices=LABS)
+    add_options(parser, Options)
+
+    parser = command("run", run, "answer each text, or each line of --input or standard input", uses_model=True)
+    parser.add_argument("texts", metavar="TEXT", nargs="*", default=[])
+    parser.add_argument("--input", metavar="FILE", help="a file with a text on each line")
+    parser.add_argument("--json", action="store_true", help="one JSON object a line")
+    add_options(parser, ReadOptions, ["encoding"])
+    add_options(parser, RunOptions)
+
+    parser = command("score", score, "measure a model on data with known answers", uses_model=True)
+    parser.add_argument("--data", metavar="PATH", nargs="+", required=True, help="a file, a folder, or two files")
+    parser.add_argument("--json", action="store_true", help="one JSON object")
+    add_options(parser, ReadOptions)
+    add_options(parser, RunOptions, ["beam", "length_penalty"])
+
+    parser = command("plot", plot, "draw the attention of every layer and head on a text", uses_model=True)
+    parser.add_argument("text", metavar="TEXT")
+    parser.add_argument("--out", metavar="FILE.png", help="default: DIR/attention.png")
+
+    parser = command("download", lambda given: download(given.name, given.out), "fetch a public data set")
+    parser.add_argument("name", choices=list(CORPORA))
+    parser.add_argument("--out", metavar="DIR", help="default: data/NAME")
+
+    parser = command("exercises", exercises, "write the nine lessons with their cores left blank")
+    parser.add_argument("folder", metavar="DIR")
+
+    parser = command("check", check, "find what is wrong in your own Transformer code (this runs the code)")
+    parser.add_argument("path", metavar="FILE_OR_FOLDER")
+    parser.add_argument("--json", action="store_true", help="one JSON object a line")
+    return top, commands.choices
+
+
+def train(arguments: argparse.Namespace) -> None:
+    from dm_labs.hardware import tune_process
+
+    tune_process()
+    dm_labs.train(arguments.lab, **given(arguments, Options))
+
+
+def load(arguments: argparse.Namespace) -> Any:
+    from dm_labs.hardware import tune_process
+
+    tune_process()
+    return dm_labs.load(arguments.folder, device=arguments.device, plain=bool(arguments.plain))
+
+
+def texts_to_answer(arguments: argparse.Namespace) -> Iterable[list[str]]:
+    """All the texts at once; at a keyboard, one at a time."""
+    if arguments.texts:
+        if arguments.input:
+            say("texts were given as arguments, so --input is not read")
+        return [arguments.texts]
+    if arguments.input:
+        return [lines_of(read_text(Path(arguments.input).expanduser(), arguments.encoding)[0])]
+    if sys.stdin.isatty():
+        say("type a text and press Enter; Ctrl-C ends")
+        return ([line.rstrip("\n")] for line in sys.stdin)
+    return [lines_of(decode(sys.stdin.buffer.read(), "standard input", arguments.encoding)[0])]
+
+
+def run(arguments: argparse.Namespace) -> None:
+    task = load(arguments)
+    for texts in texts_to_answer(arguments):
+        for result in task.predict(texts, **given(arguments, RunOptions)):
+            if arguments.json:
+                answer_json(result)
+            else:
+                answer(task.as_line(result))
+
+
+def score(arguments: argparse.Namespace) -> None:
+    from dm_labs.reports import confusion_text
+
+    options = {**given(arguments, ReadOptions), "beam": arguments.beam, "length_penalty": arguments.length_penalty}
+    figures = load(arguments).score(arguments.data, **options)
+    if arguments.json:
+        answer_json(figures)
+        return
+    for name, value in figures.items():
+        if name == "confusion":
+            answer(confusion_text(value))
+        elif value is not None:
+            answer(f"{name:<13}{round(value, 4)}")
+
+
+def plot(arguments: argparse.Namespace) -> None:
+    from dm_labs.plots import draw_attention
+
+    folder = Path(arguments.folder).expanduser()
+    out = (
+        Path(arguments.out).expanduser()
+        if arguments.out
+        else (folder.parent if folder.is_file() else folder) / "attention.png"
+    )
+    for path in draw_attention(load(arguments), arguments.text, out):
+        answer(str(path))
+
+
+def exercises(arguments: argparse.Namespace) -> int:
+    from dm_labs.homework import exercises_command
+
+    return exercises_command(arguments.folder)
+
+
+def check(arguments: argparse.Namespace) -> int:
+    from dm_labs.homework import check_command
+
+    return check_command(arguments.path, arguments.json)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    top, commands = make_parsers()
+    try:
+        if not argv or argv[0] not in commands:
+            top.parse_args(argv or ["--help"])
+        arguments = commands[argv[0]].parse_intermixed_args(argv[1:])  # texts may follow the options
+        return arguments.action(arguments) or 0
+    except BrokenPipeError:  # as in `... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except KeyboardInterrupt:
+        return 130
+    except (LabError, OSError) as error:
+        message = str(error)
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not any(s in str(error) for s in ("out of memory", "allocate memory")):
+            raise
+        message = "out of memory; try a smaller --batch-tokens, --max-length or --width"
+    print(showable(f"error: {message}", sys.stderr), file=sys.stderr)
+    return 2

@@ -1,0 +1,71 @@
+"""Results go to standard output and progress to standard error, on any console, from the first process only."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import sys
+import time
+from typing import Any, Sequence, TextIO
+
+
+def is_leader() -> bool:
+    """False in all but the first of torchrun's processes."""
+    return os.environ.get("RANK", "0") == "0"
+
+
+def showable(text: str, stream: TextIO) -> str:
+    """The text, with escapes for the characters that the stream cannot show."""
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def say(message: str) -> None:
+    if is_leader():
+        print(showable(message, sys.stderr), file=sys.stderr, flush=True)
+
+
+def answer(text: str) -> None:
+    if is_leader():
+        print(showable(text, sys.stdout), flush=True)
+
+
+def answer_json(value: Any) -> None:
+    readable = json.dumps(value, ensure_ascii=False)
+    answer(readable if showable(readable, sys.stdout) == readable else json.dumps(value))
+
+
+def some(values: Sequence[object], most: int = 5) -> str:
+    """The first few values, for a message."""
+    return ", ".join(map(str, values[:most])) + (", ..." if len(values) > most else "")
+
+
+def quoted(path: object) -> str:
+    """A path as it must be typed in a command."""
+    return f'"{path}"' if " " in str(path) else str(path)
+
+
+class ProgressLine:
+    """One line that rewrites itself on a terminal; elsewhere, a plain line every ten seconds."""
+
+    def __init__(self) -> None:
+        self.live = sys.stderr.isatty() and is_leader()
+        self.shown_at = time.monotonic()
+        self.width = 0
+
+    def update(self, text: str) -> None:
+        if time.monotonic() - self.shown_at < (0.2 if self.live else 10):
+            return
+        self.shown_at = time.monotonic()
+        if self.live:
+            text = showable(text, sys.stderr)[: shutil.get_terminal_size().columns - 1]
+            print("\r" + text.ljust(self.width), end="", file=sys.stderr, flush=True)
+            self.width = len(text)
+        else:
+            say(text)
+
+    def clear(self) -> None:
+        if self.width:
+            print("\r" + " " * self.width + "\r", end="", file=sys.stderr, flush=True)
+            self.width = 0

@@ -1,0 +1,1 @@
+"""Reading files, vocabularies, batches, built-in sets and downloads."""

@@ -1,0 +1,76 @@
+"""Cut text into tokens, and number them."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections import Counter
+from typing import Any, Iterable
+
+SPECIALS = ["<pad>", "<unk>", "<s>", "</s>"]
+PAD, UNKNOWN, START, END = range(4)
+
+# Scripts written without spaces, with their punctuation: each character is a token.
+CJK = "\u3001-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003134f"
+WORD = rf"[^\W{CJK}]+"
+TOKEN = re.compile(rf"{WORD}(?:'{WORD})*|\S")
+
+
+def split_words(text: str) -> list[str]:
+    """Lower-case words, punctuation marks and Chinese characters. HTML line breaks count as spaces."""
+    text = unicodedata.normalize("NFC", text).lower().replace("\u2019", "'")
+    return TOKEN.findall(re.sub(r"<br\s*/?>", " ", text))
+
+
+def tidy(text: str) -> str:
+    """Single spaces, none before closing punctuation, and none beside Chinese."""
+    text = " ".join(unicodedata.normalize("NFC", text).split())
+    return re.sub(rf" (?=[.,!?]+(?: |$))|(?<=[{CJK}]) | (?=[{CJK}])", "", text)
+
+
+def is_mostly_chinese(text: str) -> bool:
+    return 3 * len(re.findall(f"[{CJK}]", text)) > len(text)
+
+
+class Vocabulary:
+    """Numbers whole words. Subclasses cut text in other ways."""
+
+    kind = "words"
+    pad_id = PAD
+
+    def __init__(self, tokens: list[str]) -> None:
+        self.tokens = tokens
+        # A user's literal "<pad>" is text like any other, so the special tokens cannot be looked up.
+        self.ids = {token: number for number, token in enumerate(tokens) if number >= len(SPECIALS)}
+
+    @classmethod
+    def count(cls, tokens: Iterable[str], least: int = 1, most: int | None = None) -> Any:
+        """The commonest tokens, among those seen at least `least` times."""
+        return cls(SPECIALS + [token for token, seen in Counter(tokens).most_common(most) if seen >= least])
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def split(self, text: str) -> list[str]:
+        return split_words(text)
+
+    def numbers(self, tokens: Iterable[str]) -> list[int]:
+        return [self.ids.get(token, UNKNOWN) for token in tokens]
+
+    def encode(self, text: str) -> list[int]:
+        return self.numbers(self.split(text))
+
+    def saved(self) -> dict[str, Any]:
+        return {"kind": self.kind, "tokens": self.tokens}
+
+
+class Characters(Vocabulary):
+    """Numbers single characters."""
+
+    kind = "characters"
+
+    def split(self, text: str) -> list[str]:
+        return list(text)
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return "".join(self.tokens[number] for number in ids)

@@ -1,0 +1,105 @@
+"""Choose the next token, again and again: greedily, with a beam, or by sampling."""
+
+from __future__ import annotations
+
+import math
+from typing import Callable, Sequence
+
+import torch
+
+from dm_labs.data.tokens import END, PAD, START, UNKNOWN
+from dm_labs.models.cache import Stepper
+
+
+def next_scores(stepper: Stepper, written: torch.Tensor) -> torch.Tensor:
+    scores = stepper(written)
+    scores[:, [PAD, UNKNOWN, START]] = -math.inf  # no translation contains these
+    return scores
+
+
+def greedy(stepper: Stepper, limits: Sequence[int], device: torch.device) -> list[list[int]]:
+    """Take the likeliest token each time, until a sentence's end token or its limit. Then it leaves the batch."""
+    results: list[list[int]] = [[] for _ in limits]
+    sentences, limit = torch.arange(len(limits), device=device), torch.tensor(limits, device=device)
+    written = torch.full((len(limits), 1), START, device=device)
+    while len(sentences):
+        token = next_scores(stepper, written).max(dim=-1).indices
+        written = torch.cat([written, token[:, None]], dim=1)
+        done = (token == END) | (written.size(1) > limit[sentences])
+        if done.any():
+            for sentence, ids in zip(sentences[done].tolist(), written[done, 1:].tolist()):
+                results[sentence] = ids[:-1] if ids[-1] == END else ids
+            rows = (~done).nonzero()[:, 0]
+            sentences, written = sentences[rows], written[rows]
+            stepper.select(rows)
+    return results
+
+
+def beam_search(
+    stepper: Stepper, limits: Sequence[int], device: torch.device, beam: int, length_penalty: float = 1.0
+) -> list[list[int]]:
+    """Keep each sentence's `beam` likeliest beginnings, until `beam` of them have ended.
+
+    Every token lowers a log-probability, so endings are compared by log-probability / length ** length_penalty.
+    """
+    ended: list[list[tuple[float, list[int]]]] = [[] for _ in limits]
+    sentences = list(range(len(limits)))
+    written = torch.full((len(limits), 1), START, device=device)  # [sentences * beams, length]
+    scores = torch.zeros(len(limits), 1, device=device)  # [sentences, beams]
+    while sentences:
+        length, beams = written.size(1), scores.size(1)
+        totals = scores.view(-1, 1) + next_scores(stepper, written)
+        vocab = totals.size(1)
+        # At most `beam` candidates can be the end token, so twice as many leave enough to go on with.
+        scores, choice = totals.view(len(sentences), -1).topk(min(2 * beam, beams * vocab))
+        rows = (
+            torch.div(choice, vocab, rounding_mode="floor")
+            + beams * torch.arange(len(sentences), device=device)[:, None]
+        )
+        tokens = choice % vocab
+        at_limit = torch.tensor([length >= limits[sentence] for sentence in sentences], device=device)
+        ending = ((tokens == END) | at_limit[:, None]) & scores.isfinite()
+        for place, rank in ending[:, :beam].nonzero().tolist():
+            ids, token = written[rows[place, rank], 1:].tolist(), int(tokens[place, rank])
+            score = float(scores[place, rank]) / length**length_penalty
+            ended[sentences[place]].append((score, ids if token == END else [*ids, token]))
+
+        going = [i for i, sentence in enumerate(sentences) if len(ended[sentence]) < beam and length < limits[sentence]]
+        scores, rank = scores.masked_fill(tokens == END, -math.inf)[going].topk(min(beam, scores.size(1)))
+        rows, tokens = rows[going].gather(1, rank).flatten(), tokens[going].gather(1, rank).flatten()
+        stepper.select(rows, same_sources=len(going) == len(sentences) and scores.size(1) == beams)
+        written = torch.cat([written[rows], tokens[:, None]], dim=1)
+        sentences = [sentences[i] for i in going]
+    return [max(candidates)[1] for candidates in ended]
+
+
+def draw(scores: torch.Tensor, temperature: float, top_k: int, rng: torch.Generator) -> int:
+    """One token from a row of log-probabilities."""
+    if temperature == 0:
+        return int(scores.argmax())
+    scores, tokens = scores.cpu().double().topk(min(top_k or len(scores), len(scores)))
+    weights = ((scores - scores[0]) / temperature).exp()
+    return int(tokens[torch.multinomial(weights, 1, generator=rng)])
+
+
+def continue_text(
+    new_stepper: Callable[[], Stepper],
+    prompt: list[int],
+    count: int,
+    context: int,
+    choose: Callable[[torch.Tensor], int],
+    device: torch.device,
+    end: int | None = None,
+) -> list[int]:
+    """Write up to `count` tokens after a prompt of any length."""
+    window, stepper, written = prompt[-context:], new_stepper(), []
+    for _ in range(count):
+        if len(window) > context:
+            # Sliding moves every position, which spoils the cache. So slide seldom, by a quarter, and start a new one.
+            window, stepper = window[-(context * 3 // 4) :], new_stepper()
+        token = choose(stepper(torch.tensor([window], device=device))[0])
+        if token == end:
+            break
+        window.append(token)
+        written.append(token)
+    return written

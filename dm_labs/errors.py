@@ -1,0 +1,10 @@
+"""The one exception for a user's mistake."""
+
+
+class LabError(Exception):
+    """Something that the user can put right. The command line prints it and exits with status 2."""
+
+
+def missing_extra(package: str, extra: str) -> str:
+    """The message for an optional package that is not installed."""
+    return f'{package} is not installed. In the course folder, run: python -m pip install ".[{extra}]"'

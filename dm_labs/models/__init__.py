@@ -1,0 +1,1 @@
+"""The labs' networks, assembled from the lessons' classes."""

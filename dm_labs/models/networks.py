@@ -1,0 +1,155 @@
+"""The three shapes of Transformer, assembled from the lessons: encoder-decoder, encoder only and decoder only."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import torch
+import torch.nn as nn
+import torch.nn.functional as F
+
+from dm01_input import Embedding, PositionEncoding
+from dm02_encoder_element import FeedForward, MultiHeadAttention, padding_mask, subsequent_mask
+from dm04_encoder_layer import EncoderLayer
+from dm05_encoder import Encoder
+from dm06_decoder_layer import DecoderLayer
+from dm07_decoder import Decoder
+from dm08_output import Generator
+from dm09_transformer import EncoderDecoder
+from dm_labs.errors import LabError
+from dm_labs.models import variants
+from dm_labs.options import Options
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A network's design, as saved in model.pt. A new field needs a default that keeps older files as they were."""
+
+    width: int
+    heads: int
+    layers: int
+    ff: int
+    max_length: int
+    dropout: float = 0.0
+    norm: str = "pre"
+    activation: str = "relu"
+    positions: str = "sinusoidal"
+    pooling: str = "mean"
+    ngrams: int = 1
+    ngram_rows: int = 0
+
+    def __post_init__(self) -> None:
+        if self.width % self.heads:
+            raise LabError(f"--width {self.width} cannot be split into --heads {self.heads}: it must be a multiple")
+        if self.positions == "rotary" and self.width // self.heads % 2:
+            raise LabError(f"rotary positions need an even --width / --heads, not {self.width} / {self.heads}")
+
+    @classmethod
+    def of(cls, options: Options, **more: Any) -> Settings:
+        given = options.given()
+        return cls(**{each.name: given[each.name] for each in fields(cls) if each.name in given}, **more)
+
+
+def make_attention(s: Settings, rotary: bool) -> MultiHeadAttention:
+    # Dropout falls on embeddings and residuals only: on a CPU its random numbers cost more than it helps elsewhere.
+    attn = MultiHeadAttention(s.width, s.heads, 0.0)
+    if rotary:
+        attn.q_proj, attn.k_proj = (variants.RotaryLinear(s.width, s.heads, s.max_length) for _ in range(2))
+    return attn
+
+
+def make_feed_forward(s: Settings) -> FeedForward:
+    if s.activation == "swiglu":
+        return variants.SwiGLU(s.width, s.ff, 0.0)
+    activations: dict[str, Any] = {"relu": F.relu, "gelu": F.gelu}
+    return FeedForward(s.width, s.ff, 0.0, activation=activations[s.activation])
+
+
+def make_embed(s: Settings, vocab_size: int, kind: type[Embedding] = Embedding) -> nn.Sequential:
+    words = (
+        variants.NgramEmbedding(vocab_size, s.width, s.ngrams, s.ngram_rows)
+        if s.ngram_rows
+        else kind(vocab_size, s.width)
+    )
+    if s.positions == "rotary":  # those are inside the attention
+        return nn.Sequential(words, nn.Dropout(s.dropout))
+    positions = variants.LearnedPositions if s.positions == "learned" else PositionEncoding
+    return nn.Sequential(words, positions(s.width, s.dropout, s.max_length))
+
+
+def redrawn(stack: nn.Module) -> Any:
+    """Cloned layers start with equal numbers: draw new ones."""
+    for module in stack.modules():
+        if isinstance(module, nn.Linear):
+            module.reset_parameters()
+    return stack
+
+
+def make_encoder(s: Settings) -> Encoder:
+    attn = make_attention(s, s.positions == "rotary")
+    layer = EncoderLayer(s.width, attn, make_feed_forward(s), s.dropout, norm_first=s.norm == "pre")
+    return redrawn(Encoder(layer, s.layers))
+
+
+def make_translator(s: Settings, source_size: int, target_size: int) -> EncoderDecoder:
+    self_attn, src_attn = make_attention(s, s.positions == "rotary"), make_attention(s, False)
+    layer = DecoderLayer(s.width, self_attn, src_attn, make_feed_forward(s), s.dropout, norm_first=s.norm == "pre")
+    target_embed = make_embed(s, target_size)
+    decoder = redrawn(Decoder(layer, s.layers))
+    return EncoderDecoder(
+        make_embed(s, source_size), make_encoder(s), target_embed, decoder, tied_generator(target_embed)
+    )
+
+
+def tied_generator(embed: Any) -> Generator:
+    """One table both reads words and scores them."""
+    generator = Generator(embed[0].d_model, embed[0].vocab_size)
+    generator.linear.weight = embed[0].embed.weight
+    nn.init.zeros_(generator.linear.bias)
+    return generator
+
+
+class Classifier(nn.Module):
+    """Encoder only: a score for each label, for a whole text."""
+
+    def __init__(self, s: Settings, vocab_size: int, labels: int, pad_id: int = 0) -> None:
+        super().__init__()
+        self.pad_id = pad_id
+        self.embed = make_embed(s, vocab_size)
+        self.encoder = make_encoder(s)
+        poolings = {"cls": variants.ClsPooling, "mean": variants.MeanPooling, "max": variants.MaxPooling}
+        self.pooling = variants.AttentionPooling(s.width) if s.pooling == "attention" else poolings[s.pooling]()
+        self.head = nn.Linear(s.width, labels)
+
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        mask = padding_mask(ids, self.pad_id)
+        return self.head(self.pooling(self.encoder(self.embed(ids), mask), mask))  # [batch, labels]
+
+
+class Tagger(nn.Module):
+    """Encoder only: a score for each tag, for each word."""
+
+    def __init__(self, s: Settings, features: int, tags: int) -> None:
+        super().__init__()
+        self.embed = make_embed(s, features, variants.FeatureEmbedding)
+        self.encoder = make_encoder(s)
+        self.head = nn.Linear(s.width, tags)
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        mask = padding_mask(features[..., 0])
+        return self.head(self.encoder(self.embed(features), mask))  # [batch, length, tags]
+
+
+class LanguageModel(nn.Module):
+    """Decoder only. With no source to attend to, a decoder layer is lesson 4's layer under a causal mask."""
+
+    def __init__(self, s: Settings, vocab_size: int) -> None:
+        super().__init__()
+        self.embed = make_embed(s, vocab_size)
+        self.decoder = make_encoder(s)
+        self.generator = Generator(s.width, vocab_size)
+
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        hidden = self.decoder(self.embed(ids), subsequent_mask(ids.size(1), device=ids.device))
+        return self.generator(hidden)  # [batch, length, vocab_size]

@@ -1,0 +1,129 @@
+"""What came after the paper, one short class each. Copy them as you copy the lessons' classes."""
+
+import torch
+import torch.nn as nn
+import torch.nn.functional as F
+
+from dm01_input import Embedding
+from dm02_encoder_element import FeedForward, attention
+
+
+class SwiGLU(FeedForward):
+    """A feed-forward network in which one projection gates another: (silu(x W_gate) * x W1) W2."""
+
+    def __init__(self, d_model: int, d_ff: int, dropout_p: float = 0.1) -> None:
+        super().__init__(d_model, d_ff, dropout_p, activation=F.silu)
+        self.gate = nn.Linear(d_model, d_ff)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        hidden = self.activation(self.gate(x)) * self.linear1(x)  # [batch, length, d_ff]
+        return self.linear2(self.dropout(hidden))
+
+
+class LearnedPositions(nn.Module):
+    """A trained vector for each position, in place of the sines and cosines."""
+
+    def __init__(self, d_model: int, dropout: float = 0.1, max_len: int = 512) -> None:
+        super().__init__()
+        self.pe = nn.Parameter(torch.randn(1, max_len, d_model) * 0.3)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if x.size(1) > self.pe.size(1):
+            raise ValueError(f"{x.size(1)} tokens do not fit a position table with max_len={self.pe.size(1)}")
+        return self.dropout(x + self.pe[:, : x.size(1)])
+
+
+class RotaryLinear(nn.Linear):
+    """A query or key projection that turns pairs of features by an angle that grows with the position.
+
+    As `q_proj` and `k_proj`, it makes a score depend on how far apart two words are, wherever they stand.
+    """
+
+    cos: torch.Tensor
+    sin: torch.Tensor
+
+    def __init__(self, d_model: int, head: int, max_len: int = 512) -> None:
+        super().__init__(d_model, d_model)
+        half = d_model // head // 2
+        angle = torch.arange(max_len)[:, None, None] * 10000 ** (-torch.arange(half) / half)  # [max_len, 1, half]
+        self.register_buffer("cos", torch.cat([angle.cos(), angle.cos()], dim=-1), persistent=False)
+        self.register_buffer("sin", torch.cat([-angle.sin(), angle.sin()], dim=-1), persistent=False)
+
+    def forward(self, x: torch.Tensor, start: int = 0) -> torch.Tensor:
+        batch, length, _ = x.shape
+        x = super().forward(x).view(batch, length, -1, self.cos.size(-1))  # [batch, length, head, d_k]
+        cos, sin = self.cos[start : start + length].to(x.dtype), self.sin[start : start + length].to(x.dtype)
+        return torch.addcmul(x * cos, x.roll(x.size(-1) // 2, dims=-1), sin).flatten(2)
+
+
+class FeatureEmbedding(Embedding):
+    """A word as the sum of its features, such as its ending and its capitals: an unseen word still has those."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return super().forward(x).sum(dim=-2) / x.size(-1) ** 0.5  # [batch, length, features] -> [..., d_model]
+
+
+class NgramEmbedding(Embedding):
+    """Add a vector for each common run of 2 to n tokens that ends here, such as "not good".
+
+    A lookup hands the model at once what attention would take minutes to learn.
+    """
+
+    known: torch.Tensor
+
+    def __init__(self, vocab_size: int, d_model: int, n: int, rows: int) -> None:
+        super().__init__(vocab_size, d_model)
+        self.n = n
+        self.register_buffer("known", torch.zeros(rows, dtype=torch.long))  # the common runs' keys, sorted
+        self.runs = nn.Embedding(rows + 1, d_model, padding_idx=rows)  # the last row, for all other runs, stays 0
+        nn.init.zeros_(self.runs.weight)
+
+    @staticmethod
+    def keys(x: torch.Tensor, n: int) -> torch.Tensor:
+        """One number for each run: [batch, length] -> [batch, length, n - 1]."""
+        keys = [x + 1]
+        for _ in range(n - 1):
+            keys.append(F.pad(keys[-1], (1, 0))[:, :-1] * 1_000_003 + keys[0])
+        return torch.stack(keys[1:], dim=-1)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        keys, rows = self.keys(x, self.n), len(self.known)
+        row = torch.searchsorted(self.known, keys).clamp(max=rows - 1)
+        row = row.masked_fill(self.known[row] != keys, rows)
+        return super().forward(x) + self.runs(row).sum(dim=-2) * self.d_model**0.5
+
+
+# Pooling turns x [batch, length, d_model] and a padding mask [batch, 1, length] into [batch, d_model].
+
+
+class ClsPooling(nn.Module):
+    """Take the first token, a special one that attention can fill with whatever the task needs."""
+
+    def forward(self, x: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        return x[:, 0]
+
+
+class MeanPooling(nn.Module):
+    """Average the real tokens."""
+
+    def forward(self, x: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        return (x * mask.transpose(1, 2)).sum(dim=1) / mask.sum(dim=-1)
+
+
+class MaxPooling(nn.Module):
+    """Take each feature's largest value among the real tokens."""
+
+    def forward(self, x: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        return x.masked_fill(mask.transpose(1, 2) == 0, torch.finfo(x.dtype).min).amax(dim=1)
+
+
+class AttentionPooling(nn.Module):
+    """Let one learnt query choose the tokens that matter, with lesson 2's `attention`."""
+
+    def __init__(self, d_model: int) -> None:
+        super().__init__()
+        self.query = nn.Parameter(torch.zeros(1, 1, d_model))
+
+    def forward(self, x: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        return attention(self.query, x, x, mask)[0].squeeze(1)

@@ -1,0 +1,175 @@
+"""Figures: training curves, confusion matrices and attention. None needs a screen."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dm_labs.atomic import replacing
+from dm_labs.console import say
+from dm_labs.errors import LabError
+from dm_labs.tasks.base import Task
+
+MOST_TOKENS = 100
+TITLES = {
+    "encoder.self_attn": "encoder self-attention",
+    "decoder.self_attn": "decoder self-attention",
+    "decoder.src_attn": "cross-attention",
+}
+
+
+@functools.lru_cache(maxsize=None)
+def installed_fonts() -> list[str]:
+    """Font files, the likeliest first. The system is asked afresh: matplotlib's own list misses a new font."""
+    from matplotlib import font_manager
+
+    def rank(path: str) -> tuple[int, bool, str]:
+        name = Path(path).stem.lower()
+        keys = ("msyh", "pingfang", "notosanscjk", "sourcehan", "wqy", "simhei")
+        return next((i for i, key in enumerate(keys) if key in name), len(keys)), "regular" not in name, name
+
+    system = [path for path in font_manager.findSystemFonts() if "lastresort" not in path.lower()]
+    return [str(font_manager.findfont("DejaVu Sans")), *sorted(system, key=rank)]
+
+
+def font_for(labels: list[str]) -> tuple[str, set[str]]:
+    """The installed font that has most of these characters, and those that it lacks."""
+    from matplotlib.ft2font import FT2Font
+
+    needed, found = set("".join(labels)) | set("0a"), []
+    for path in installed_fonts():
+        try:
+            font = FT2Font(path)
+        except (OSError, RuntimeError):
+            continue
+        found.append((path, {character for character in needed if not font.get_char_index(ord(character))}))
+        if not found[-1][1]:
+            break
+    return min(found, key=lambda pair: len(pair[1]))
+
+
+class Ticks:
+    """Writes users' text along axes: as text and never as maths, and as numbers where no font has it."""
+
+    def __init__(self, labels: list[str]) -> None:
+        self.font, self.missing = font_for([self.visible(label) for label in labels])
+        if self.missing:
+            say(
+                "no installed font has these characters, so their ticks are numbered: install Noto Sans CJK "
+                "(on Debian, Ubuntu or Colab: apt install fonts-noto-cjk)"
+            )
+
+    @staticmethod
+    def visible(label: str) -> str:
+        label = label.strip(" ") or "_"
+        return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in label[:24])
+
+    def put(self, axis: Any, labels: list[str], size: float = 9, rotation: int = 0) -> None:
+        from matplotlib.font_manager import FontProperties
+
+        shown = [self.visible(label) for label in labels]
+        shown = [str(i + 1) if self.missing & set(text) else text.replace("$", r"\$") for i, text in enumerate(shown)]
+        axis.set_ticks(range(len(shown)))
+        axis.set_ticklabels(shown, fontproperties=FontProperties(fname=self.font, size=size), rotation=rotation)
+
+
+def new_figure(width: float, height: float, constrained: bool = True) -> Any:
+    from matplotlib.figure import Figure
+
+    return Figure(figsize=(width, height), constrained_layout=constrained)
+
+
+def save(figure: Any, path: Path) -> None:
+    kind = path.suffix[1:].lower()
+    if kind not in ("png", "svg", "pdf", "jpg"):
+        raise LabError(f"{path}: a figure's name must end in .png, .svg, .pdf or .jpg")
+    with replacing(path) as file, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "constrained_layout")
+        figure.savefig(file, format=kind, dpi=min(110, 5000 / max(figure.get_size_inches())))
+
+
+def draw_curves(history: list[dict[str, float]], path: Path) -> None:
+    figure = new_figure(9, 3.5)
+    for axes, measure in zip(figure.subplots(1, 2), ("loss", "accuracy")):
+        for part, label in (("train", "training (with dropout, smoothing)"), ("valid", "validation")):
+            axes.plot(
+                [row["step"] for row in history], [row[f"{part}_{measure}"] for row in history], "o-", label=label
+            )
+        axes.set(xlabel="step", title=measure)
+        axes.grid(alpha=0.3)
+    axes.legend()
+    save(figure, path)
+
+
+def draw_confusion(labels: list[str], grid: list[list[int]], path: Path) -> None:
+    figure, ticks = new_figure(3.5 + 0.4 * len(labels), 3 + 0.4 * len(labels)), Ticks(labels)
+    axes = figure.subplots()
+    axes.imshow(grid, cmap="Blues", vmin=0, vmax=1.6 * max(map(max, grid)))
+    for y, row in enumerate(grid):
+        for x, count in enumerate(row):
+            axes.text(x, y, count, ha="center", va="center")
+    ticks.put(axes.xaxis, labels, rotation=90)
+    ticks.put(axes.yaxis, labels)
+    axes.set(title="validation data", xlabel="the model's choice", ylabel="right label")
+    save(figure, path)
+
+
+def attention_maps(task: Task, text: str) -> dict[str, tuple[torch.Tensor, list[str], list[str]]]:
+    """For each kind of attention: weights [layer, head, queries, keys], and the tokens of the last two axes."""
+    if not text.strip():
+        raise LabError("give some text to plot")
+    was_plain = task.plain
+    task.eval().set_plain(True)  # only the lessons' attention keeps its weights
+    try:
+        with torch.no_grad():
+            tokens = task.look_at(text)
+    finally:
+        task.set_plain(was_plain)
+    maps = {}
+    for name, (queries, keys) in tokens.items():
+        stack, attention = name.split(".")
+        weights = [getattr(layer, attention).attn[0] for layer in getattr(task.model, stack).layers]
+        maps[name] = (torch.stack(weights).cpu(), queries, keys)
+    return maps
+
+
+def draw_attention(task: Task, text: str, path: Path) -> list[Path]:
+    """Draw every layer and head; for a translation, its alignment too. Return the files."""
+    maps = attention_maps(task, text)
+    longest = max(len(tokens) for _, *sides in maps.values() for tokens in sides)
+    if longest > MOST_TOKENS:
+        raise LabError(f"{longest} tokens are too many to read in a figure; the limit is {MOST_TOKENS}")
+    ticks = Ticks([token for _, queries, keys in maps.values() for token in queries + keys])
+    rows = [(name, layer) for name, (weights, _, _) in maps.items() for layer in range(len(weights))]
+    heads, side, margin = task.settings.heads, max(1.8, 0.14 * longest), 1.1  # inches
+    # Placed by hand: automatic layout takes minutes on a hundred panels.
+    width, height = heads * (side + margin) + 0.2, len(rows) * (side + margin + 0.2) + 0.5
+    figure = new_figure(width, height, constrained=False)
+    figure.suptitle("Each row shows where its token looks", y=1 - 0.1 / height)
+    for row, (name, layer) in enumerate(rows):
+        weights, queries, keys = maps[name]
+        for head in range(heads):
+            left, bottom = margin + head * (side + margin), (len(rows) - 1 - row) * (side + margin + 0.2) + 0.9
+            axes = figure.add_axes([left / width, bottom / height, side / width, side / height])
+            axes.imshow(weights[layer, head].numpy(), cmap="Blues", vmin=0, aspect="auto")
+            axes.set_title(f"{TITLES[name]}\nlayer {layer + 1}, head {head + 1}", fontsize=8)
+            ticks.put(axes.xaxis, keys, 8, rotation=90)
+            ticks.put(axes.yaxis, queries, 8)
+    save(figure, path)
+    if "decoder.src_attn" not in maps:
+        return [path]
+
+    weights, queries, keys = maps["decoder.src_attn"]
+    figure = new_figure(3.5 + 0.3 * len(keys), 2 + 0.3 * len(queries))
+    axes = figure.subplots()
+    figure.colorbar(axes.imshow(weights.mean((0, 1)).numpy(), cmap="Blues", vmin=0))
+    axes.set(title="alignment: mean cross-attention", xlabel="source", ylabel="translation")
+    ticks.put(axes.xaxis, keys, 10, rotation=90)
+    ticks.put(axes.yaxis, queries, 10)
+    alignment = path.with_name(f"{path.stem}-alignment{path.suffix}")
+    save(figure, alignment)
+    return [path, alignment]

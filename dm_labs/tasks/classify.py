@@ -1,0 +1,127 @@
+"""Classification: an encoder, its words pooled into one vector, and a score for each label."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dm_labs.data.batching import hold_out, length_batches, pad
+from dm_labs.data.corpora import Example
+from dm_labs.data.labels import UNKNOWN_LABEL, label_numbers
+from dm_labs.data.tokens import END, START, UNKNOWN, Vocabulary, split_words
+from dm_labs.data.vectors import read_vectors
+from dm_labs.models.networks import Classifier, Settings
+from dm_labs.options import Options, RunOptions
+from dm_labs.tasks.base import EVALUATION_TOKENS, Item, Task
+from dm_labs.tasks.ngrams import common_runs
+
+
+class Classify(Task):
+    lab = "classify"
+    best_by = "accuracy"
+
+    def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
+        super().__init__(settings, vocabulary)
+        self.words, self.labels = Vocabulary(vocabulary["words"]["tokens"]), vocabulary["labels"]
+        self.model = Classifier(settings, len(self.words), len(self.labels), self.words.pad_id)
+
+    @staticmethod
+    def defaults(characters: int, minutes: float) -> dict[str, Any]:
+        return {
+            "width": 64,
+            "heads": 2,
+            "layers": 1,
+            "ff": 128,
+            "dropout": 0.1,
+            "positions": "rotary",
+            "max_length": 512,
+            "vocab_size": 30_000,
+            "ngrams": 2,
+            "word_dropout": 0.3,
+            "lr": 2e-3,
+            "batch_tokens": 8000 if characters > 5_000_000 else 2000,
+        }
+
+    @staticmethod
+    def split(examples: list[Example], seed: int) -> tuple[list[Example], list[Example]]:
+        return hold_out(examples, seed, by_label=True)
+
+    @classmethod
+    def create(cls, examples: list[Example], options: Options) -> Task:
+        # A word seen once would only be learnt by heart, unless there is so little data that every word counts.
+        least = 2 if len(examples) >= 500 and not options.vectors else 1
+        words = Vocabulary.count(
+            (word for text, _ in examples for word in split_words(text)), least, options.vocab_size
+        )
+        runs = common_runs(([START, *words.encode(text)] for text, _ in examples), options.ngrams)
+        vocabulary = {"words": words.saved(), "labels": sorted(set(cls.labels_in(examples)))}
+        task = cls(Settings.of(options, ngram_rows=len(runs)), vocabulary)
+        embedding = task.model.embed[0]
+        if options.positions == "rotary":  # with no positions to be heard beside, a rare word can start quietly
+            embedding.embed.weight.data *= 0.1
+        if len(runs):
+            embedding.known.copy_(runs)
+        if options.vectors:
+            vectors = read_vectors(Path(options.vectors).expanduser(), words.ids)
+            table = torch.stack(list(vectors.values()))
+            scale = options.width**-0.5 / table.square().mean().sqrt().clamp(min=1e-12)  # to lesson 1's size
+            embedding.embed.weight.data[words.numbers(vectors)] = table * scale
+        return task
+
+    @staticmethod
+    def labels_in(examples: list[Example]) -> list[str]:
+        return [label for _, label in examples]
+
+    def ids(self, texts: list[str]) -> list[list[int]]:
+        rows = [[START, *self.words.encode(text)] for text in texts]
+        self.say_shortened(sum(len(row) > self.settings.max_length for row in rows), "their middles are left out")
+        return [self.shortened(row) for row in rows]
+
+    def shortened(self, tokens: list[Any]) -> list[Any]:
+        """Keep a long text's start, and more of its end, where verdicts tend to be."""
+        room = self.settings.max_length
+        return tokens if len(tokens) <= room else tokens[: room // 4] + tokens[-(room - room // 4) :]
+
+    def encode(self, examples: list[Example]) -> list[Item]:
+        numbers = label_numbers({label for _, label in examples}, self.labels)
+        return [
+            Item(ids, numbers[label]) for ids, (_, label) in zip(self.ids([text for text, _ in examples]), examples)
+        ]
+
+    def logits(self, batch: list[Item]) -> tuple[torch.Tensor, torch.Tensor]:
+        ids = pad([item.inputs for item in batch], self.words.pad_id, self.device)
+        if self.training and self.word_dropout:
+            ids = ids.masked_fill((torch.rand(ids.shape, device=ids.device) < self.word_dropout) & (ids > END), UNKNOWN)
+        return self.model(ids), torch.tensor([item.target for item in batch], device=self.device)
+
+    def answers(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
+        rows, results = self.ids(texts), {}
+        for batch in length_batches([len(row) for row in rows], EVALUATION_TOKENS):
+            confidence, label = self.logits([Item(rows[i], 0) for i in batch])[0].softmax(-1).max(-1)
+            for i, number, share in zip(batch, label.tolist(), confidence.tolist()):
+                results[i] = {"label": self.labels[number], "confidence": share}
+        return [results[i] for i in range(len(texts))]
+
+    def as_line(self, answer: dict[str, Any]) -> str:
+        return f"{answer['label']}\t{answer['confidence']:.3f}"
+
+    def score_examples(self, examples: list[Example], options: RunOptions) -> dict[str, Any]:
+        """`confusion[right label][chosen label]` counts the examples; pairs that never occur are left out."""
+        items, loss = self.encode(examples), 0.0
+        confusion: dict[str, dict[str, int]] = {}
+        for batch_loss, chosen, targets in self.judged(self.batches(items, EVALUATION_TOKENS)):
+            loss += batch_loss
+            for choice, target in zip(chosen.tolist(), targets.tolist()):
+                if target != UNKNOWN_LABEL:
+                    row = confusion.setdefault(self.labels[target], {})
+                    row[self.labels[choice]] = row.get(self.labels[choice], 0) + 1
+        known = sum(sum(row.values()) for row in confusion.values())
+        right = sum(row.get(label, 0) for label, row in confusion.items())
+        return {"examples": len(items), "loss": loss / known, "accuracy": right / len(items), "confusion": confusion}
+
+    def look_at(self, text: str) -> dict[str, tuple[list[str], list[str]]]:
+        self.answers([text], RunOptions())
+        tokens = self.shortened(["<s>", *self.words.split(text)])
+        return {"encoder.self_attn": (tokens, tokens)}

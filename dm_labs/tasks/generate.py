@@ -1,0 +1,110 @@
+"""Writing: a decoder alone, trained to name the next character."""
+
+from __future__ import annotations
+
+import math
+import random
+from typing import Any
+
+import numpy as np
+import torch
+
+from dm_labs.data.batching import pad
+from dm_labs.data.corpora import Example
+from dm_labs.data.tokens import PAD, SPECIALS, Characters
+from dm_labs.decoding import continue_text, draw
+from dm_labs.errors import LabError
+from dm_labs.models.cache import Stepper
+from dm_labs.models.networks import LanguageModel, Settings
+from dm_labs.options import Options, RunOptions
+from dm_labs.tasks.base import EVALUATION_TOKENS, Item, Task
+from dm_labs.tasks.ngrams import common_runs
+
+
+class Generate(Task):
+    lab = "generate"
+    unit = "characters"
+
+    def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
+        super().__init__(settings, vocabulary)
+        self.tokens = Characters(vocabulary["tokens"]["tokens"])
+        self.model = LanguageModel(settings, len(self.tokens))
+
+    @staticmethod
+    def defaults(characters: int, minutes: float) -> dict[str, Any]:
+        small = characters < 200_000
+        return {
+            "width": 64 if small else 128,
+            "layers": 2 if small else 3,
+            "dropout": 0.1 if small else 0.0,
+            "positions": "rotary",
+            "max_length": 128,
+            "ngrams": 3,
+            "lr": 6e-3,
+            "batch_tokens": 2048,
+        }
+
+    @staticmethod
+    def split(examples: list[Example], seed: int) -> tuple[list[Example], list[Example]]:
+        text = examples[0][0]
+        if len(text) < 20:
+            raise LabError(f"the text has only {len(text)} characters; training needs at least 20")
+        return [(text[: len(text) * 9 // 10], "")], [(text[len(text) * 9 // 10 :], "")]
+
+    @classmethod
+    def create(cls, examples: list[Example], options: Options) -> Task:
+        tokens = Characters.count(examples[0][0])
+        runs = common_runs([tokens.encode(examples[0][0])], options.ngrams)
+        task = cls(Settings.of(options, ngram_rows=len(runs)), {"tokens": tokens.saved()})
+        if len(runs):
+            task.model.embed[0].known.copy_(runs)
+        return task
+
+    def encode(self, examples: list[Example]) -> list[Item]:
+        """The whole text is one item, which `batches` cuts up."""
+        ids = np.array(self.tokens.encode(examples[0][0]), dtype=np.int32)
+        if len(ids) < 2:
+            raise LabError("the text needs at least two tokens: one to read and one to predict")
+        return [Item(ids[:-1], ids[1:])]
+
+    def batches(self, items: list[Item], tokens: int, rng: random.Random | None = None) -> list[list[Item]]:
+        """Consecutive windows. In training they start somewhere else on each pass."""
+        (reads, predicts), context = items[0], self.settings.max_length
+        first = rng.randrange(context) if rng and len(reads) > 2 * context else 0
+        windows = [Item(reads[i : i + context], predicts[i : i + context]) for i in range(first, len(reads), context)]
+        return super().batches(windows, tokens, rng)
+
+    def logits(self, batch: list[Item]) -> tuple[torch.Tensor, torch.Tensor]:
+        reads, predicts = (pad(side, fill, self.device) for side, fill in zip(zip(*batch), (PAD, -1)))
+        # These are log-probabilities already; the cross-entropy's own log-softmax leaves them as they are.
+        return self.model(reads)[predicts >= 0], predicts[predicts >= 0]
+
+    def score_examples(self, examples: list[Example], options: RunOptions) -> dict[str, Any]:
+        loss, asked, _, _ = self.totals(self.batches(self.encode(examples), EVALUATION_TOKENS))
+        return {"examples": asked, "loss": loss / asked}
+
+    def stepper(self) -> Stepper:
+        return Stepper(self.model.embed, self.model.decoder, self.model.generator, cached=not self.plain)
+
+    def answers(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
+        rng = torch.Generator().manual_seed(
+            random.SystemRandom().getrandbits(32) if options.seed is None else options.seed
+        )
+        temperature = 0.8 if options.temperature is None else options.temperature
+        count = 300 if options.max_new_tokens is None else options.max_new_tokens
+
+        def choose(scores: torch.Tensor) -> int:
+            scores[: len(SPECIALS)] = -math.inf
+            return draw(scores, temperature, options.top_k or 0, rng)
+
+        results = []
+        for text in texts:
+            prompt = self.tokens.encode(text or "\n")  # an empty prompt is the start of a line
+            written = continue_text(self.stepper, prompt, count, self.settings.max_length, choose, self.device)
+            results.append({"text": text + self.tokens.decode(written)})
+        return results
+
+    def look_at(self, text: str) -> dict[str, tuple[list[str], list[str]]]:
+        self.model(torch.tensor([self.tokens.encode(text)[-self.settings.max_length :]], device=self.device))
+        tokens = self.tokens.split(text)[-self.settings.max_length :]
+        return {"decoder.self_attn": (tokens, tokens)}

@@ -1,0 +1,128 @@
+"""Translation: lesson 9's encoder-decoder, trained with teacher forcing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from dm02_encoder_element import padding_mask, subsequent_mask
+from dm_labs.console import say
+from dm_labs.data.batching import length_batches, pad
+from dm_labs.data.corpora import Example
+from dm_labs.data.pieces import Pieces
+from dm_labs.data.tokens import END, PAD, START, is_mostly_chinese, tidy
+from dm_labs.decoding import beam_search, greedy
+from dm_labs.errors import missing_extra
+from dm_labs.models.cache import Stepper
+from dm_labs.models.networks import Settings, make_translator
+from dm_labs.options import Options, RunOptions
+from dm_labs.tasks.base import Item, Task
+
+
+class Translate(Task):
+    lab = "translate"
+
+    def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
+        super().__init__(settings, vocabulary)
+        self.source, self.target = Pieces(vocabulary["source"]["tokens"]), Pieces(vocabulary["target"]["tokens"])
+        self.model = make_translator(settings, len(self.source), len(self.target))
+
+    @staticmethod
+    def defaults(characters: int, minutes: float) -> dict[str, Any]:
+        width = 64 if characters < 200_000 else 128 if minutes < 8 else 192 if minutes < 20 else 256
+        return {
+            "width": width,
+            "layers": 2 if minutes < 20 or width == 64 else 3,
+            "ff": 2 * width,
+            "dropout": 0.1,
+            "max_length": 200,
+            "vocab_size": 4000,
+            "smoothing": 0.1,
+            "lr": 5e-3,
+            "batch_tokens": 1500,
+        }
+
+    @classmethod
+    def create(cls, examples: list[Example], options: Options) -> Task:
+        source = Pieces.learn((text.lower() for text, _ in examples), 2 * options.vocab_size)
+        target = Pieces.learn((text for _, text in examples), options.vocab_size)  # smaller: each costs an output row
+        surplus = max(len(target.split(b)) - len(source.split(a.lower())) for a, b in examples)
+        return cls(Settings.of(options), {"source": source.saved(), "target": target.saved(), "surplus": surplus})
+
+    def encode(self, examples: list[Example]) -> list[Item]:
+        room = self.settings.max_length - 1
+        pairs = [(self.source.encode(source.lower()), self.target.encode(target)) for source, target in examples]
+        self.say_shortened(sum(max(map(len, pair)) > room for pair in pairs), "their ends are cut off")
+        return [Item([*source[:room], END], [START, *target[:room], END]) for source, target in pairs]
+
+    def length(self, item: Item) -> int:
+        return max(len(item.inputs), len(item.target) - 1)
+
+    def logits(self, batch: list[Item]) -> tuple[torch.Tensor, torch.Tensor]:
+        source, target = (pad(side, PAD, self.device) for side in zip(*batch))
+        reads, predicts = target[:, :-1], target[:, 1:]  # teacher forcing
+        source_mask = padding_mask(source)
+        # Padding comes last, so the causal mask hides it from every real word.
+        target_mask = subsequent_mask(reads.size(1), device=self.device)
+        hidden = self.model.decode(reads, self.model.encode(source, source_mask), source_mask, target_mask)
+        real = (predicts.flatten() != PAD).nonzero()[:, 0]  # the output layer is the largest: spare it the padding
+        return self.model.generator.linear(hidden.flatten(0, 1).index_select(0, real)), predicts.flatten()[real]
+
+    def stepper(self, sources: list[list[int]]) -> Stepper:
+        source, model = pad(sources, PAD, self.device), self.model
+        encoded = (model.encode(source, padding_mask(source)), padding_mask(source))
+        return Stepper(model.target_embed, model.decoder, model.generator, encoded, cached=not self.plain)
+
+    def limit(self, source: list[int]) -> int:
+        """Where to stop a translation that will not end. `surplus` is the most that a training target was longer."""
+        return min(len(source) * 3 // 2 + max(10, self.vocabulary["surplus"]), self.settings.max_length - 1)
+
+    def search(self, sources: list[list[int]], options: RunOptions) -> list[list[int]]:
+        beam, results = options.beam or 5, {}
+        for batch in length_batches([len(source) for source in sources], 6000 // beam):
+            stepper = self.stepper([sources[i] for i in batch])
+            limits = [self.limit(sources[i]) for i in batch]
+            if options.max_new_tokens:
+                limits = [min(options.max_new_tokens, self.settings.max_length - 1)] * len(batch)
+            if beam == 1:
+                results.update(zip(batch, greedy(stepper, limits, self.device)))
+            else:
+                penalty = 1.0 if options.length_penalty is None else options.length_penalty
+                results.update(zip(batch, beam_search(stepper, limits, self.device, beam, penalty)))
+        return [results[i][: options.max_new_tokens] for i in range(len(sources))]
+
+    def answers(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
+        sources = [item.inputs for item in self.encode([(text, "") for text in texts])]
+        found = self.search(sources, options)
+        return [{"text": self.target.decode(ids) if text.strip() else ""} for text, ids in zip(texts, found)]
+
+    def score_examples(self, examples: list[Example], options: RunOptions) -> dict[str, Any]:
+        loss = super().score_examples(examples, options)["loss"]
+        outputs = [answer["text"] for answer in self.predict([source for source, _ in examples], **options.given())]
+        references = [target for _, target in examples]
+        exact = sum(output == tidy(reference) for output, reference in zip(outputs, references)) / len(examples)
+        return {"examples": len(examples), "loss": loss, "exact_match": exact, "bleu": bleu(outputs, references)}
+
+    def look_at(self, text: str) -> dict[str, tuple[list[str], list[str]]]:
+        source = self.encode([(text, "")])[0].inputs
+        target = [START, *self.search([source], RunOptions())[0], END]
+        self.logits([Item(source, target)])
+        read = [*self.source.split(text.lower())[: len(source) - 1], "</s>"]
+        written = [self.target.tokens[number] for number in target]
+        return {
+            "encoder.self_attn": (read, read),
+            "decoder.self_attn": (written[:-1], written[:-1]),
+            "decoder.src_attn": (written[1:], read),  # each row is named after the word that it chose
+        }
+
+
+def bleu(outputs: list[str], references: list[str]) -> float | None:
+    """sacreBLEU, lower-cased, from 0 to 100."""
+    try:
+        from sacrebleu.metrics import BLEU
+    except ImportError:
+        say("no BLEU: " + missing_extra("sacrebleu", "bleu"))
+        return None
+    tokenize = "zh" if is_mostly_chinese("".join(references)) else "13a"
+    return BLEU(lowercase=True, tokenize=tokenize, force=True).corpus_score(outputs, [references]).score

@@ -1,0 +1,210 @@
+"""The training loop that all four labs share. For a short one to copy, see by_hand.py."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+import random
+import signal
+import threading
+import time
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Iterator
+
+import torch
+
+from dm_labs import checkpoint
+from dm_labs.console import ProgressLine, quoted, say
+from dm_labs.errors import LabError
+from dm_labs.optimisers import make_optimisers, schedule
+from dm_labs.options import TOTALS, Options
+from dm_labs.parallel import Team
+from dm_labs.reports import write_curves
+from dm_labs.tasks.base import EVALUATION_TOKENS, Item, Task
+
+
+@dataclass
+class Progress:
+    """How far a run has come, over all its resumes."""
+
+    steps: int = 0
+    epochs: float = 0.0
+    minutes: float = 0.0
+    place: tuple[int, int] = (0, 0)  # the pass over the data, and the next batch in it
+    validation_minutes: float = 0.0  # what the last validation took
+    history: list[dict[str, float]] = field(default_factory=list)  # a row for each validation
+    best: int = -1  # the row of the model that is kept
+
+    def share(self, options: Options) -> float:
+        """From 0 to 1, by the total that ends first. Time is set aside for the last validation."""
+        shares = [getattr(self, name) / getattr(options, name) for name in TOTALS if getattr(options, name)]
+        if options.minutes:
+            shares.append(self.minutes / (options.minutes - min(self.validation_minutes, options.minutes / 10)))
+        return max(shares)
+
+
+@contextmanager
+def polite_interrupt() -> Iterator[threading.Event]:
+    """The first Ctrl-C only sets a flag, so that no step is left half done. A second one stops at once."""
+    asked = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield asked
+        return
+
+    def handle(number: int, frame: Any) -> None:
+        if asked.is_set() and number == signal.SIGINT and "RANK" not in os.environ:  # torchrun repeats the signal
+            raise KeyboardInterrupt
+        asked.set()
+
+    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield asked
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+class Trainer:
+    def __init__(
+        self, task: Task, train: list[Item], valid: list[Item], options: Options, team: Team, fingerprint: str
+    ) -> None:
+        self.task, self.train, self.options, self.team, self.fingerprint = task, train, options, team, fingerprint
+        task.to(team.device).set_plain(bool(options.plain))
+        task.smoothing, task.word_dropout = options.smoothing or 0.0, options.word_dropout or 0.0
+        self.valid = task.batches(valid, EVALUATION_TOKENS)
+        self.network = team.wrap(task)
+        self.optimisers = make_optimisers(task.model, options, team.device)
+        self.progress, self.out, self.line = Progress(), Path(options.out), ProgressLine()
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.progress = Progress(**state["progress"])
+        for optimiser, saved in zip(self.optimisers, state["optimisers"]):
+            optimiser.load_state_dict(saved)
+
+    def batches(self) -> Iterator[list[Item]]:
+        """This process's batches from where the run stands. The order follows from the seed alone."""
+        progress = self.progress
+        first_pass, start = progress.place
+        for number in itertools.count(first_pass):
+            rng = random.Random(f"{self.options.seed} {number}")
+            batches = self.task.batches(self.train, self.options.batch_tokens, rng)
+            for index in range(start, len(batches), self.team.size):
+                progress.place = (number, index + self.team.size)
+                progress.epochs = number + min(1, progress.place[1] / len(batches))
+                yield batches[(index + self.team.rank) % len(batches)]
+            start = 0
+
+    def backward(self, batch: list[Item]) -> list[float]:
+        """Leave the gradient of the mean loss over all processes' batches. Return summed loss, answers, right ones."""
+        self.task.train()
+        self.task.zero_grad(set_to_none=True)
+        mixed = self.options.precision == "bfloat16"
+        with torch.autocast(self.team.device.type, dtype=torch.bfloat16) if mixed else nullcontext():
+            loss, count, right = self.network(batch)
+        totals = self.team.total(loss.item(), count, right.item())
+        (loss * self.team.size / totals[1]).backward()
+        return totals
+
+    def step(self, batch: list[Item], rate: float) -> list[float]:
+        # A seed for each step makes a resumed run draw what an unbroken one would.
+        torch.manual_seed(random.Random(f"{self.options.seed} {self.progress.steps} {self.team.rank}").getrandbits(32))
+        totals = self.backward(batch)
+        self.check_finite(totals[0] + float(torch.nn.utils.clip_grad_norm_(self.task.parameters(), 1.0)))
+        for optimiser in self.optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = rate
+            optimiser.step()
+        self.progress.steps += 1
+        return totals
+
+    def check_finite(self, loss: float) -> None:
+        if not math.isfinite(loss):
+            self.line.clear()
+            kept = f"The last good model is kept in {self.out}" if self.progress.history else "Nothing was saved"
+            raise LabError(
+                f"the loss stopped being finite at step {self.progress.steps + 1}. {kept}.\n"
+                f"Try an --lr below {self.options.lr:g}, --norm pre, or --precision float32"
+            )
+
+    def run(self) -> None:
+        """Train to the end. After Ctrl-C, save and raise KeyboardInterrupt."""
+        options, progress = self.options, self.progress
+        # Validations fall at fixed shares of the run, so that --steps keeps the same model on every run.
+        stops = int(min(100, max(5, (options.minutes or 0) / 2, (options.steps or 0) / 500, (options.epochs or 0) / 4)))
+        began, minutes_before = time.monotonic(), progress.minutes
+        first = share = progress.share(options)
+        sums, tokens = [0.0, 0.0, 0.0], 0
+
+        def clock() -> float:
+            """The first process's time, so that all agree on when to stop."""
+            return self.team.total((minutes_before + (time.monotonic() - began) / 60) * (self.team.rank == 0))[0]
+
+        with polite_interrupt() as interrupt:
+            for batch in self.batches():
+                ahead = 0.5 / options.steps if options.steps else 0.0005  # the middle of this step: never a rate of 0
+                totals = self.step(batch, options.lr * schedule(min(share + ahead, 0.9999)))
+                sums = [a + b for a, b in zip(sums, totals)]
+                tokens += self.team.size * sum(map(self.task.length, batch))
+                progress.minutes = clock()
+                before, share = share, progress.share(options)
+                seconds = time.monotonic() - began
+                left = seconds * max(0, 1 - share) / max(share - first, 1e-9)
+                self.line.update(
+                    f"step {progress.steps}  epoch {progress.epochs:.1f}  loss {sums[0] / sums[1]:.3f}  "
+                    f"{tokens / max(seconds, 1e-3):,.0f} tokens/s  {int(left // 60)}:{int(left % 60):02} left"
+                )
+                stopping = self.team.total(interrupt.is_set())[0] > 0
+                if stopping or share >= 1 or int(share * stops) > int(before * stops):
+                    self.validate(sums[0] / sums[1], sums[2] / sums[1])
+                    sums = [0.0, 0.0, 0.0]
+                    progress.validation_minutes = (
+                        clock() - progress.minutes if share < 1 else progress.validation_minutes
+                    )
+                    progress.minutes = progress.history[-1]["minutes"] = clock()
+                    self.save()
+                    if progress.share(options) >= 1:
+                        return
+                if stopping:
+                    command = f"python -m dm_labs train {self.task.lab} --out {quoted(self.out)} --resume"
+                    say(f"stopped and saved. To go on: {command}")
+                    raise KeyboardInterrupt
+
+    def validate(self, train_loss: float, train_accuracy: float) -> None:
+        progress = self.progress
+        loss, known, right, asked = self.team.total(*self.task.totals(self.valid[self.team.rank :: self.team.size]))
+        self.check_finite(loss)
+        row = {"step": progress.steps, "epoch": progress.epochs, "minutes": progress.minutes}
+        row.update(
+            train_loss=train_loss, train_accuracy=train_accuracy, valid_loss=loss / known, valid_accuracy=right / asked
+        )
+        progress.history.append(row)
+
+        def merit(row: dict[str, float]) -> tuple[float, float]:
+            return row["valid_accuracy"] if self.task.best_by == "accuracy" else 0, -row["valid_loss"]
+
+        progress.best = progress.history.index(max(progress.history, key=merit))
+        self.line.clear()
+        say(
+            f"step {progress.steps}  epoch {progress.epochs:.1f}  loss {train_loss:.3f}  "
+            f"validation loss {row['valid_loss']:.3f}, accuracy {row['valid_accuracy']:.1%}"
+            + ("  (best so far)" if progress.history[progress.best] is row else "")
+        )
+
+    def save(self) -> None:
+        """The state goes first, so that there is never a model that cannot be resumed."""
+        if self.team.rank > 0:
+            return
+        model, progress = checkpoint.pack(self.task), self.progress
+        state = {
+            "options": self.options.given(),
+            "progress": asdict(progress),
+            "optimisers": [optimiser.state_dict() for optimiser in self.optimisers],
+            "data": self.fingerprint,
+        }
+        checkpoint.write({**model, **state}, self.out / checkpoint.STATE_FILE)
+        if progress.best == len(progress.history) - 1:
+            checkpoint.write(model, self.out / checkpoint.MODEL_FILE)
+        write_curves(progress.history, self.out, picture=False)
