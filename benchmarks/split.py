@@ -1,0 +1,23 @@
+"""Set a test tenth aside, for a corpus that has no test part. It shares no source text with the rest."""
+
+import argparse
+import csv
+from pathlib import Path
+
+from dm_labs.data.corpora import read_examples
+from dm_labs.options import ReadOptions
+from dm_labs.tasks import TASKS
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("lab", choices=["classify", "translate"])
+    parser.add_argument("data")
+    parser.add_argument("out", type=Path, help="a new folder for train.csv and test.csv")
+    arguments = parser.parse_args()
+    parts = TASKS[arguments.lab].split(read_examples(arguments.lab, [arguments.data], ReadOptions()), seed=1)
+    arguments.out.mkdir(parents=True)
+    for name, rows in zip(("train.csv", "test.csv"), parts):
+        with open(arguments.out / name, "w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows(
+                [("text", "label") if arguments.lab == "classify" else ("source", "target"), *rows]
+            )
