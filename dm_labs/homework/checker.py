@@ -135,7 +135,7 @@ def at_own_sizes(failed: Attempt, findings: Findings) -> Attempt | None:
     if not fixed:
         return None
     named = {roles.role_of(name, Sizes._fields): value for name, value in numbers.items() if name != "size"}
-    sizes = Sizes(*(named.get(role, usual) for role, usual in COURSE_SIZES._asdict().items()))
+    sizes = COURSE_SIZES._replace(**{role: value for role, value in named.items() if role})
     attempt = best_attempt(subject, findings, sizes)
     if attempt.error is None:
         attempt.bench.notes.append(

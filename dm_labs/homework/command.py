@@ -6,9 +6,9 @@ import json
 from pathlib import Path
 from typing import Sequence
 
+from dm_labs.console import answer
 from dm_labs.errors import LabError
 from dm_labs.homework.pieces import BY_NAME
-from dm_labs.homework.printing import say
 from dm_labs.homework.results import VERDICTS, Result
 from dm_labs.homework.runner import check_in_child
 from dm_labs.homework.sources import homework_files
@@ -35,14 +35,14 @@ def report(results: Sequence[Result], as_json: bool) -> int:
         if result.verdict in TO_DO:
             message += f" See {BY_NAME[result.piece].lesson}."
         if as_json:
-            say(json.dumps({"piece": result.piece, "verdict": result.verdict, "message": message}))
+            answer(json.dumps({"piece": result.piece, "verdict": result.verdict, "message": message}))
         else:
-            say(f"{result.verdict:<10} {result.piece:<{width}}  {message}".rstrip())
+            answer(f"{result.verdict:<10} {result.piece:<{width}}  {message}".rstrip())
     verdicts = [result.verdict for result in results]
     to_do = [result for result in results if result.verdict in TO_DO]
     if not as_json:
-        say()
-        say(", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in VERDICTS if verdict in verdicts))
+        answer("")
+        answer(", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in VERDICTS if verdict in verdicts))
         for result in to_do[:1]:
-            say(f"Next: {'fix' if result.verdict == 'wrong' else 'write'} {result.piece} ({result.where}).")
+            answer(f"Next: {'fix' if result.verdict == 'wrong' else 'write'} {result.piece} ({result.where}).")
     return 1 if to_do else 2 if set(verdicts) == {"unchecked"} else 0

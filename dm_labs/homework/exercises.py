@@ -7,9 +7,9 @@ import re
 from pathlib import Path
 from typing import Iterator
 
+from dm_labs.console import answer, quoted
 from dm_labs.errors import LabError
 from dm_labs.homework.pieces import BY_NAME, LESSON_MODULES, LESSONS_FOLDER
-from dm_labs.homework.printing import say
 
 GIVEN = ("align_mask",)  # checks its input, and teaches nothing that `attention` does not
 
@@ -25,16 +25,15 @@ def exercises_command(directory: str) -> int:
             try:
                 with open(path, "x", encoding="utf-8") as file:
                     file.write(text)
-                say(f"wrote  {path}")
+                answer(f"wrote  {path}")
             except FileExistsError:
-                say(f"kept   {path} (already there)")
+                answer(f"kept   {path} (already there)")
     except FileExistsError:
         raise LabError(f"{directory} is a file: name a folder for the exercises") from None
     except OSError as error:
         raise LabError(f"cannot write the exercises: {error.filename or directory}: {error.strerror}") from None
-    quoted = f'"{folder}"' if " " in str(folder) else folder
-    say(f"\nFill in each TODO, starting in {LESSON_MODULES[0]}.py. To see how far you are:")
-    say(f"    python -m dm_labs check {quoted}")
+    answer(f"\nFill in each TODO, starting in {LESSON_MODULES[0]}.py. To see how far you are:")
+    answer(f"    python -m dm_labs check {quoted(folder)}")
     return 0
 
 

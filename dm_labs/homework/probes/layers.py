@@ -116,11 +116,21 @@ def check_layer(bench: Bench, module: nn.Module, run: Map, x: Tensor) -> None:
     if min(float(run(large).abs().max()), float((run(large) - large).abs().max())) > 100:
         raise Wrong("a large input gave a large change, and a large output: a norm is missing")
     check_residual_path(module, run, x)
+    check_activation(module, run, x)
     for name in measure.weights_reused(module, lambda: run(x)):
         listed = [child for part in module.modules() if isinstance(part, nn.ModuleList) for child in part]
         if idle or len(set(listed)) < len(listed):
             raise Wrong(f"`{name}` serves two sublayers, which share one set of weights: each needs its own norm")
         bench.notes.append("uses one norm for all its sublayers, where the lessons give each its own")
+
+
+def check_activation(module: nn.Module, run: Map, x: Tensor) -> None:
+    """For a feed-forward network that is written inside the layer."""
+    calls = measure.record_calls((part for part in module.modules() if isinstance(part, nn.Linear)), lambda: run(x))[1]
+    for first, second in zip(calls, calls[1:]):
+        widened = first.output.size(-1) > x.size(-1) == second.output.size(-1)
+        if widened and second.inputs and torch.equal(first.output, second.inputs[0]):
+            raise Wrong("one linear layer feeds the next directly, so the two act as one: the activation is missing")
 
 
 def check_residual_path(module: nn.Module, run: Map, x: Tensor) -> None:

@@ -1,0 +1,77 @@
+"""The printed lines, the exit status, and the child process."""
+
+import io
+import json
+import sys
+
+import pytest
+from homework_samples import IMPORTS, source_of
+
+from dm_labs.errors import LabError
+from dm_labs.homework import check_command, command
+from dm_labs.homework.results import Result
+from dm_labs.homework.runner import LIMITS, check_in_child
+
+NORM = source_of(2, "LayerNorm")
+
+
+@pytest.mark.parametrize(
+    "verdicts, status",
+    [("ok differs", 0), ("ok unchecked", 0), ("ok wrong", 1), ("unchecked unwritten", 1), ("unchecked unchecked", 2)],
+)
+def test_the_exit_status_follows_the_verdicts(verdicts, status):
+    assert command.report([Result("clones", verdict, "") for verdict in verdicts.split()], as_json=False) == status
+
+
+def test_the_report_names_the_lesson_and_the_next_piece_on_any_console(monkeypatch):
+    console = io.TextIOWrapper(io.BytesIO(), encoding="cp437")
+    monkeypatch.setattr(sys, "stdout", console)
+    command.report([Result("clones", "ok", ""), Result("Encoder", "wrong", "Bad.", "作业.py:7")], as_json=False)
+    console.seek(0)
+    assert console.read().splitlines() == [
+        "ok         clones",
+        "wrong      Encoder  Bad. See dm05.",
+        "",
+        "1 ok, 1 wrong",
+        r"Next: fix Encoder (\u4f5c\u4e1a.py:7).",
+    ]
+
+
+def test_a_file_without_a_piece_is_the_users_mistake(tmp_path, monkeypatch):
+    monkeypatch.setattr(command, "check_in_child", lambda path: [])
+    (tmp_path / "hw.py").touch()
+    with pytest.raises(LabError, match="none of the lessons' pieces"):
+        check_command(str(tmp_path))
+
+
+def test_a_noisy_script_leaves_only_json_on_stdout_and_no_file_behind(tmp_path, monkeypatch, capfd):
+    demo = "import matplotlib, matplotlib.pyplot as plt\nmatplotlib.use('TkAgg')\nplt.plot([1]); plt.show()\n"
+    demo += "print('结果')\nopen('model.pt', 'w').write('demo')\ninput()\n"
+    (tmp_path / "作业.py").write_bytes((IMPORTS + demo + NORM.replace("dim=-1", "dim=0")).encode("gbk"))
+    (tmp_path / "dm01_input.py").write_text("")  # in the current folder, and not our lesson
+    monkeypatch.chdir(tmp_path)
+    assert check_command(".", as_json=True) == 1
+    out, err = capfd.readouterr()
+    norm, file = map(json.loads, out.splitlines())
+    assert list(norm) == ["piece", "verdict", "message"]
+    assert (norm["piece"], norm["verdict"]) == ("LayerNorm", "wrong")
+    assert "作业.py:9: EOFError" in file["message"]
+    assert not err and len(list(tmp_path.iterdir())) == 2
+
+
+def test_endless_loops_are_stopped_with_their_line_and_the_rest_is_checked(tmp_path):
+    loops = "while True: pass\ndef clones(module, N):\n    while True: N += 1\n"
+    (tmp_path / "hw.py").write_text(IMPORTS + loops + NORM)
+    clones, norm, file = check_in_child(tmp_path, {**LIMITS, "statement": 0.5, "piece": 2})
+    assert clones.verdict == "unchecked" and "hw.py:6: was stopped at the time limit" in clones.message
+    assert "hw.py:4: was stopped at the time limit" in file.message
+    assert norm.verdict == "ok"
+
+
+def test_code_that_kills_python_or_cannot_be_interrupted_is_left_out_on_a_new_start(tmp_path):
+    (tmp_path / "a.py").write_text(f"import os\nos._exit(7)\n{IMPORTS}{NORM}")
+    (tmp_path / "b.py").write_text(f"{IMPORTS}import itertools\nsum(itertools.count())\n{source_of(2, 'clones')}")
+    clones, norm, a, b = check_in_child(tmp_path, {**LIMITS, "statement": 0.5})
+    assert clones.verdict == norm.verdict == "ok"
+    assert "a.py:2: ended Python itself (exit status 7)" in a.message
+    assert "b.py:5: was stopped at the time limit" in b.message

@@ -1,0 +1,76 @@
+"""Correct code in other styles is recognised, and workable choices are `differs`, not `wrong`."""
+
+import pytest
+from homework_samples import IMPORTS, check_text, copy_of, edit, pieces_with, results_for, source_of
+
+from dm_labs.homework.pieces import BY_NAME, LESSONS_FOLDER
+
+FILL = "torch.finfo(scores.dtype).min"
+
+
+def test_the_lessons_are_all_ok_with_nothing_to_add():
+    results = results_for(LESSONS_FOLDER)
+    assert [(result.piece, result.verdict, result.message) for result in results.values()] == [
+        (name, "ok", "") for name in BY_NAME
+    ]
+
+
+@pytest.mark.parametrize(
+    "version, pieces", [("course", 16), ("fused", 5), ("torch_conventions", 8), ("own_names", 6), ("fixed_sizes", 4)]
+)
+def test_every_piece_of_a_correct_version_is_checked_and_passes(tmp_path, version, pieces):
+    results = results_for(copy_of(version, tmp_path))
+    assert len(pieces_with(results, "ok", "differs")) == len(results) == pieces, results
+
+
+def test_the_courses_choices_are_noted_once_each_on_the_piece_that_makes_them(tmp_path):
+    results = results_for(copy_of("course", tmp_path))
+    assert {piece: results[piece].message for piece in pieces_with(results, "differs")}.keys() == {
+        "Embedding",
+        "attention",
+        "LayerNorm",
+        "EncoderDecoder",
+        "make_model",
+    }
+    assert "oversized" in results["Embedding"].message
+    assert "-1e9" in results["attention"].message and "looks at all" in results["attention"].message
+    assert "n - 1" in results["LayerNorm"].message
+    assert "does not reach every dropout" in results["make_model"].message
+
+
+@pytest.mark.parametrize(
+    "piece, old, new, note",
+    [
+        ("attention", FILL, "-1e9", "-1e9"),
+        ("attention", ".masked_fill(hidden, 0.0)", "", "looks at all"),
+        ("LayerNorm", "torch.rsqrt(variance + self.eps)", "(variance.sqrt() + self.eps) ** -1", "NaN gradient"),
+        ("SublayerConnection", "self.norm(x + self.dropout(sublayer(x)))", "x + self.norm(sublayer(x))", "norm(f(x))"),
+        ("Embedding", "self.embed(x)", "self.embed(x % self.vocab_size)", "outside a vocabulary"),
+        ("Encoder", "self.norm(x)", "x", "no final norm"),
+        ("Generator", "F.log_softmax(self.linear(x), dim=-1)", "self.linear(x)", "raw scores"),
+    ],
+)
+def test_a_workable_choice_differs(tmp_path, piece, old, new, note):
+    edit(copy_of("lessons", tmp_path), piece, old, new)
+    results = results_for(tmp_path)
+    assert pieces_with(results, "differs", "wrong", "unchecked") == [piece]
+    assert results[piece].verdict == "differs" and note in results[piece].message
+
+
+def test_a_layer_handed_in_alone_is_checked_with_the_lessons_parts(tmp_path):
+    imports = "from dm02_encoder_element import clones\nfrom dm03_encoder_sublayer import SublayerConnection\n"
+    results = check_text(tmp_path, IMPORTS + imports + source_of(6, "DecoderLayer") + source_of(9, "EncoderDecoder"))
+    assert pieces_with(results, "ok") == list(results) == ["DecoderLayer", "EncoderDecoder"]
+
+
+def test_a_signature_that_cannot_be_understood_is_unchecked(tmp_path):
+    text = source_of(2, "LayerNorm").replace("features: int,", "features, config, registry,")
+    result = check_text(tmp_path, IMPORTS + text)["LayerNorm"]
+    assert result.verdict == "unchecked" and "config, registry" in result.message
+
+
+def test_attention_that_takes_the_length_first_is_not_called_wrong(tmp_path):
+    edit(copy_of("fixed_sizes", tmp_path), "MultiHeadAttention", ", batch_first=True", "")
+    results = results_for(tmp_path)
+    assert not pieces_with(results, "wrong")
+    assert "batch_first" in results["MultiHeadAttention"].message

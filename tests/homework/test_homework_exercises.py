@@ -1,0 +1,89 @@
+"""The exercises, and the worked answers in docs/homework.md."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from homework_samples import edit, lesson, pieces_with, results_for
+
+from dm02_encoder_element import attention, subsequent_mask
+from dm_labs.errors import LabError
+from dm_labs.homework import exercises_command
+from dm_labs.homework.pieces import BY_NAME, LESSON_MODULES, LESSONS_FOLDER
+
+
+def test_the_exercises_start_red_and_turn_green_lesson_by_lesson(tmp_path):
+    assert exercises_command(str(tmp_path)) == 0
+    for done, module in enumerate([*LESSON_MODULES, None]):
+        results = results_for(tmp_path)
+        written = [name for name, piece in BY_NAME.items() if piece.module in LESSON_MODULES[:done]]
+        assert pieces_with(results, "ok") == written
+        assert pieces_with(results, "unwritten") == list(BY_NAME)[len(written) :]
+        if module:
+            (tmp_path / f"{module}.py").write_text(lesson(done + 1), encoding="utf-8")
+
+
+def test_a_later_piece_turns_green_before_the_ones_that_it_is_built_on(tmp_path):
+    exercises_command(str(tmp_path))
+    (tmp_path / "dm06_decoder_layer.py").write_text(lesson(6), encoding="utf-8")
+    assert pieces_with(results_for(tmp_path), "ok", "wrong", "unchecked", "differs") == ["DecoderLayer"]
+
+
+def test_a_piece_stays_unwritten_until_its_last_blank_is_filled(tmp_path):
+    exercises_command(str(tmp_path))
+    blank = 'raise NotImplementedError("MultiHeadAttention.forward")'
+    file = edit(tmp_path, "MultiHeadAttention", blank, "return self.split_heads(query)")
+    result = results_for(file)["MultiHeadAttention"]
+    line = int(result.message.split(":")[1])
+    assert result.verdict == "unwritten" and "split_heads" in file.read_text(encoding="utf-8").split("\n")[line - 1]
+
+
+def test_the_exercises_keep_docstrings_and_shapes_but_not_the_answers(tmp_path):
+    exercises_command(str(tmp_path))
+    text = "".join(file.read_text(encoding="utf-8") for file in tmp_path.iterdir())
+    assert "Mix the values by how well each key fits each query" in text
+    assert "# scores: [..., queries, keys]" in text
+    for answer in ("key.transpose(-2, -1)", "torch.sin(angle)", ".tril()", "F.log_softmax", "copy.deepcopy(module)"):
+        assert answer not in text and any(answer in lesson(number) for number in range(1, 10))
+
+
+def test_a_students_work_is_never_overwritten(tmp_path, capsys):
+    (tmp_path / "dm01_input.py").write_text("mine")
+    exercises_command(str(tmp_path))
+    assert (tmp_path / "dm01_input.py").read_text() == "mine"
+    assert len(list(tmp_path.iterdir())) == 9 and "kept" in capsys.readouterr().out
+
+
+def test_a_file_in_the_place_of_the_folder_is_the_users_mistake(tmp_path):
+    (tmp_path / "work").touch()
+    with pytest.raises(LabError, match="is a file"):
+        exercises_command(str(tmp_path / "work"))
+
+
+def assert_in_the_docs(*columns):
+    """Each row of the columns is a row of a table."""
+    page = (LESSONS_FOLDER / "docs" / "homework.md").read_text(encoding="utf-8")
+    for row in zip(*columns):
+        cells = [", ".join(f"{number + 0.0:.4f}" for number in cell.flatten().tolist()) for cell in row]
+        assert " | ".join(cells) + " |" in page
+
+
+def test_the_worked_attention_has_the_right_numbers():
+    q = torch.tensor([[1.0, 0], [0, 1], [1, 1], [0, 0]])
+    k = torch.tensor([[1.0, 0], [0, 1], [0, 0], [1, 1]])
+    output, weights = attention(q, k, torch.arange(1.0, 9).reshape(4, 2))
+    assert_in_the_docs(q @ k.T / 2**0.5, weights, output)
+
+
+def test_the_worked_causal_mask_has_the_right_numbers():
+    zeros, values = torch.zeros(1, 3, 1), torch.tensor([[[1.0], [2], [6]]])
+    output, weights = attention(zeros, zeros, values, subsequent_mask(3))
+    upside_down, _ = attention(zeros, zeros, values, subsequent_mask(3).transpose(1, 2))
+    assert_in_the_docs(weights[0], output[0], upside_down[0])
+
+
+def test_the_worked_swiglu_has_the_right_numbers():
+    x = torch.tensor([1.0, -1])
+    gate, content = x @ torch.tensor([[1.0, 0], [0, 2]]), x @ torch.tensor([[3.0, 1], [1, 2]])
+    hidden = F.silu(gate) * content
+    for step in (gate, F.silu(gate), content, hidden, hidden @ torch.tensor([[1.0, 0], [1, 1]])):
+        assert_in_the_docs([step])

@@ -1,0 +1,190 @@
+"""One wrong version for each fault, made by one edit to a correct version."""
+
+import pytest
+from homework_samples import copy_of, edit, pieces_with, results_for
+
+from dm_labs.homework.pieces import piece_called
+
+SCALE = " / math.sqrt(query.size(-1))"
+FILL = "scores = scores.masked_fill(hidden, torch.finfo(scores.dtype).min)"
+SPLIT = "x.reshape(batch, length, self.head, self.d_k).transpose(1, 2)"
+POST_NORM = "self.norm(x + self.dropout(sublayer(x)))"
+CROSS = "(x, encoder_output, encoder_output, source_mask)"
+CLONES = "nn.ModuleList([copy.deepcopy(module) for _ in range(N)])"
+MHA = "MultiHeadAttention"
+
+# fault: (class or function, text, its replacement, words of the diagnosis)
+IN_THE_LESSONS = {
+    "embedding unscaled": ("Embedding", " * math.sqrt(self.d_model)", "", "sqrt(d_model) is missing"),
+    "embedding times width": ("Embedding", "math.sqrt(self.d_model)", "self.d_model", "by 24"),
+    "no position": ("PositionEncoding", "x + self.pe[:, :length]", "x", "no position"),
+    "positions alone": ("PositionEncoding", "x + self.pe[", "self.pe[", "not the positions alone"),
+    "frequency's sign": ("PositionEncoding", "(-torch.arange", "(torch.arange", "10000^(2i"),
+    "sines only": ("PositionEncoding", "torch.cos", "torch.sin", "sine and cosine"),
+    "odd width": ("PositionEncoding", "2) / d_model)", "2) / (d_model // 2 * 2))", "odd width"),
+    "table wraps round": (
+        "PositionEncoding",
+        "if length > max_len:",
+        "if length > max_len:\n            return x + self.pe[:, torch.arange(length) % max_len]\n        if False:",
+        "max_len=10",
+    ),
+    "padding mask inverted": ("padding_mask", "!=", "==", "upside down"),
+    "padding mask on queries": ("padding_mask", "unsqueeze(-2)", "unsqueeze(-1)", "keys last"),
+    "causal mask upside down": ("subsequent_mask", ".tril()", ".triu()", "upside down"),
+    "causal mask inverted": ("subsequent_mask", ".tril()", ".triu(1)", "upside down"),
+    "causal mask one late": ("subsequent_mask", ".tril()", ".tril(1)", "off by one"),
+    "causal mask one early": ("subsequent_mask", ".tril()", ".tril(-1)", "off by one"),
+    "no scale": ("attention", SCALE, "", "not scaled"),
+    "scale without root": ("attention", SCALE, " / query.size(-1)", "divided by 8.00"),
+    "scale by length": ("attention", SCALE, " / math.sqrt(query.size(-2))", "divided by 2.24"),
+    "softmax over queries": ("attention", "dim=-1", "dim=-2", "queries axis"),
+    "softmax over heads": ("attention", "dim=-1", "dim=1", "heads axis"),
+    "masked softmax over queries": ("attention", "dim=-1).masked_fill(hidden, 0.0)", "dim=-2)", "padded sentence"),
+    "mask after softmax": ("attention", FILL, "pass", "after the softmax"),
+    "mask ignored": ("attention", "if mask is None:", "if True:", "ignored"),
+    "mask read upside down": ("attention", ".device) == 0", ".device) != 0", "upside down"),
+    "mixes the keys": ("attention", "kept @ value", "kept @ key", "swapped"),
+    "clones share": ("clones", "copy.deepcopy(module)", "module", "share one set"),
+    "clones in a list": ("clones", CLONES, CLONES[14:-1], "plain list"),
+    "split without transpose": (MHA, SPLIT, "x.reshape(batch, self.head, length, self.d_k)", "transpose"),
+    "merge without transpose": (MHA, "x.transpose(1, 2).reshape", "x.reshape", "transpose"),
+    "3-D mask on heads": (
+        MHA,
+        "mask[:, None] if mask.size(0) in (1, batch) else mask[None]",
+        "mask[None]",
+        "head axis",
+    ),
+    "mask not passed": (MHA, "value, mask, self.dropout", "value, None, self.dropout", "ignored"),
+    "key and value swapped": (MHA, "attention(query, key, value", "attention(query, value, key", "swapped"),
+    "projection used twice": (MHA, "self.k_proj(key)", "self.q_proj(key)", "k_proj"),
+    "projections shared": (MHA, "self.k_proj = nn.Linear(embed_dim, embed_dim)", "self.k_proj = self.q_proj", "share"),
+    "no activation": ("FeedForward", "self.activation(self.linear1(x))", "self.linear1(x)", "activation"),
+    "activation last": ("FeedForward", "(hidden))", "(hidden)).relu()", "follows the last layer"),
+    "dropout in eval": ("FeedForward", "self.dropout(hidden)", "F.dropout(hidden, 0.1)", "dropout is still active"),
+    "no return": ("FeedForward", "return self", "self", "`return` missing"),
+    "misspelt attribute": ("FeedForward", "self.linear2(", "self.liner2(", "AttributeError"),
+    "norm over words": ("LayerNorm", "dim=-1", "dim=1", "wrong axis"),
+    "norm over batch": ("LayerNorm", "dim=-1", "dim=0", "wrong axis"),
+    "norm without root": ("LayerNorm", "* torch.rsqrt(", "/ (", "root of the variance"),
+    "norm without eps": ("LayerNorm", " + self.eps", "", "constant vector"),
+    "norm's scale untrained": (
+        "LayerNorm",
+        "nn.Parameter(torch.ones(features))",
+        "torch.ones(features)",
+        "never train",
+    ),
+    "no residual": ("SublayerConnection", POST_NORM, "self.norm(self.dropout(sublayer(x)))", "residual is missing"),
+    "no norm": ("SublayerConnection", POST_NORM, "x + sublayer(x)", "norm is missing"),
+    "residual overwritten": ("SublayerConnection", POST_NORM, "self.norm(x) + sublayer(self.norm(x))", "overwrites"),
+    "layer drops mask": ("EncoderLayer", "x, x, x, mask", "x, x, x", "ignored"),
+    "layer skips network": ("EncoderLayer", "self.sublayer[1](x, self.feed_forward)", "x", "feed_forward"),
+    "layer lacks residual": (
+        "EncoderLayer",
+        "self.sublayer[1](x, self.feed_forward)",
+        "self.feed_forward(x)",
+        "residual",
+    ),
+    "sublayer used twice": ("EncoderLayer", "sublayer[1]", "sublayer[0]", "share one set"),
+    "stack shares": ("Encoder", "clones(layer, N)", "nn.ModuleList([layer] * N)", "share one set"),
+    "stack in a list": ("Encoder", "clones(layer, N)", "list(clones(layer, N))", "plain list"),
+    "stack drops mask": ("Encoder", "layer(x, mask)", "layer(x)", "ignored"),
+    "stack one short": ("Encoder", "clones(layer, N)", "clones(layer, N - 1)", "3 layers"),
+    "query from source": ("DecoderLayer", CROSS, "(encoder_output, x, x, source_mask)", "swapped in cross"),
+    "key from target": ("DecoderLayer", CROSS, "(x, x, encoder_output, source_mask)", "swapped in cross"),
+    "value from target": ("DecoderLayer", CROSS, "(x, encoder_output, x, source_mask)", "swapped in cross"),
+    "source unread": ("DecoderLayer", CROSS, "(x, x, x, target_mask)", "changed nothing"),
+    "source mask dropped": ("DecoderLayer", CROSS, "(x, encoder_output, encoder_output)", "source mask"),
+    "future leaks": ("DecoderLayer", "x, x, x, target_mask", "x, x, x", "target mask"),
+    "one attention twice": ("DecoderLayer", "self.src_attn(", "self.self_attn(", "share one set"),
+    "stack swaps masks": ("Decoder", "source_mask, target_mask)", "target_mask, source_mask)", "masks are swapped"),
+    "softmax over positions": ("Generator", "dim=-1", "dim=1", "wrong axis"),
+    "plain probabilities": ("Generator", "log_softmax", "softmax", "probabilities"),
+    "one embedding twice": ("EncoderDecoder", "self.target_embed(", "self.source_embed(", "target_embed"),
+    "encoder gets no mask": ("EncoderDecoder", "(source_x), source_mask)", "(source_x), None)", "source mask"),
+    "no source positions": (
+        "make_model",
+        "(source_vocab, d_model), PositionEncoding(d_model, dropout)",
+        "(source_vocab, d_model)",
+        "to the source",
+    ),
+    "no target positions": (
+        "make_model",
+        "(target_vocab, d_model), PositionEncoding(d_model, dropout)",
+        "(target_vocab, d_model)",
+        "to the target",
+    ),
+    "attention object shared": ("make_model", "attn(), attn(),", "*[attn()] * 2,", "share one set"),
+    "vocabularies swapped": (
+        "make_model",
+        "Generator(d_model, target_vocab)",
+        "Generator(d_model, source_vocab)",
+        "swapped",
+    ),
+}
+IN_THE_COURSE = {
+    "mask.unsqueeze(0)": ("MultiHeadedAttention", "unsqueeze(1)", "unsqueeze(0)", "head axis"),
+    "fill is -1e-9": ("attention", "-1e9", "-1e-9", "hugely negative"),
+    "fill's result dropped": ("attention", "scores = scores.masked_fill", "scores.masked_fill", "ignored"),
+    "triangle not flipped": ("subsequent_mask", "1 - future", "future", "upside down"),
+    "layer swaps masks": (
+        "DecoderLayer",
+        "x = self.sublayer[0]",
+        "source_mask, target_mask = target_mask, source_mask; x = self.sublayer[0]",
+        "masks are swapped",
+    ),
+}
+IN_THE_FUSED = {
+    "scale by whole width": ("MultiheadAttention", "q.size(-1) ** -0.5", "c**-0.5", "divided by 4.90"),
+    "inline softmax axis": ("MultiheadAttention", "softmax(-1)", "softmax(-2)", "queries axis"),
+    "inline merge": ("MultiheadAttention", "->bihd", "->bhid", "transpose"),
+    "inline residual lost": ("EncoderLayer", "hidden_states += update", "hidden_states = update", "residual"),
+    "layers not chained": ("Encoder", "for block in self.blocks:", "for block in self.blocks[-1:]:", "3 layers"),
+}
+IN_THE_TORCH_STYLE = {
+    "older residual": (
+        "EncoderLayer",
+        "src = self.norm1(src + self.attn(src, src, src, src_mask))\n"
+        "        return self.norm2(src + self.down(self.up(src).relu()))",
+        "h = self.norm1(src + self.attn(src, src, src, src_mask))\n"
+        "        return self.norm2(src + self.down(self.up(h).relu()))",
+        "residual",
+    ),
+    "inline activation lost": ("DecoderLayer", "nn.ReLU(), ", "", "activation"),
+    "model swaps masks": ("Transformer", "src, tgt_mask, src_mask", "src, src_mask, tgt_mask", "mask"),
+}
+FAULTS = [
+    pytest.param(version, *fault, id=name)
+    for version, faults in [
+        ("lessons", IN_THE_LESSONS),
+        ("course", IN_THE_COURSE),
+        ("fused", IN_THE_FUSED),
+        ("torch_conventions", IN_THE_TORCH_STYLE),
+    ]
+    for name, fault in faults.items()
+]
+
+
+@pytest.mark.parametrize("version, name, old, new, diagnosis", FAULTS)
+def test_a_fault_is_diagnosed_and_only_its_own_piece_is_blamed(tmp_path, version, name, old, new, diagnosis):
+    file = edit(copy_of(version, tmp_path), name, old, new)
+    results = results_for(tmp_path)
+    piece = piece_called(name, name[0].isupper()).name
+    assert pieces_with(results, "wrong", "unwritten") == [piece], results
+    assert diagnosis in results[piece].message
+    assert f"{file.name}:" in results[piece].message
+
+
+def test_a_fault_is_found_in_a_piece_built_on_another_faulty_one(tmp_path):
+    edit(copy_of("lessons", tmp_path), "attention", SCALE, "")
+    edit(tmp_path, MHA, "x.transpose(1, 2).reshape", "x.reshape")
+    edit(tmp_path, "DecoderLayer", "x, x, x, target_mask", "x, x, x")
+    results = results_for(tmp_path)
+    assert pieces_with(results, "wrong", "unchecked", "differs") == ["attention", MHA, "DecoderLayer"]
+    assert "in the place of yours" in results["make_model"].message
+
+
+def test_a_file_is_not_blamed_for_the_faulty_sibling_that_it_imports(tmp_path):
+    edit(copy_of("lessons", tmp_path), "LayerNorm", "dim=-1", "dim=1")
+    results = results_for(tmp_path / "dm03_encoder_sublayer.py")
+    assert [(piece, result.verdict) for piece, result in results.items()] == [("SublayerConnection", "ok")]
+    assert "LayerNorm" in results["SublayerConnection"].message
