@@ -64,14 +64,12 @@ if __name__ == "__main__":
     parser = make_parser(__doc__, rounds=1)
     parser.add_argument("data", type=Path, help="the folder of `download multi30k`")
     parser.add_argument("--minutes", type=float, default=10)
-    parser.add_argument(
-        "--out", default="runs/benchmark-multi30k", help="the lab's model replaces any model here"
-    )
+    parser.add_argument("--out", default="runs/benchmark-multi30k", help="the lab's model replaces any model here")
     arguments = parser.parse_args()
     results = run_sides("translation", ["labs", "torch"], measure, arguments)
     for side, rounds in results.items():
         print(
-            f"{side:<6} BLEU {spread([r['bleu'] for r in rounds])}, {max(r['megabytes'] for r in rounds):.0f} MB at peak"
+            f"{side:<6} BLEU {spread([r['bleu'] for r in rounds])}, peak {max(r['megabytes'] for r in rounds):.0f} MB"
         )
     print(f"labs, greedy: BLEU {spread([r['greedy'] for r in results['labs']])}")
     print("difference:", spread([a["bleu"] - b["bleu"] for a, b in zip(results["labs"], results["torch"])]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import io
 import os
+import tempfile
 import warnings
 import zipfile
 from dataclasses import asdict
@@ -21,6 +22,18 @@ from dm_labs.tasks.base import Task
 
 FORMAT = 1
 MODEL_FILE, STATE_FILE = "model.pt", "resume.pt"
+
+
+def check_folder(out: Path, overwrite: bool) -> None:
+    """Find out now, not after minutes of training, whether the model can be saved."""
+    if not overwrite and any((out / name).exists() for name in (MODEL_FILE, STATE_FILE)):
+        raise LabError(
+            f"{out} already holds a model. Give another --out, or --overwrite to replace it (or to train on, --resume)"
+        )
+    try:
+        tempfile.TemporaryFile(dir=next(folder for folder in (out, *out.absolute().parents) if folder.exists())).close()
+    except OSError as error:
+        raise LabError(f"cannot write in {out}: {error.strerror}. Give another --out") from error
 
 
 def pack(task: Task) -> dict[str, Any]:

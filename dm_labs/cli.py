@@ -47,7 +47,7 @@ def given(arguments: argparse.Namespace, *kinds: Any) -> dict[str, Any]:
     return {each.name: getattr(arguments, each.name, None) for kind in kinds for each in fields(kind)}
 
 
-def make_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+def make_parsers() -> tuple[Parser, dict[str, Parser]]:
     top = Parser(prog="python -m dm_labs", description="Put the lessons' Transformer to work.")
     commands = top.add_subparsers(title="commands", metavar="COMMAND")
 
@@ -83,6 +83,11 @@ def make_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
     parser = command("download", lambda given: download(given.name, given.out), "fetch a public data set")
     parser.add_argument("name", choices=list(CORPORA))
     parser.add_argument("--out", metavar="DIR", help="default: data/NAME")
+
+    parser = command("import", import_, "turn a Hugging Face GPT-2, BERT or DistilBERT into a lab model")
+    parser.add_argument("name", metavar="HUB_NAME_OR_FOLDER")
+    parser.add_argument("--out", metavar="DIR", required=True)
+    add_options(parser, Options, ["overwrite"])
 
     parser = command("exercises", exercises, "write the nine lessons with their cores left blank")
     parser.add_argument("folder", metavar="DIR")
@@ -157,6 +162,12 @@ def plot(arguments: argparse.Namespace) -> None:
     )
     for path in draw_attention(load(arguments), arguments.text, out):
         answer(str(path))
+
+
+def import_(arguments: argparse.Namespace) -> None:
+    from dm_labs.pretrained.importing import import_model
+
+    import_model(arguments.name, Path(arguments.out).expanduser(), bool(arguments.overwrite))
 
 
 def exercises(arguments: argparse.Namespace) -> int:

@@ -17,6 +17,7 @@ def next_scores(stepper: Stepper, written: torch.Tensor) -> torch.Tensor:
     return scores
 
 
+@torch.no_grad()
 def greedy(stepper: Stepper, limits: Sequence[int], device: torch.device) -> list[list[int]]:
     """Take the likeliest token each time, until a sentence's end token or its limit. Then it leaves the batch."""
     results: list[list[int]] = [[] for _ in limits]
@@ -35,6 +36,7 @@ def greedy(stepper: Stepper, limits: Sequence[int], device: torch.device) -> lis
     return results
 
 
+@torch.no_grad()
 def beam_search(
     stepper: Stepper, limits: Sequence[int], device: torch.device, beam: int, length_penalty: float = 1.0
 ) -> list[list[int]]:

@@ -19,7 +19,7 @@ def pick_device(name: str | None = None) -> torch.device:
     kind, _, number = str(name).partition(":")
     if kind not in counts or not (number or "0").isdigit():
         raise LabError(f"--device must be cpu, cuda, cuda:N or mps, not {name!r}")
-    index = int(number or (os.environ.get("LOCAL_RANK", 0) if kind == "cuda" else 0))
+    index = int(number or (os.environ.get("LOCAL_RANK", "0") if kind == "cuda" else "0"))
     if index >= counts[kind]:
         raise LabError(f"--device {name}: torch finds {counts[kind]} {kind.upper()} devices here; use --device cpu")
     return torch.device(kind, index) if kind == "cuda" else torch.device(kind)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import tempfile
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import torch
 
 from dm_labs import checkpoint, reports
 from dm_labs.console import is_leader, quoted, say
+from dm_labs.data.batching import MOST_HELD_OUT
 from dm_labs.data.corpora import Example, read_examples
 from dm_labs.data.labels import check_labels
 from dm_labs.data.toy import toy_examples
@@ -25,6 +25,7 @@ from dm_labs.tasks.base import Task
 from dm_labs.training import Progress, Trainer
 
 DEFAULT_MINUTES, DEFAULT_EPOCHS, BUILT_IN_STEPS = 5, 40, 300
+HELD_OUT_IN_TUNING = 500  # a published model would spend minutes on each validation of more
 DESIGN = (
     "width",
     "heads",
@@ -33,7 +34,6 @@ DESIGN = (
     "norm",
     "activation",
     "positions",
-    "max_length",
     "ngrams",
     "vocab_size",
     "vectors",
@@ -55,7 +55,7 @@ def train(lab: str, options: Options) -> Task:
             reports.write_curves(state["progress"]["history"], out)
             return checkpoint.load_task(out)
     else:
-        check_folder(out, bool(options.overwrite))
+        checkpoint.check_folder(out, bool(options.overwrite))
 
     with join_team(device) as team, torch.random.fork_rng(devices=[]):
         options = options.filled({"seed": 0})
@@ -102,16 +102,6 @@ def check_options(lab: str, options: Options) -> None:
         raise LabError("--valid needs --data")
 
 
-def check_folder(out: Path, overwrite: bool) -> None:
-    """Find out now, not after minutes of training, whether the model can be saved."""
-    if not overwrite and any((out / name).exists() for name in (checkpoint.MODEL_FILE, checkpoint.STATE_FILE)):
-        raise LabError(f"{out} already holds a model. Give another --out, or --resume, or --overwrite to replace it")
-    try:
-        tempfile.TemporaryFile(dir=next(folder for folder in (out, *out.absolute().parents) if folder.exists())).close()
-    except OSError as error:
-        raise LabError(f"cannot write in {out}: {error.strerror}. Give another --out") from error
-
-
 def reopen(lab: str, out: Path) -> dict[str, Any]:
     path = out / checkpoint.STATE_FILE
     if not path.exists():
@@ -153,7 +143,9 @@ def read_data(lab: str, options: Options) -> tuple[list[Example], list[Example]]
         check_labels(labels, " and ".join(options.data or []))
     if options.valid:
         return examples, read_examples(lab, options.valid, options)
-    examples, valid = TASKS[lab].split(examples, options.seed)
+    examples, valid = TASKS[lab].split(
+        examples, options.seed, HELD_OUT_IN_TUNING if options.start_from else MOST_HELD_OUT
+    )
     kept, held = (len(part[0][0] if lab == "generate" else part) for part in (examples, valid))
     say(f"training on {kept:,} {TASKS[lab].unit}, with {held:,} held out for validation")
     return examples, valid
@@ -171,17 +163,19 @@ def new_task(lab: str, examples: list[Example], options: Options, team: Team) ->
     if not any(getattr(options, name) for name in TOTALS):
         totals = {"minutes": DEFAULT_MINUTES, "epochs": DEFAULT_EPOCHS} if options.data else {"steps": BUILT_IN_STEPS}
         options = options.filled(totals)
-    options = absolute(options).filled(hardware_defaults(team.device))
+    hardware = hardware_defaults(team.device)
+    options = absolute(options).filled({"precision": hardware["precision"]})
     characters = sum(len(text if isinstance(text, str) else " ".join(text)) for text, _ in examples)
     speed = 2.5 if options.precision == "bfloat16" or team.device.type == "cuda" else 1
     defaults = {
+        **hardware,
         "heads": 4,
         "weight_decay": 0.05,
         **TASKS[lab].defaults(characters, (options.minutes or DEFAULT_MINUTES) * speed),
     }
     # A small file needs small batches, or it would get only a step or two from each pass.
     defaults["batch_tokens"] = min(defaults["batch_tokens"], max(128, characters // 100))
-    if options.optimizer == "adamw":
+    if (options.optimizer or hardware["optimizer"]) == "adamw":
         defaults["lr"] = min(defaults["lr"], 3e-3)
 
     if options.start_from:
@@ -191,8 +185,10 @@ def new_task(lab: str, examples: list[Example], options: Options, team: Team) ->
         for name in DESIGN:
             if getattr(options, name) not in (None, asdict(task.settings).get(name)):
                 raise LabError(f"{flag(name)} cannot be given with --start-from: the model brings its own")
-        defaults = {name: value for name, value in defaults.items() if name not in DESIGN}
-        options = options.filled({**defaults, "lr": defaults["lr"] / 3, "dropout": task.settings.dropout})
+        if task.published and options.word_dropout:
+            raise LabError("--word-dropout cannot be used with an imported model")
+        defaults = {name: value for name, value in task.tuning_defaults(defaults).items() if name not in DESIGN}
+        options = options.filled(defaults)
         return task.adapted(examples, options), options
 
     if options.vectors:

@@ -134,6 +134,8 @@ class Trainer:
         options, progress = self.options, self.progress
         # Validations fall at fixed shares of the run, so that --steps keeps the same model on every run.
         stops = int(min(100, max(5, (options.minutes or 0) / 2, (options.steps or 0) / 500, (options.epochs or 0) / 4)))
+        if self.task.published:  # these are slow to validate
+            stops = max(4, stops // 4)
         began, minutes_before = time.monotonic(), progress.minutes
         first = share = progress.share(options)
         sums, tokens = [0.0, 0.0, 0.0], 0

@@ -9,3 +9,17 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Run a dm_labs command in an empty folder. Returns its exit status, output and progress."""
+    from dm_labs.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capsys.readouterr()
+        return (main([str(argument) for argument in arguments]), *capsys.readouterr())
+
+    return run

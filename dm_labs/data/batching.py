@@ -16,7 +16,9 @@ from dm_labs.errors import LabError
 MOST_HELD_OUT = 2000  # more would cost validation time, and tell little more
 
 
-def hold_out(examples: list[Example], seed: int, by_label: bool = False) -> tuple[list[Example], list[Example]]:
+def hold_out(
+    examples: list[Example], seed: int, by_label: bool = False, most: int = MOST_HELD_OUT
+) -> tuple[list[Example], list[Example]]:
     """Split off a shuffled tenth that shares no source text with the rest; with `by_label`, a tenth of each label."""
     groups = defaultdict(list)
     for example in examples:
@@ -25,7 +27,7 @@ def hold_out(examples: list[Example], seed: int, by_label: bool = False) -> tupl
     strata = defaultdict(list)
     for group in groups.values():
         strata[group[0][1] if by_label else ""].append(group)
-    share, rng = min(0.1, MOST_HELD_OUT / len(examples)), random.Random(seed)
+    share, rng = min(0.1, most / len(examples)), random.Random(seed)
     largest = max(strata.values(), key=len)
     if len(largest) < 2:
         raise LabError("there are too few different texts to hold some out; add more, or give --valid")

@@ -73,7 +73,8 @@ def detect_delimiter(text: str, name: str) -> str:
     for word, delimiter in DELIMITERS.items():
         rows = parse_tabs(sample, name) if word == "tab" else parse_quoted(sample, delimiter, name, strict=False)
         fit[word] = usual_width(rows)[1]
-    if fit["tab"] > 0.5:  # prose has commas, but no tabs
+    # Prose has commas, but seldom tabs.
+    if fit["tab"] > 0.5 and ("\t" in sample.partition("\n")[0] or fit["tab"] == max(fit.values())):
         return "tab"
     best = [word for word in fit if fit[word] == max(fit.values())]
     if fit[best[0]] < 0.5:

@@ -16,10 +16,14 @@ WORD = rf"[^\W{CJK}]+"
 TOKEN = re.compile(rf"{WORD}(?:'{WORD})*|\S")
 
 
+def without_line_breaks(text: str) -> str:
+    return re.sub(r"<br\s*/?>", " ", text)
+
+
 def split_words(text: str) -> list[str]:
     """Lower-case words, punctuation marks and Chinese characters. HTML line breaks count as spaces."""
     text = unicodedata.normalize("NFC", text).lower().replace("\u2019", "'")
-    return TOKEN.findall(re.sub(r"<br\s*/?>", " ", text))
+    return TOKEN.findall(without_line_breaks(text))
 
 
 def tidy(text: str) -> str:
@@ -37,6 +41,8 @@ class Vocabulary:
 
     kind = "words"
     pad_id = PAD
+    end_id = None  # no token ends a generated text
+    unwritable = len(SPECIALS)  # how many of the first ids a model must never write
 
     def __init__(self, tokens: list[str]) -> None:
         self.tokens = tokens
@@ -59,6 +65,13 @@ class Vocabulary:
 
     def encode(self, text: str) -> list[int]:
         return self.numbers(self.split(text))
+
+    def framed(self, text: str) -> list[int]:
+        """A text as a classifier reads it, behind the token that CLS pooling takes."""
+        return [START, *self.encode(text)]
+
+    def framed_tokens(self, text: str) -> list[str]:
+        return [SPECIALS[START], *self.split(text)]
 
     def saved(self) -> dict[str, Any]:
         return {"kind": self.kind, "tokens": self.tokens}

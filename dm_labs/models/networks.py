@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ import torch.nn as nn
 import torch.nn.functional as F
 
 from dm01_input import Embedding, PositionEncoding
-from dm02_encoder_element import FeedForward, MultiHeadAttention, padding_mask, subsequent_mask
+from dm02_encoder_element import FeedForward, LayerNorm, MultiHeadAttention, padding_mask, subsequent_mask
 from dm04_encoder_layer import EncoderLayer
 from dm05_encoder import Encoder
 from dm06_decoder_layer import DecoderLayer
@@ -38,6 +39,12 @@ class Settings:
     pooling: str = "mean"
     ngrams: int = 1
     ngram_rows: int = 0
+    # Published models differ from the lessons in these:
+    eps: float = 1e-6
+    scale_embedding: bool = True
+    norm_embedding: bool = False  # BERT has its extra norm after the embedding, and none after the stack
+    tied: bool = False  # a language model's output weights are its embedding
+    head_activation: str = ""  # of a hidden layer in a classifier's head
 
     def __post_init__(self) -> None:
         if self.width % self.heads:
@@ -62,11 +69,12 @@ def make_attention(s: Settings, rotary: bool) -> MultiHeadAttention:
 def make_feed_forward(s: Settings) -> FeedForward:
     if s.activation == "swiglu":
         return variants.SwiGLU(s.width, s.ff, 0.0)
-    activations: dict[str, Any] = {"relu": F.relu, "gelu": F.gelu}
+    activations: dict[str, Any] = {"relu": F.relu, "gelu": F.gelu, "gelu_tanh": partial(F.gelu, approximate="tanh")}
     return FeedForward(s.width, s.ff, 0.0, activation=activations[s.activation])
 
 
 def make_embed(s: Settings, vocab_size: int, kind: type[Embedding] = Embedding) -> nn.Sequential:
+    kind = kind if s.scale_embedding else variants.UnscaledEmbedding
     words = (
         variants.NgramEmbedding(vocab_size, s.width, s.ngrams, s.ngram_rows)
         if s.ngram_rows
@@ -75,6 +83,10 @@ def make_embed(s: Settings, vocab_size: int, kind: type[Embedding] = Embedding) 
     if s.positions == "rotary":  # those are inside the attention
         return nn.Sequential(words, nn.Dropout(s.dropout))
     positions = variants.LearnedPositions if s.positions == "learned" else PositionEncoding
+    if s.norm_embedding:
+        return nn.Sequential(
+            words, positions(s.width, 0.0, s.max_length), LayerNorm(s.width, s.eps), nn.Dropout(s.dropout)
+        )
     return nn.Sequential(words, positions(s.width, s.dropout, s.max_length))
 
 
@@ -89,7 +101,13 @@ def redrawn(stack: nn.Module) -> Any:
 def make_encoder(s: Settings) -> Encoder:
     attn = make_attention(s, s.positions == "rotary")
     layer = EncoderLayer(s.width, attn, make_feed_forward(s), s.dropout, norm_first=s.norm == "pre")
-    return redrawn(Encoder(layer, s.layers))
+    encoder = redrawn(Encoder(layer, s.layers))
+    if s.norm_embedding:
+        encoder.norm = nn.Identity()
+    for module in encoder.modules():
+        if isinstance(module, LayerNorm):
+            module.eps = s.eps
+    return encoder
 
 
 def make_translator(s: Settings, source_size: int, target_size: int) -> EncoderDecoder:
@@ -120,7 +138,10 @@ class Classifier(nn.Module):
         self.encoder = make_encoder(s)
         poolings = {"cls": variants.ClsPooling, "mean": variants.MeanPooling, "max": variants.MaxPooling}
         self.pooling = variants.AttentionPooling(s.width) if s.pooling == "attention" else poolings[s.pooling]()
-        self.head = nn.Linear(s.width, labels)
+        self.head: nn.Module = nn.Linear(s.width, labels) if labels else nn.Identity()
+        if s.head_activation:
+            activation = {"tanh": nn.Tanh, "relu": nn.ReLU}[s.head_activation]()
+            self.head = nn.Sequential(nn.Linear(s.width, s.width), activation, self.head)
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
         mask = padding_mask(ids, self.pad_id)
@@ -148,7 +169,7 @@ class LanguageModel(nn.Module):
         super().__init__()
         self.embed = make_embed(s, vocab_size)
         self.decoder = make_encoder(s)
-        self.generator = Generator(s.width, vocab_size)
+        self.generator = tied_generator(self.embed) if s.tied else Generator(s.width, vocab_size)
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
         hidden = self.decoder(self.embed(ids), subsequent_mask(ids.size(1), device=ids.device))

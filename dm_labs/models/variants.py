@@ -57,6 +57,13 @@ class RotaryLinear(nn.Linear):
         return torch.addcmul(x * cos, x.roll(x.size(-1) // 2, dims=-1), sin).flatten(2)
 
 
+class UnscaledEmbedding(Embedding):
+    """GPT-2 and BERT use the table's rows as they are, without the factor sqrt(d_model)."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.embed(x)
+
+
 class FeatureEmbedding(Embedding):
     """A word as the sum of its features, such as its ending and its capitals: an unseen word still has those."""
 

@@ -13,13 +13,16 @@ import torch.nn as nn
 import torch.nn.functional as F
 
 from dm_labs.console import say
-from dm_labs.data.batching import hold_out, length_batches
+from dm_labs.data.batching import MOST_HELD_OUT, hold_out, length_batches
 from dm_labs.data.corpora import Example, read_examples
 from dm_labs.data.labels import UNKNOWN_LABEL, label_key
+from dm_labs.data.pieces import Pieces
+from dm_labs.data.tokens import Characters, Vocabulary
 from dm_labs.errors import LabError
 from dm_labs.models.fast import FusedCrossEntropy, set_fast
 from dm_labs.models.networks import Settings
 from dm_labs.options import Options, ReadOptions, RunOptions, from_keywords
+from dm_labs.pretrained.tokens import PublishedTokens
 
 EVALUATION_TOKENS = 3000  # in a batch
 
@@ -29,6 +32,13 @@ class Item(NamedTuple):
 
     inputs: Any
     target: Any
+
+
+def open_tokens(saved: dict[str, Any]) -> Any:
+    """The vocabulary that `saved` describes."""
+    if saved["kind"] == PublishedTokens.kind:
+        return PublishedTokens(saved)
+    return {kind.kind: kind for kind in (Vocabulary, Characters, Pieces)}[saved["kind"]](saved["tokens"])
 
 
 class Task(nn.Module, ABC):
@@ -79,8 +89,8 @@ class Task(nn.Module, ABC):
     # These have a usual form, which a lab may change.
 
     @staticmethod
-    def split(examples: list[Example], seed: int) -> tuple[list[Example], list[Example]]:
-        return hold_out(examples, seed)
+    def split(examples: list[Example], seed: int, most: int = MOST_HELD_OUT) -> tuple[list[Example], list[Example]]:
+        return hold_out(examples, seed, most=most)
 
     @staticmethod
     def labels_in(examples: list[Example]) -> list[str]:
@@ -111,16 +121,41 @@ class Task(nn.Module, ABC):
         self.plain = plain
         set_fast(self.model, not plain)
 
+    @property
+    def published(self) -> bool:
+        """Whether the weights came from `import`."""
+        return not self.settings.scale_embedding
+
+    def tuning_defaults(self, fresh: dict[str, Any]) -> dict[str, Any]:
+        """Options for going on from this model, given those for a new one."""
+        s = self.settings
+        if not self.published:
+            return {**fresh, "lr": fresh["lr"] / 3, "dropout": s.dropout, "max_length": s.max_length}
+        return {
+            "optimizer": "adamw",
+            "lr": min(1e-4, 1e-4 * (384 / s.width) ** 1.5),  # wider models need smaller steps
+            "weight_decay": 0.01,
+            "dropout": 0.0,
+            "max_length": min(s.max_length, fresh["max_length"], 384),
+            "batch_tokens": min(fresh["batch_tokens"], 3000),
+        }
+
     def adapted(self, examples: list[Example], options: Options) -> Task:
         """A copy to go on training on other data. Labels that it does not know get it a new head."""
         vocabulary, weights = self.vocabulary, self.model.state_dict()
         labels, pooling = sorted(set(self.labels_in(examples))), options.pooling or self.settings.pooling
+        if options.max_length > self.settings.max_length:
+            raise LabError(f"--max-length cannot be above the {self.settings.max_length} of the model to start from")
+        settings = replace(self.settings, dropout=options.dropout, pooling=pooling, max_length=options.max_length)
+        weights = {
+            name: value[:, : options.max_length] if name.endswith(".pe") else value for name, value in weights.items()
+        }
         known = set(map(label_key, vocabulary.get("labels", [])))
         if not known.issuperset(map(label_key, labels)) or pooling != self.settings.pooling:
             say("the labels or the pooling are new, so the model gets a new head")
-            vocabulary = {**vocabulary, "labels": labels}
+            vocabulary, settings = {**vocabulary, "labels": labels}, replace(settings, head_activation="")
             weights = {name: value for name, value in weights.items() if not name.startswith(("head.", "pooling."))}
-        task = type(self)(replace(self.settings, dropout=options.dropout, pooling=pooling), vocabulary)
+        task = type(self)(settings, vocabulary)
         task.model.load_state_dict({**task.model.state_dict(), **weights})
         return task
 

@@ -7,14 +7,15 @@ from typing import Any
 
 import torch
 
-from dm_labs.data.batching import hold_out, length_batches, pad
+from dm_labs.data.batching import MOST_HELD_OUT, hold_out, length_batches, pad
 from dm_labs.data.corpora import Example
 from dm_labs.data.labels import UNKNOWN_LABEL, label_numbers
-from dm_labs.data.tokens import END, START, UNKNOWN, Vocabulary, split_words
+from dm_labs.data.tokens import END, UNKNOWN, Vocabulary, split_words
 from dm_labs.data.vectors import read_vectors
+from dm_labs.errors import LabError
 from dm_labs.models.networks import Classifier, Settings
 from dm_labs.options import Options, RunOptions
-from dm_labs.tasks.base import EVALUATION_TOKENS, Item, Task
+from dm_labs.tasks.base import EVALUATION_TOKENS, Item, Task, open_tokens
 from dm_labs.tasks.ngrams import common_runs
 
 
@@ -24,8 +25,10 @@ class Classify(Task):
 
     def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
         super().__init__(settings, vocabulary)
-        self.words, self.labels = Vocabulary(vocabulary["words"]["tokens"]), vocabulary["labels"]
+        self.words, self.labels = open_tokens(vocabulary["words"]), vocabulary["labels"]
         self.model = Classifier(settings, len(self.words), len(self.labels), self.words.pad_id)
+        # A published table is large, and knows more words than any fine-tuning set has: leave it as it is.
+        self.model.embed[0].embed.requires_grad_(not self.published)
 
     @staticmethod
     def defaults(characters: int, minutes: float) -> dict[str, Any]:
@@ -45,8 +48,8 @@ class Classify(Task):
         }
 
     @staticmethod
-    def split(examples: list[Example], seed: int) -> tuple[list[Example], list[Example]]:
-        return hold_out(examples, seed, by_label=True)
+    def split(examples: list[Example], seed: int, most: int = MOST_HELD_OUT) -> tuple[list[Example], list[Example]]:
+        return hold_out(examples, seed, by_label=True, most=most)
 
     @classmethod
     def create(cls, examples: list[Example], options: Options) -> Task:
@@ -55,7 +58,7 @@ class Classify(Task):
         words = Vocabulary.count(
             (word for text, _ in examples for word in split_words(text)), least, options.vocab_size
         )
-        runs = common_runs(([START, *words.encode(text)] for text, _ in examples), options.ngrams)
+        runs = common_runs((words.framed(text) for text, _ in examples), options.ngrams)
         vocabulary = {"words": words.saved(), "labels": sorted(set(cls.labels_in(examples)))}
         task = cls(Settings.of(options, ngram_rows=len(runs)), vocabulary)
         embedding = task.model.embed[0]
@@ -75,7 +78,7 @@ class Classify(Task):
         return [label for _, label in examples]
 
     def ids(self, texts: list[str]) -> list[list[int]]:
-        rows = [[START, *self.words.encode(text)] for text in texts]
+        rows = [self.words.framed(text) for text in texts]
         self.say_shortened(sum(len(row) > self.settings.max_length for row in rows), "their middles are left out")
         return [self.shortened(row) for row in rows]
 
@@ -84,7 +87,15 @@ class Classify(Task):
         room = self.settings.max_length
         return tokens if len(tokens) <= room else tokens[: room // 4] + tokens[-(room - room // 4) :]
 
+    def check_head(self) -> None:
+        if not self.labels:
+            raise LabError(
+                "this is an encoder with no head, so it has no labels to give. Look at it with `plot`, "
+                "or train a head: python -m dm_labs train classify --start-from DIR --data FILE"
+            )
+
     def encode(self, examples: list[Example]) -> list[Item]:
+        self.check_head()
         numbers = label_numbers({label for _, label in examples}, self.labels)
         return [
             Item(ids, numbers[label]) for ids, (_, label) in zip(self.ids([text for text, _ in examples]), examples)
@@ -97,6 +108,7 @@ class Classify(Task):
         return self.model(ids), torch.tensor([item.target for item in batch], device=self.device)
 
     def answers(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
+        self.check_head()
         rows, results = self.ids(texts), {}
         for batch in length_batches([len(row) for row in rows], EVALUATION_TOKENS):
             confidence, label = self.logits([Item(rows[i], 0) for i in batch])[0].softmax(-1).max(-1)
@@ -122,6 +134,6 @@ class Classify(Task):
         return {"examples": len(items), "loss": loss / known, "accuracy": right / len(items), "confusion": confusion}
 
     def look_at(self, text: str) -> dict[str, tuple[list[str], list[str]]]:
-        self.answers([text], RunOptions())
-        tokens = self.shortened(["<s>", *self.words.split(text)])
+        self.logits([Item(self.ids([text])[0], 0)])
+        tokens = self.shortened(self.words.framed_tokens(text))
         return {"encoder.self_attn": (tokens, tokens)}

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from dm_labs.data.batching import pad
+from dm_labs.data.batching import MOST_HELD_OUT, pad
 from dm_labs.data.corpora import Example
-from dm_labs.data.tokens import PAD, SPECIALS, Characters
+from dm_labs.data.tokens import PAD, Characters
 from dm_labs.decoding import continue_text, draw
 from dm_labs.errors import LabError
 from dm_labs.models.cache import Stepper
 from dm_labs.models.networks import LanguageModel, Settings
 from dm_labs.options import Options, RunOptions
-from dm_labs.tasks.base import EVALUATION_TOKENS, Item, Task
+from dm_labs.tasks.base import EVALUATION_TOKENS, Item, Task, open_tokens
 from dm_labs.tasks.ngrams import common_runs
 
 
@@ -27,7 +27,7 @@ class Generate(Task):
 
     def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
         super().__init__(settings, vocabulary)
-        self.tokens = Characters(vocabulary["tokens"]["tokens"])
+        self.tokens = open_tokens(vocabulary["tokens"])
         self.model = LanguageModel(settings, len(self.tokens))
 
     @staticmethod
@@ -45,7 +45,7 @@ class Generate(Task):
         }
 
     @staticmethod
-    def split(examples: list[Example], seed: int) -> tuple[list[Example], list[Example]]:
+    def split(examples: list[Example], seed: int, most: int = MOST_HELD_OUT) -> tuple[list[Example], list[Example]]:
         text = examples[0][0]
         if len(text) < 20:
             raise LabError(f"the text has only {len(text)} characters; training needs at least 20")
@@ -94,13 +94,14 @@ class Generate(Task):
         count = 300 if options.max_new_tokens is None else options.max_new_tokens
 
         def choose(scores: torch.Tensor) -> int:
-            scores[: len(SPECIALS)] = -math.inf
+            scores[: self.tokens.unwritable] = -math.inf
             return draw(scores, temperature, options.top_k or 0, rng)
 
-        results = []
+        results, end = [], self.tokens.end_id
         for text in texts:
-            prompt = self.tokens.encode(text or "\n")  # an empty prompt is the start of a line
-            written = continue_text(self.stepper, prompt, count, self.settings.max_length, choose, self.device)
+            # An empty prompt is the start of a line, or for GPT-2 the end of another document.
+            prompt = self.tokens.encode(text) or (self.tokens.encode("\n") if end is None else [end])
+            written = continue_text(self.stepper, prompt, count, self.settings.max_length, choose, self.device, end)
             results.append({"text": text + self.tokens.decode(written)})
         return results
 

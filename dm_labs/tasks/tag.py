@@ -13,7 +13,7 @@ from dm_labs.data.labels import label_numbers
 from dm_labs.data.tokens import PAD, TOKEN, UNKNOWN, Vocabulary
 from dm_labs.models.networks import Settings, Tagger
 from dm_labs.options import Options, RunOptions
-from dm_labs.tasks.base import EVALUATION_TOKENS, Item, Task
+from dm_labs.tasks.base import EVALUATION_TOKENS, Item, Task, open_tokens
 
 
 def features(word: str) -> list[str]:
@@ -32,7 +32,7 @@ class Tag(Task):
 
     def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
         super().__init__(settings, vocabulary)
-        self.features, self.labels = Vocabulary(vocabulary["features"]["tokens"]), vocabulary["labels"]
+        self.features, self.labels = open_tokens(vocabulary["features"]), vocabulary["labels"]
         self.model = Tagger(settings, len(self.features), len(self.labels))
 
     @staticmethod
@@ -90,7 +90,7 @@ class Tag(Task):
         def known(word: str) -> bool:
             return features(word)[0] in self.features.ids
 
-        words = []
+        words: list[str] = []
         for chunk in text.split():
             for word in [chunk] if known(chunk) else TOKEN.findall(chunk):
                 parts = re.fullmatch(r"(.+?)(n't|'\w+)", word, re.IGNORECASE)
@@ -100,7 +100,7 @@ class Tag(Task):
     def answers(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
         sentences = [self.words_of(text) for text in texts]
         parts = [part for words in sentences for part in self.windows(words)]
-        chosen = {}
+        chosen: dict[int, list[int]] = {}
         for batch in length_batches([len(part) for part in parts], EVALUATION_TOKENS):
             scores = self.model(pad([self.ids(parts[i]) for i in batch], PAD, self.device))
             chosen.update(zip(batch, scores.argmax(-1).tolist()))

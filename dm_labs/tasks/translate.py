@@ -17,7 +17,7 @@ from dm_labs.errors import missing_extra
 from dm_labs.models.cache import Stepper
 from dm_labs.models.networks import Settings, make_translator
 from dm_labs.options import Options, RunOptions
-from dm_labs.tasks.base import Item, Task
+from dm_labs.tasks.base import Item, Task, open_tokens
 
 
 class Translate(Task):
@@ -25,7 +25,7 @@ class Translate(Task):
 
     def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
         super().__init__(settings, vocabulary)
-        self.source, self.target = Pieces(vocabulary["source"]["tokens"]), Pieces(vocabulary["target"]["tokens"])
+        self.source, self.target = open_tokens(vocabulary["source"]), open_tokens(vocabulary["target"])
         self.model = make_translator(settings, len(self.source), len(self.target))
 
     @staticmethod
@@ -79,7 +79,8 @@ class Translate(Task):
         return min(len(source) * 3 // 2 + max(10, self.vocabulary["surplus"]), self.settings.max_length - 1)
 
     def search(self, sources: list[list[int]], options: RunOptions) -> list[list[int]]:
-        beam, results = options.beam or 5, {}
+        beam = options.beam or 5
+        results: dict[int, list[int]] = {}
         for batch in length_batches([len(source) for source in sources], 6000 // beam):
             stepper = self.stepper([sources[i] for i in batch])
             limits = [self.limit(sources[i]) for i in batch]

@@ -1,0 +1,1 @@
+"""Published GPT-2 and BERT weights, moved into the lessons' classes."""

@@ -1,0 +1,69 @@
+import json
+import os
+
+import pytest
+import torch
+from lab_helpers import ROOT, untrained
+
+import dm_labs
+from dm_labs import LabError, checkpoint
+from dm_labs.options import LABS
+
+FIXTURES = ROOT / "tests/fixtures/format1"
+
+
+@pytest.mark.parametrize("plain", [False, True])
+@pytest.mark.parametrize("lab", LABS)
+def test_a_model_of_format_1_opens_and_answers_as_when_it_was_saved(lab, plain):
+    """Never regenerate these files: they stand for the models that users have saved."""
+    saved = json.loads((FIXTURES / "answers.json").read_text(encoding="utf-8"))[lab]
+    task = dm_labs.load(FIXTURES / f"{lab}.pt", plain=plain)
+    for answer, expected in zip(task.predict(saved["texts"], **saved["options"]), saved["answers"]):
+        assert answer.pop("confidence", 0) == pytest.approx(expected.pop("confidence", 0), abs=1e-4)
+        assert answer == expected
+
+
+@pytest.mark.parametrize("lab", LABS)
+def test_a_saved_model_is_whole_and_needs_no_pickled_code(lab, tmp_path):
+    task = untrained(lab)[0]
+    checkpoint.write(checkpoint.pack(task), tmp_path / "model.pt")
+    assert set(torch.load(tmp_path / "model.pt", weights_only=True)) == {
+        "format",
+        "lab",
+        "settings",
+        "vocabulary",
+        "weights",
+    }
+    loaded = dm_labs.load(tmp_path, device="cpu", plain=True)
+    assert loaded.predict("the red duck", seed=0) == task.predict("the red duck", seed=0)
+
+
+def test_a_cut_changed_foreign_or_newer_file_gets_a_clear_message(tmp_path):
+    path, content = tmp_path / "model.pt", checkpoint.pack(untrained("tag")[0])
+    checkpoint.write(content, path)
+    whole = path.read_bytes()
+    at = whole.index(content["weights"]["head.weight"].numpy().tobytes())
+    for damaged in (whole[:-50], b"", b"text", whole[:at] + b"1234" + whole[at + 4 :]):
+        path.write_bytes(damaged)
+        with pytest.raises(LabError, match="cut, damaged"):
+            dm_labs.load(tmp_path)
+    others = [
+        (content["weights"], "not a dm_labs"),
+        ({**content, "format": 99}, "newer"),
+        ({**content, "weights": {}}, "fit"),
+    ]
+    for other, cause in others:
+        torch.save(other, path)
+        with pytest.raises(LabError, match=cause):
+            dm_labs.load(tmp_path)
+
+
+def test_a_failed_save_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    checkpoint.write({"format": 1, "old": True}, tmp_path / "model.pt")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(LabError, match="No space"):
+        checkpoint.write({"format": 1}, tmp_path / "model.pt")
+    assert checkpoint.read(tmp_path / "model.pt")["old"] and os.listdir(tmp_path) == ["model.pt"]

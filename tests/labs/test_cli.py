@@ -1,0 +1,113 @@
+import io
+import json
+import re
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from lab_helpers import ROOT, start
+
+import dm_labs
+from dm_labs import plots
+from dm_labs.options import LABS
+
+MODELS = {lab: ROOT / f"tests/fixtures/format1/{lab}.pt" for lab in LABS}
+KEYS = {"translate": {"text"}, "classify": {"label", "confidence"}, "tag": {"tokens", "tags"}, "generate": {"text"}}
+
+
+def test_training_with_no_data_says_so_and_leaves_a_model_and_curves(cli):
+    status, output, progress = cli("train", "classify", "--steps", 5, "--width", 8)
+    assert status == 0 and "built-in" in progress and "confusion matrix" in output and "unseen examples" in output
+    files = {path.name for path in Path("runs/classify").iterdir()}
+    assert files == {"model.pt", "resume.pt", "curves.csv", "curves.png", "confusion.png"}
+
+
+@pytest.mark.parametrize("lab", LABS)
+def test_run_answers_each_line_in_order_from_any_source(cli, monkeypatch, lab):
+    texts = ["the red duck sees my cat", "", "龘 qwzx \x85 $1", "long " * 300]
+    Path("in.txt").write_bytes("\r\n".join(texts).encode("utf-16"))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("\n".join(texts).encode())))
+    outputs = [
+        cli("run", MODELS[lab], "--json", "--seed", 1, *source)[1] for source in (texts, ["--input", "in.txt"], [])
+    ]
+    answers = [json.loads(line) for line in outputs[0].split("\n")[:-1]]
+    assert outputs[0] == outputs[1] == outputs[2] and [set(answer) for answer in answers] == [KEYS[lab]] * 4
+    assert lab != "tag" or len(answers[3]["tags"]) == 300
+
+
+def test_a_console_that_cannot_show_a_character_still_gets_valid_output(cli, monkeypatch):
+    console = io.TextIOWrapper(io.BytesIO(), encoding="cp437")
+    monkeypatch.setattr(sys, "stdout", console)
+    assert cli("run", MODELS["tag"], "𠮷")[0] == cli("run", MODELS["tag"], "𠮷", "--json")[0] == 0
+    assert json.loads(console.buffer.getvalue().splitlines()[1])["tokens"] == ["𠮷"]
+
+
+def test_score_counts_an_unknown_label_as_wrong(cli):
+    right = dm_labs.load(MODELS["classify"]).predict("good soup")[0]["label"]
+    Path("a.csv").write_text(f"text,label\ngood soup,{right.upper()}\ngood soup,neutral\n")
+    _, output, progress = cli("score", MODELS["classify"], "--data", "a.csv", "--json")
+    assert json.loads(output)["examples"] == 2 and json.loads(output)["accuracy"] == 0.5 and "neutral" in progress
+
+
+def test_bleu_splits_chinese_and_names_its_extra_when_missing(cli, monkeypatch):
+    from dm_labs.tasks.translate import bleu
+
+    assert 50 < bleu(["我今天想去北京看朋友。"], ["我今天想去北京看家人。"]) < 100
+    assert bleu(["A Dog runs in the park."], ["a dog runs in the park ."]) == pytest.approx(100)
+    monkeypatch.setitem(sys.modules, "sacrebleu.metrics", None)
+    Path("a.tsv").write_text("The cat.\tLe chat.\n")
+    status, output, progress = cli("score", MODELS["translate"], "--data", "a.tsv", "--json")
+    assert status == 0 and json.loads(output)["bleu"] is None and '".[bleu]"' in progress
+
+
+@pytest.mark.parametrize(
+    "arguments, cause",
+    [
+        ("train paint", "invalid choice"),
+        ("train tag --data missing.txt", "missing.txt"),
+        ("train tag --steps 0", "--steps must be at least 1"),
+        ("train tag --minutes nan", "--minutes must be above 0"),
+        ("train tag --steps 5 --minutes 1", "only one"),
+        ("train tag --pooling max", "is for classify"),
+        ("train tag --width 30 --heads 4", "30.*4"),
+        ("train tag --resume", "no run to resume"),
+        ("train tag --device cuda:99", "CUDA"),
+        ("run nowhere hello", "model.pt"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_status_2(cli, arguments, cause):
+    status, output, progress = cli(*arguments.split())
+    assert status == 2 and output == "" and re.match(f"error: .*{cause}", progress.splitlines()[-1])
+
+
+def test_python_names_an_option_that_does_not_exist():
+    with pytest.raises(dm_labs.LabError, match="no option 'minuts'"):
+        dm_labs.train("tag", minuts=1)
+
+
+@pytest.mark.parametrize("lab", LABS)
+def test_plot_draws_real_weights_and_takes_dollars_as_text(cli, lab):
+    status, output, _ = cli("plot", MODELS[lab], r"my $\bad{$ cat", "--out", "a.png")
+    assert status == 0 and output.split() == ["a.png", "a-alignment.png"][: 1 + (lab == "translate")]
+    assert Path("a.png").read_bytes().startswith(b"\x89PNG")
+    for weights, queries, keys in plots.attention_maps(dm_labs.load(MODELS[lab]), "my red cat").values():
+        assert weights.shape[2:] == (len(queries), len(keys)) and torch.allclose(weights.sum(-1), torch.tensor(1.0))
+
+
+def test_without_a_chinese_font_ticks_are_numbered_and_one_line_says_what_to_install(monkeypatch, capsys):
+    fonts = plots.installed_fonts()[:1]
+    monkeypatch.setattr(plots, "installed_fonts", lambda: fonts)
+    figure, labels = plots.new_figure(2, 2), [r"$\bad{$", "很", "好"]
+    axes = figure.subplots()
+    plots.Ticks(labels).put(axes.xaxis, labels)
+    figure.savefig(io.BytesIO())
+    assert [label.get_text() for label in axes.get_xticklabels()][1:] == ["2", "3"]
+    assert capsys.readouterr().err.count("Noto Sans CJK") == 1
+
+
+def test_the_loop_by_hand_learns_to_reverse():
+    process = start("-m", "dm_labs.by_hand")
+    output, errors = process.communicate(timeout=400)
+    assert process.returncode == 0, errors
+    assert float(re.search(r"([\d.]+)%$", output)[1]) > 95

@@ -1,0 +1,114 @@
+import pytest
+import torch
+import torch.nn as nn
+from lab_helpers import untrained
+
+from dm02_encoder_element import LayerNorm, MultiHeadAttention, padding_mask
+from dm_labs.models import variants
+from dm_labs.models.fast import CheapDropout, FusedAttention, set_fast
+from dm_labs.options import LABS
+from dm_labs.tasks.base import Item
+from dm_labs.tasks.ngrams import common_runs
+
+DESIGNS = [
+    dict(norm="pre", activation="relu", positions="rotary"),
+    dict(norm="post", activation="gelu", positions="sinusoidal"),
+    dict(norm="pre", activation="swiglu", positions="learned"),
+]
+
+
+def loss_and_gradients(task, batch):
+    task.zero_grad()
+    loss = task(batch)[0]
+    loss.backward()
+    return torch.cat([loss.view(1), *(parameter.grad.flatten() for parameter in task.parameters())])
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.parametrize("lab", LABS)
+def test_fused_equals_plain_in_outputs_and_gradients(lab, design):
+    task, examples, _ = untrained(lab, layers=2, **design)
+    batch, task.smoothing = task.batches(task.encode(examples), 400)[0], 0.1
+    names, logits, plain = list(task.state_dict()), task.logits(batch)[0], loss_and_gradients(task, batch)
+    assert {MultiHeadAttention, LayerNorm} <= set(map(type, task.modules()))
+    task.set_plain(False)
+    assert not {MultiHeadAttention, LayerNorm} & set(map(type, task.modules())) and list(task.state_dict()) == names
+    assert torch.allclose(task.logits(batch)[0], logits, atol=1e-4)
+    assert (loss_and_gradients(task, batch) - plain).abs().max() < 1e-5 * plain.abs().max()
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.float32])
+def test_fused_attention_keeps_the_lessons_masks_and_has_no_dropout_in_eval(dtype):
+    mha, x = MultiHeadAttention(8, 2, 0.5).eval(), torch.randn(2, 3, 8)
+    mask = torch.tensor([[[1, 1, 0]], [[0, 0, 0]]], dtype=dtype)
+    expected = mha(x, x, x, mask)
+    set_fast(mha)
+    assert type(mha) is FusedAttention and torch.allclose(mha(x, x, x, mask), expected, atol=1e-6)
+
+
+def test_cheap_dropout_drops_its_share_evenly_and_keeps_the_mean():
+    x = torch.ones(50_001, 4, requires_grad=True)
+    output = CheapDropout(0.3)(x)
+    output.sum().backward()
+    assert (output == 0).float().mean(0).tolist() == pytest.approx([0.3] * 4, abs=0.01)
+    assert output.max().item() == pytest.approx(1 / 0.7, abs=1e-3) and torch.equal(x.grad, output)
+    assert CheapDropout(0.3).eval()(x) is x
+
+
+def test_the_loss_takes_logits_not_probabilities(monkeypatch):
+    task = untrained("classify")[0]
+    monkeypatch.setattr(task, "logits", lambda batch: (torch.tensor([[0.0, 2, 0, 0, 0]]), torch.tensor([1])))
+    for plain in (True, False):
+        task.set_plain(plain)
+        assert task([])[0].item() == pytest.approx(0.4327, abs=1e-4)
+
+
+@pytest.mark.parametrize("plain", [True, False])
+def test_padding_counts_neither_in_the_smoothing_nor_in_the_mean(plain):
+    task, examples, _ = untrained("translate")
+    task.set_plain(plain)
+    batch, task.smoothing = task.encode(examples[:4]), 0.1
+    padded = [Item(source + [0] * 3, target + [0] * 5) for source, target in batch] + [Item([0], [0, 0])]
+    assert task(padded)[1] == task(batch)[1] == sum(len(item.target) - 1 for item in batch)
+    assert torch.allclose(loss_and_gradients(task, padded), loss_and_gradients(task, batch), atol=1e-4)
+
+
+@pytest.mark.parametrize("pooling", ["cls", "mean", "max", "attention"])
+def test_a_texts_answer_does_not_depend_on_its_batch(pooling):
+    task, texts = untrained("classify", pooling=pooling)[0], ["good", "the soup was not very good", ""]
+    alone = [task.predict(text)[0]["confidence"] for text in texts]
+    assert [answer["confidence"] for answer in task.predict(texts)] == pytest.approx(alone, abs=1e-5)
+
+
+def test_each_pooling_computes_what_it_says():
+    x, mask = torch.tensor([[[1.0], [3], [9]]]), padding_mask(torch.tensor([[5, 5, 0]]))
+    poolings = [variants.ClsPooling(), variants.MeanPooling(), variants.MaxPooling(), variants.AttentionPooling(1)]
+    assert [pooling(x, mask).item() for pooling in poolings] == [1, 2, 3, 2]
+
+
+def test_rotary_scores_depend_on_distance_alone():
+    q, k, x = variants.RotaryLinear(8, 1), variants.RotaryLinear(8, 1), torch.randn(8).expand(1, 9, 8)
+    scores = (q(x) @ k(x).transpose(1, 2))[0]
+    assert torch.allclose(scores[:5, :5], scores[4:, 4:], atol=1e-5) and scores[0].std() > 0.01
+
+
+def test_only_a_common_run_gets_its_vector_at_its_last_token():
+    runs = common_runs([[4, 5] * 5 + [6]], 2)
+    embedding = variants.NgramEmbedding(9, 4, 2, len(runs))
+    embedding.known.copy_(runs)
+    nn.init.ones_(embedding.runs.weight[:-1])
+    ids = torch.tensor([[5, 4, 5, 6]])
+    assert (embedding(ids) - 2 * embedding.embed(ids))[0, :, 0].tolist() == pytest.approx([0, 0, 2, 0], abs=1e-6)
+
+
+def test_the_language_model_cannot_see_the_future():
+    model = untrained("generate")[0].model
+    for parameter in model.parameters():
+        nn.init.normal_(parameter)
+    before, after = model(torch.tensor([[4, 5, 6, 7], [4, 5, 9, 8]]))
+    assert torch.allclose(before[:2], after[:2], atol=1e-5) and not torch.allclose(before[2], after[2])
+
+
+def test_the_translators_output_weights_are_its_target_embedding():
+    model = untrained("translate")[0].model
+    assert model.generator.linear.weight is model.target_embed[0].embed.weight

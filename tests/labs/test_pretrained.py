@@ -1,0 +1,164 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import dm_labs
+from dm02_encoder_element import padding_mask
+from dm_labs.plots import attention_maps
+
+transformers = pytest.importorskip("transformers")
+tokenizers = pytest.importorskip("tokenizers")
+safetensors = pytest.importorskip("safetensors.torch")
+
+TEXTS = ["The soup was not very good, honestly", "Café 很好"]
+WORDS = "[PAD] [UNK] [CLS] [SEP] [MASK] the soup was not very good bad , honest ##ly cafe 很 好".split()
+
+
+def make(kind, **changes):
+    """Save a tiny random model in ./theirs, with the older kind of tokenizer files."""
+    Path("theirs").mkdir()
+    sizes = dict(hidden_size=16, num_attention_heads=2, num_hidden_layers=2, max_position_embeddings=40)
+    if kind.startswith("GPT2"):
+        tokenizer = tokenizers.ByteLevelBPETokenizer()
+        tokenizer.train_from_iterator(TEXTS * 2, special_tokens=["<|endoftext|>"], show_progress=False)
+        tokenizer.save_model("theirs")
+        sizes.update(vocab_size=tokenizer.get_vocab_size(), bos_token_id=0, eos_token_id=0)
+    else:
+        Path("theirs/vocab.txt").write_text("\n".join(WORDS), encoding="utf-8")
+        sizes.update(vocab_size=len(WORDS), **{"hidden_dim" if "Distil" in kind else "intermediate_size": 24})
+    model_class = getattr(transformers, kind)
+    model = model_class(model_class.config_class(**sizes, **changes, attn_implementation="eager")).eval()
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=0.5)
+    model.save_pretrained("theirs")
+    return model
+
+
+def imported(cli, name="theirs"):
+    status, _, progress = cli("import", name, "--out", "ours")
+    assert status == 0, progress
+    return dm_labs.load("ours", device="cpu")
+
+
+def assert_same_encoder(task, model, name):
+    batch = transformers.AutoTokenizer.from_pretrained(name)(TEXTS, padding=True, return_tensors="pt")
+    ids, real = batch["input_ids"], batch["attention_mask"].bool()
+    assert task.ids(TEXTS) == [row[mask].tolist() for row, mask in zip(ids, real)]
+    theirs = model(ids, attention_mask=real, output_hidden_states=True, output_attentions=True)
+    hidden = task.model.encoder(task.model.embed(ids), padding_mask(ids))
+    assert (hidden - theirs.hidden_states[-1])[real].abs().max() < 1e-3
+    assert (
+        attention_maps(task, TEXTS[0])["encoder.self_attn"][0] - torch.stack(theirs.attentions)[:, 0]
+    ).abs().max() < 1e-4
+    if task.labels:
+        assert (task.model(ids) - theirs.logits).abs().max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    "kind, changes, labels",
+    [
+        ("BertModel", {"layer_norm_eps": 0.1, "hidden_act": "relu"}, 0),
+        ("BertForPreTraining", {}, 0),
+        ("BertForSequenceClassification", {"num_labels": 3}, 3),
+        ("DistilBertForMaskedLM", {}, 0),
+        ("DistilBertForSequenceClassification", {}, 2),
+    ],
+)
+def test_the_bert_kind_agrees_with_transformers(cli, kind, changes, labels):
+    model = make(kind, **changes)
+    task = imported(cli)
+    assert len(task.labels) == labels
+    assert_same_encoder(task, model, "theirs")
+
+
+@pytest.mark.parametrize("changes", [{}, {"tie_word_embeddings": False, "n_inner": 20, "layer_norm_epsilon": 0.1}])
+def test_gpt2_agrees_with_transformers_and_writes_the_same_text(cli, changes):
+    model = make("GPT2LMHeadModel", **changes)
+    task, tokenizer = imported(cli), transformers.AutoTokenizer.from_pretrained("theirs")
+    ids, real = torch.randint(1, 200, (2, 9)), torch.arange(9) < torch.tensor([[9], [4]])
+    assert (task.model(ids) - model(ids, attention_mask=real).logits.log_softmax(-1))[real].abs().max() < 1e-3
+    prompt = tokenizer(TEXTS[0], return_tensors="pt")
+    weights = torch.stack(model(**prompt, output_attentions=True).attentions)[:, 0]
+    assert (attention_maps(task, TEXTS[0])["decoder.self_attn"][0] - weights).abs().max() < 1e-4
+    text = tokenizer.decode(model.generate(**prompt, do_sample=False, max_new_tokens=20)[0], skip_special_tokens=True)
+    assert task.predict(TEXTS[0], temperature=0, max_new_tokens=20)[0]["text"] == text
+    assert task.predict("", seed=0, max_new_tokens=60)[0]["text"]
+
+
+def test_the_smallest_real_model_agrees_with_transformers(cli):
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    status, _, progress = cli("import", name, "--out", "ours")
+    if status and "cannot download" in progress:
+        pytest.skip("the hub cannot be reached")
+    model = transformers.AutoModel.from_pretrained(name, attn_implementation="eager")
+    assert_same_encoder(dm_labs.load("ours", device="cpu"), model, name)
+
+
+def test_an_encoder_says_what_to_do_instead_and_can_be_fine_tuned(cli):
+    make("BertModel")
+    before = imported(cli).model.state_dict()
+    Path("a.csv").write_text(
+        "text,label\n" + "".join(f"{w} soup {n},{w}\n" for n in range(20) for w in ("good", "bad"))
+    )
+    for command in (["run", "ours", "hello"], ["score", "ours", "--data", "a.csv"]):
+        status, _, progress = cli(*command)
+        assert status == 2 and "--start-from" in progress
+    options = dict(data="a.csv", start_from="ours", out="tuned", max_length=16, device="cpu")
+    task = dm_labs.train("classify", steps=60, lr=0.01, **options)
+    after = task.model.state_dict()
+    assert [answer["label"] for answer in task.predict(["good soup 77", "bad soup 77"])] == ["good", "bad"]
+    assert torch.equal(before["embed.0.embed.weight"], after["embed.0.embed.weight"])
+    assert not torch.equal(*(weights["encoder.layers.0.self_attn.v_proj.weight"] for weights in (before, after)))
+    assert dm_labs.train("classify", steps=61, resume=True, **options).labels == ["bad", "good"]
+
+
+def test_gpt2_can_be_fine_tuned_and_scored(cli):
+    make("GPT2LMHeadModel")
+    Path("a.txt").write_text(f"{TEXTS[0]}\n" * 60)
+    before = imported(cli).score("a.txt")["loss"]
+    assert (
+        dm_labs.train("generate", data="a.txt", start_from="ours", steps=20, lr=0.01).score("a.txt")["loss"]
+        < before - 0.5
+    )
+
+
+def change_config(**changes):
+    path = Path("theirs/config.json")
+    path.write_text(json.dumps({**json.loads(path.read_text()), **changes}))
+
+
+def add_weight():
+    weights = {name: value.clone() for name, value in safetensors.load_file("theirs/model.safetensors").items()}
+    safetensors.save_file({**weights, "adapter.weight": torch.ones(1)}, "theirs/model.safetensors")
+
+
+@pytest.mark.parametrize(
+    "spoil, cause",
+    [
+        (lambda: change_config(model_type="t5"), "'t5'"),
+        (lambda: change_config(position_embedding_type="relative_key"), "relative_key"),
+        (lambda: change_config(num_hidden_layers=1), "do not fit"),
+        (lambda: change_config(num_hidden_layers=3), "do not fit"),
+        (add_weight, "adapter.weight"),
+        (lambda: Path("theirs/model.safetensors").rename("theirs/pytorch_model.bin"), "no model.safetensors"),
+        (lambda: Path("theirs/model.safetensors").write_bytes(b"cut"), "cut or damaged"),
+        (lambda: Path("theirs/vocab.txt").unlink(), "vocab.txt"),
+        (lambda: Path("theirs/config.json").unlink(), "no config.json"),
+    ],
+)
+def test_a_model_that_cannot_be_imported_gets_its_cause_and_leaves_no_folder(cli, spoil, cause):
+    make("BertModel")
+    spoil()
+    status, _, progress = cli("import", "theirs", "--out", "ours")
+    assert status == 2 and cause in progress and not Path("ours").exists()
+
+
+def test_no_network_and_no_extra_are_named(cli, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    status, _, progress = cli("import", "some/model", "--out", "ours")
+    assert status == 2 and "HF_ENDPOINT" in progress
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    assert '".[pretrained]"' in cli("import", "some/model", "--out", "ours")[2] and not Path("ours").exists()

@@ -1,0 +1,251 @@
+import csv
+import json
+import math
+import os
+import signal
+import sys
+import time
+
+import pytest
+import torch
+from lab_helpers import CPU, ROOT, SHARED, TINY, needs_shared, start, untrained, weights
+
+import dm_labs
+from dm_labs import LabError, checkpoint, hardware, plots
+from dm_labs.data.batching import hold_out
+from dm_labs.data.toy import toy_examples
+from dm_labs.optimisers import Float32Muon, schedule
+from dm_labs.options import LABS, Options
+from dm_labs.training import Progress, Trainer
+
+needs_muon = pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="this torch has no Muon")
+needs_signals = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
+
+
+@pytest.fixture(autouse=True)
+def no_curves_picture(monkeypatch):
+    monkeypatch.setattr(plots, "draw_curves", lambda *_: None)  # slow to draw; test_cli.py has it
+
+
+def train(out, lab="classify", **options):
+    return dm_labs.train(lab, out=out, **{**TINY, "batch_tokens": 200, **options})
+
+
+def curves(out):
+    with open(out / "curves.csv") as file:
+        return [{name: float(value) for name, value in row.items()} for row in csv.DictReader(file)]
+
+
+def before_step(monkeypatch, number, action):
+    """Call `action(trainer)` once, when `number` steps are done."""
+    step, pending = Trainer.step, [action]
+
+    def hooked(trainer, *arguments):
+        if trainer.progress.steps == number and pending:
+            pending.pop()(trainer)
+        return step(trainer, *arguments)
+
+    monkeypatch.setattr(Trainer, "step", hooked)
+
+
+@pytest.mark.parametrize("lab", LABS)
+def test_each_lab_learns_its_built_in_set(lab, tmp_path):
+    task = dm_labs.train(lab, out=tmp_path, steps=120 if lab in ("tag", "generate") else None)
+    valid = task.split(toy_examples(lab), 0)[1]
+    figures = task.score_examples(valid, dm_labs.options.RunOptions())
+    if lab == "translate":
+        forced = [bool((chosen == right).all()) for _, chosen, right in task.judged([i] for i in task.encode(valid))]
+        assert figures["exact_match"] >= sum(forced) / len(forced) - 0.01 > 0.9 and figures["bleu"] > 90
+    elif lab == "generate":
+        assert figures["loss"] < 0.5 and figures["examples"] == len(valid[0][0]) - 1
+    else:
+        assert figures["accuracy"] > 0.93
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    "lab, name",
+    [
+        ("translate", "tatoeba/cmn.txt"),
+        ("classify", "reviews/waimai_10k.csv"),
+        ("tag", "ud-ewt/en_ewt-ud-dev.conllu"),
+        ("generate", "shakespeare/input.txt"),
+    ],
+)
+def test_a_short_run_on_a_real_corpus_lowers_the_loss(lab, name, tmp_path):
+    train(tmp_path, lab, data=SHARED / "data" / name, steps=30, batch_tokens=500)
+    assert curves(tmp_path)[-1]["valid_loss"] < curves(tmp_path)[0]["valid_loss"]
+
+
+def test_a_seed_decides_the_model(tmp_path):
+    for name, seed in (("a", 1), ("b", 1), ("c", 2)):
+        torch.manual_seed(ord(name))
+        train(tmp_path / name, "tag", steps=10, seed=seed)
+    a, b, c = (weights(tmp_path / name / "model.pt") for name in "abc")
+    assert torch.equal(a, b) and not torch.equal(a, c)
+
+
+def test_the_vocabulary_comes_from_the_training_part_alone(tmp_path):
+    rows = [(f"word{n}", "ab"[n % 2]) for n in range(40)]
+    (tmp_path / "rows.csv").write_text("".join(f"{text},{label}\n" for text, label in rows))
+    task = train(tmp_path, data=tmp_path / "rows.csv", steps=1)
+    assert set(task.words.ids) == {text for text, _ in hold_out(rows, 0, by_label=True)[0]}
+
+
+def test_the_rate_warms_up_then_falls_to_zero():
+    assert [schedule(share) for share in (0, 0.04, 0.08, 0.54, 1)] == pytest.approx([0, 0.5, 1, 0.5, 0])
+
+
+def test_minutes_leave_room_for_the_last_validation():
+    assert Progress(minutes=9.5, validation_minutes=0.5).share(Options(minutes=10)) == 1
+
+
+def test_the_kept_model_is_the_best_not_the_last(tmp_path, monkeypatch):
+    before_step(monkeypatch, 16, lambda trainer: trainer.task.model.generator.linear.weight.data.mul_(100))
+    task = train(tmp_path, "generate", steps=20)
+    losses = [row["valid_loss"] for row in curves(tmp_path)]
+    kept = task.score_examples(task.split(toy_examples("generate"), 0)[1], None)["loss"]
+    assert len(losses) == 5 and kept == pytest.approx(min(losses), abs=1e-4) and kept < losses[-1] - 1
+
+
+@needs_signals
+@pytest.mark.parametrize("total", [{"steps": 30}, {"epochs": 0.25}])
+def test_ctrl_c_saves_and_resuming_ends_where_an_unbroken_run_does(tmp_path, monkeypatch, total):
+    train(tmp_path / "whole", **total)
+    before_step(monkeypatch, 8, lambda _: os.kill(os.getpid(), signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path / "broken", **total)
+    assert curves(tmp_path / "broken")[-1]["step"] == 9 and dm_labs.load(tmp_path / "broken").predict("good")
+    dm_labs.train("classify", out=tmp_path / "broken", resume=True, device="cpu")
+    assert torch.equal(weights(tmp_path / "whole/resume.pt"), weights(tmp_path / "broken/resume.pt"))
+
+
+@needs_signals
+def test_a_killed_run_resumes_with_its_optimiser_and_schedule(tmp_path):
+    options = {**TINY, "batch_tokens": 200, "steps": 150}
+    process = start("-c", f"import dm_labs; dm_labs.train('tag', out={str(tmp_path / 'killed')!r}, **{options})")
+    while not (tmp_path / "killed/model.pt").exists():
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.01)
+    process.kill()
+    process.communicate()
+    assert checkpoint.read(tmp_path / "killed/resume.pt")["progress"]["steps"] < 150
+    dm_labs.train("tag", out=tmp_path / "killed", resume=True, **options)
+    dm_labs.train("tag", out=tmp_path / "whole", **options)
+    assert torch.allclose(weights(tmp_path / "whole/model.pt"), weights(tmp_path / "killed/model.pt"), atol=1e-6)
+
+
+def test_totals_count_across_resumes_and_a_finished_run_says_so(tmp_path, capsys):
+    train(tmp_path, steps=1)
+    (tmp_path / "model.pt").unlink()  # as if killed between the two files
+    train(tmp_path, steps=1, resume=True)
+    assert "already finished" in capsys.readouterr().err and (tmp_path / "model.pt").exists()
+    train(tmp_path, steps=6, resume=True)
+    assert [row["step"] for row in curves(tmp_path)] == [1, 2, 3, 4, 5, 6]
+    train(tmp_path, minutes=curves(tmp_path)[-1]["minutes"] * 0.99, resume=True)
+    assert "already finished" in capsys.readouterr().err
+
+
+def test_a_model_is_replaced_only_on_request_and_resumed_only_as_it_began(tmp_path):
+    data = tmp_path / "rows.csv"
+    data.write_text("text,label\n" + "".join(f"word{n},{n % 2}\n" for n in range(20)))
+    train(tmp_path, steps=2, data=data)
+    first = weights(tmp_path / "model.pt")
+    data.write_text(data.read_text().replace("word7", "other"))
+    for options, cause in (
+        ({}, "--overwrite"),
+        ({"resume": True}, "not what the run"),
+        ({"resume": True, "ff": 8}, "--ff"),
+    ):
+        with pytest.raises(LabError, match=cause):
+            train(tmp_path, steps=4, data=data, **options)
+    assert torch.equal(first, weights(tmp_path / "model.pt"))
+    train(tmp_path, steps=4, overwrite=True)
+    assert dm_labs.load(tmp_path).labels == ["negative", "positive"]
+
+
+def test_a_loss_that_is_not_finite_ends_the_run_and_keeps_the_last_good_model(tmp_path, monkeypatch):
+    before_step(monkeypatch, 9, lambda trainer: trainer.task.model.head.bias.data.fill_(math.nan))
+    with pytest.raises(LabError, match="step 10. The last good model is kept(.|\n)*--lr"):
+        train(tmp_path, steps=20)
+    assert weights(tmp_path / "model.pt").isfinite().all() and weights(tmp_path / "resume.pt").isfinite().all()
+
+
+def test_start_from_keeps_the_weights_and_gives_new_labels_a_new_head(tmp_path):
+    first = train(tmp_path / "first", steps=5)
+    (tmp_path / "rows.csv").write_text("text,label\n" + "".join(f"soup {n},{n % 3}\n" for n in range(30)))
+    second = train(tmp_path / "second", steps=1, lr=1e-9, start_from=tmp_path / "first", data=tmp_path / "rows.csv")
+    assert second.labels == ["0", "1", "2"] and second.words.tokens == first.words.tokens
+    assert torch.allclose(second.model.embed[0].embed.weight, first.model.embed[0].embed.weight, atol=1e-6)
+    with pytest.raises(LabError, match="classify model"):
+        train(tmp_path / "third", "tag", start_from=tmp_path / "first")
+
+
+@pytest.mark.parametrize("header", ["", "3 6\n"])
+def test_word_vectors_set_the_width_and_start_the_embedding(tmp_path, header):
+    path = tmp_path / "vectors.txt"
+    path.write_text(header + "Soup 9 9 9 9 9 9\nsoup 1 2 3 4 5 6\n. . . 0 0 0 0 0 0\n")
+    task = untrained("classify", vectors=path, width=None, heads=None)[0]
+    vector = task.model.embed[0].embed.weight[task.words.ids["soup"]]
+    assert (vector / vector[0]).tolist() == pytest.approx([1, 2, 3, 4, 5, 6])
+    path.write_text("soup 1 2 3 4 5 6\ntea 1 2\n")
+    with pytest.raises(LabError, match="line 2"):
+        untrained("classify", vectors=path, width=None)
+
+
+@needs_muon
+def test_float32_muon_takes_the_steps_of_torchs_muon():
+    results = []
+    for kind in (torch.optim.Muon, Float32Muon):
+        torch.manual_seed(0)
+        matrices = [torch.nn.Parameter(torch.randn(shape) / 10) for shape in ((16, 32), (32, 16), (24, 8))]
+        optimiser = kind(matrices, lr=0.1, weight_decay=0.5, adjust_lr_fn="match_rms_adamw")
+        for _ in range(3):
+            for matrix in matrices:
+                matrix.grad = torch.randn_like(matrix)
+            optimiser.step()
+        results.append(torch.cat([matrix.detach().flatten() for matrix in matrices]))
+    assert (results[0] - results[1]).norm() < 0.02 * results[0].norm()
+
+
+@needs_muon
+@pytest.mark.parametrize(
+    "avx512, bf16, cap, expected",
+    [
+        (True, True, "", ["bfloat16", "muon"]),
+        (True, False, "", ["float32", "muon"]),
+        (False, False, "", ["float32", "adamw"]),
+        (True, True, "AVX2", ["float32", "adamw"]),
+    ],
+)
+def test_precision_and_optimiser_follow_the_processors_flags(monkeypatch, avx512, bf16, cap, expected):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_supported", lambda: avx512)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: bf16)
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", cap)
+    assert list(hardware.hardware_defaults(CPU.device).values()) == expected
+    monkeypatch.delattr(torch.optim, "Muon")
+    assert hardware.hardware_defaults(CPU.device)["optimizer"] == "adamw"
+
+
+@needs_muon
+@pytest.mark.parametrize("lab", LABS)
+def test_the_bfloat16_path_trains_float32_weights_with_torchs_muon(lab, monkeypatch):
+    monkeypatch.setattr(hardware, "cpu_flags", lambda: {"avx512", "bf16"})
+    task, examples, options = untrained(lab, precision=None, batch_tokens=100, max_length=16)
+    trainer = Trainer(task, task.encode(examples), task.encode(examples), options, CPU, "")
+    batch = next(trainer.batches())
+    losses = [trainer.step(batch, 0.01)[0] for _ in range(15)]
+    assert options.precision == "bfloat16" and type(trainer.optimisers[0]) is torch.optim.Muon
+    assert losses[-1] < losses[0] and {parameter.dtype for parameter in task.parameters()} == {torch.float32}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's loopback interface")
+def test_two_processes_get_the_joined_batchs_gradients_and_only_one_speaks(tmp_path):
+    launch = ["-m", "torch.distributed.run", "--nproc_per_node=2", "--rdzv_backend=c10d", "--local_addr=127.0.0.1"]
+    launch += ["--rdzv_endpoint=127.0.0.1:0"]
+    process = start(*launch, ROOT / "tests/labs/two_processes.py", tmp_path, GLOO_SOCKET_IFNAME="lo")
+    output, progress = process.communicate(timeout=200)
+    assert process.returncode == 0, progress
+    assert progress.count("training on 2 processes") == output.count("best model") == 1
+    assert json.loads((tmp_path / "difference.json").read_text()) < 1e-5
+    assert dm_labs.load(tmp_path).predict("we cook")[0]["tokens"] == ["we", "cook"]
