@@ -40,7 +40,7 @@ def greedy(stepper: Stepper, limits: Sequence[int], device: torch.device) -> lis
 def beam_search(
     stepper: Stepper, limits: Sequence[int], device: torch.device, beam: int, length_penalty: float = 1.0
 ) -> list[list[int]]:
-    """Keep each sentence's `beam` likeliest beginnings, until `beam` of them have ended.
+    """Keep each sentence's `beam` likeliest beginnings, until `beam` have ended and none that goes on is better.
 
     Every token lowers a log-probability, so endings are compared by log-probability / length ** length_penalty.
     """
@@ -66,8 +66,14 @@ def beam_search(
             score = float(scores[place, rank]) / length**length_penalty
             ended[sentences[place]].append((score, ids if token == END else [*ids, token]))
 
-        going = [i for i, sentence in enumerate(sentences) if len(ended[sentence]) < beam and length < limits[sentence]]
-        scores, rank = scores.masked_fill(tokens == END, -math.inf)[going].topk(min(beam, scores.size(1)))
+        scores = scores.masked_fill(tokens == END, -math.inf)
+        leading = (scores.amax(dim=1) / length**length_penalty).tolist()
+        going = [
+            i
+            for i, sentence in enumerate(sentences)
+            if length < limits[sentence] and (len(ended[sentence]) < beam or leading[i] > max(ended[sentence])[0])
+        ]
+        scores, rank = scores[going].topk(min(beam, scores.size(1)))
         rows, tokens = rows[going].gather(1, rank).flatten(), tokens[going].gather(1, rank).flatten()
         stepper.select(rows, same_sources=len(going) == len(sentences) and scores.size(1) == beams)
         written = torch.cat([written[rows], tokens[:, None]], dim=1)

@@ -56,6 +56,16 @@ def test_a_wide_beam_finds_the_best_of_all_sequences(penalty):
     assert beam_search(Table(range(8)), [3] * 8, CPU, 20, penalty) == best
 
 
+def test_unlikely_early_endings_do_not_end_the_search_for_a_likely_long_one():
+    class Sure(Table):
+        @staticmethod
+        def scores(sentence, ids):
+            chances = [0.02, 0.97, 0.01] if len(ids) <= 8 else [0.97, 0.02, 0.01]  # the end, token 4, token 5
+            return torch.tensor([0, 0, 0, *chances]).log()
+
+    assert beam_search(Sure([0]), [20], CPU, 3) == [[4] * 8]
+
+
 @pytest.mark.parametrize("positions", ["sinusoidal", "learned", "rotary"])
 @pytest.mark.parametrize("lab", ["translate", "generate"])
 def test_cached_logits_equal_a_full_pass(lab, positions):
