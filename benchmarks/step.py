@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from dm_labs.models.networks import Settings, make_translator
 
 
 def measure(side: str) -> dict[str, float]:
+    warnings.filterwarnings("ignore", "enable_nested_tensor")
     torch.manual_seed(0)
     source, target, direction = (torch.randn(128, 16, 256) for _ in range(3))
     real = torch.arange(16) < torch.randint(12, 17, (128, 1))

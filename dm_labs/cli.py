@@ -14,7 +14,7 @@ from dm_labs.console import answer, answer_json, say, showable
 from dm_labs.data.download import CORPORA, download
 from dm_labs.data.text import decode, lines_of, read_text
 from dm_labs.errors import LabError
-from dm_labs.options import LABS, Options, ReadOptions, RunOptions, flag
+from dm_labs.options import LABS, SCORING, Options, ReadOptions, RunOptions, flag
 
 
 class Parser(argparse.ArgumentParser):
@@ -74,7 +74,7 @@ def make_parsers() -> tuple[Parser, dict[str, Parser]]:
     parser.add_argument("--data", metavar="PATH", nargs="+", required=True, help="a file, a folder, or two files")
     parser.add_argument("--json", action="store_true", help="one JSON object")
     add_options(parser, ReadOptions)
-    add_options(parser, RunOptions, ["beam", "length_penalty"])
+    add_options(parser, RunOptions, SCORING)
 
     parser = command("plot", plot, "draw the attention of every layer and head on a text", uses_model=True)
     parser.add_argument("text", metavar="TEXT")
@@ -139,7 +139,7 @@ def run(arguments: argparse.Namespace) -> None:
 def score(arguments: argparse.Namespace) -> None:
     from dm_labs.reports import confusion_text
 
-    options = {**given(arguments, ReadOptions), "beam": arguments.beam, "length_penalty": arguments.length_penalty}
+    options = {**given(arguments, ReadOptions), **{name: getattr(arguments, name) for name in SCORING}}
     figures = load(arguments).score(arguments.data, **options)
     if arguments.json:
         answer_json(figures)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 import os
 import platform
+from contextlib import nullcontext
+from typing import Any, ContextManager
 
 import torch
 
@@ -33,6 +35,16 @@ def cpu_flags() -> set[str]:
     if cap.startswith(("SSE", "AVX2")) or cap == "AVX":
         return set()
     return flags - {"bf16"} if cap in ("AVX512_CORE", "AVX512_CORE_VNNI") else flags
+
+
+def computing_in(precision: str | None, device: torch.device) -> ContextManager[Any]:
+    """Matrix products in this precision. The weights and the losses stay in float32."""
+    if precision != "bfloat16":
+        return nullcontext()
+    # A CPU compiles and keeps a kernel for each shape: over a gigabyte of them, as our batches all differ.
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):  # read when the first kernel is made
+        os.environ.setdefault(name, "128")
+    return torch.autocast(device.type, dtype=torch.bfloat16)
 
 
 def native_bfloat16(device: torch.device) -> bool:

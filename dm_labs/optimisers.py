@@ -12,7 +12,7 @@ from dm_labs.errors import LabError
 from dm_labs.hardware import native_bfloat16
 from dm_labs.options import Options
 
-WARM_UP = 0.08
+WARM_UP, WEIGHT_DECAY = 0.08, 0.05
 
 
 def schedule(progress: float) -> float:

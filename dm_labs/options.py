@@ -11,6 +11,8 @@ from dm_labs.errors import LabError
 
 LABS = ("translate", "classify", "tag", "generate")
 TOTALS = ("minutes", "epochs", "steps")
+PRECISIONS = ("float32", "bfloat16")
+SCORING = ("beam", "length_penalty", "precision")  # the options of `run` that `score` takes too
 
 
 def option(kind: type, help: str, **rules: Any) -> Any:
@@ -82,6 +84,7 @@ class RunOptions(Checked):
     top_k: int = option(int, "sample among the K likeliest tokens; 0 means all", least=0, labs=["generate"])
     max_new_tokens: int = option(int, "the most tokens to write", least=0, labs=["translate", "generate"])
     seed: int = option(int, "makes sampling repeatable", least=0, below=2**32)
+    precision: str = option(str, "default float32; bfloat16 is faster where it is native", choices=PRECISIONS)
 
 
 @dataclass(frozen=True)
@@ -126,7 +129,7 @@ class Options(ReadOptions):
         float, "share of input words hidden in training", least=0, below=1, labs=["classify", "tag"]
     )
     optimizer: str = option(str, "default: chosen from the hardware", choices=("muon", "adamw"))
-    precision: str = option(str, "default: chosen from the hardware", choices=("float32", "bfloat16"))
+    precision: str = option(str, "default: chosen from the hardware", choices=PRECISIONS)
     plain: bool = option(bool, "run the lessons' classes as they are, without fused kernels")
 
     def filled(self, defaults: Mapping[str, Any]) -> Options:

@@ -18,6 +18,7 @@ from dm_labs.data.toy import toy_examples
 from dm_labs.data.vectors import vector_width
 from dm_labs.errors import LabError
 from dm_labs.hardware import hardware_defaults, pick_device
+from dm_labs.optimisers import WEIGHT_DECAY
 from dm_labs.options import LABS, TOTALS, Options, flag
 from dm_labs.parallel import Team, join_team
 from dm_labs.tasks import TASKS
@@ -170,13 +171,13 @@ def new_task(lab: str, examples: list[Example], options: Options, team: Team) ->
     defaults = {
         **hardware,
         "heads": 4,
-        "weight_decay": 0.05,
+        "weight_decay": WEIGHT_DECAY,
         **TASKS[lab].defaults(characters, (options.minutes or DEFAULT_MINUTES) * speed),
     }
     # A small file needs small batches, or it would get only a step or two from each pass.
     defaults["batch_tokens"] = min(defaults["batch_tokens"], max(128, characters // 100))
-    if (options.optimizer or hardware["optimizer"]) == "adamw":
-        defaults["lr"] = min(defaults["lr"], 3e-3)
+    if (options.optimizer or hardware["optimizer"]) == "adamw":  # it is less steady than Muon, above all post-norm
+        defaults["lr"] = min(defaults["lr"], 2e-3 if options.norm == "post" else 4e-3)
 
     if options.start_from:
         task = checkpoint.load_task(options.start_from)
@@ -195,7 +196,7 @@ def new_task(lab: str, examples: list[Example], options: Options, team: Team) ->
         width = vector_width(Path(options.vectors).expanduser())
         if options.width not in (None, width):
             raise LabError(f"--width {options.width} differs from the width of the vectors, {width}; leave it out")
-        defaults["width"] = width
+        defaults.update(width=width, weight_decay=WEIGHT_DECAY)  # more would wear the vectors away
     width = options.width or defaults["width"]
     defaults.setdefault("ff", 3 * width)
     defaults["heads"] = max(heads for heads in range(1, defaults["heads"] + 1) if width % heads == 0)

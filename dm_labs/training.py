@@ -9,7 +9,7 @@ import random
 import signal
 import threading
 import time
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Iterator
@@ -19,6 +19,7 @@ import torch
 from dm_labs import checkpoint
 from dm_labs.console import ProgressLine, quoted, say
 from dm_labs.errors import LabError
+from dm_labs.hardware import computing_in
 from dm_labs.optimisers import make_optimisers, schedule
 from dm_labs.options import TOTALS, Options
 from dm_labs.parallel import Team
@@ -101,8 +102,7 @@ class Trainer:
         """Leave the gradient of the mean loss over all processes' batches. Return summed loss, answers, right ones."""
         self.task.train()
         self.task.zero_grad(set_to_none=True)
-        mixed = self.options.precision == "bfloat16"
-        with torch.autocast(self.team.device.type, dtype=torch.bfloat16) if mixed else nullcontext():
+        with computing_in(self.options.precision, self.team.device):
             loss, count, right = self.network(batch)
         totals = self.team.total(loss.item(), count, right.item())
         (loss * self.team.size / totals[1]).backward()

@@ -21,8 +21,15 @@ def fused_attention(
     if torch.__version__ < "2.5" or (mask is not None and mask.dtype != torch.bool):
         return attention(query, key, value, mask, dropout)[0]
     mask = None if mask is None else mask.to(query.device)
-    # It also applies dropout in eval mode, unless told not to.
-    return F.scaled_dot_product_attention(query, key, value, mask, dropout.p if dropout.training else 0.0)
+    p = dropout.p if dropout.training else 0.0  # it would apply dropout in eval mode too
+    if query.device.type == "cpu" and query.dtype == torch.bfloat16 and query.requires_grad:
+        # Its bfloat16 backward pass is several times slower there. So compute in float32, but remember in bfloat16.
+        small = torch.autograd.graph.saved_tensors_hooks(
+            lambda x: x.bfloat16() if x.dim() == 4 else x, torch.Tensor.float
+        )
+        with torch.autocast("cpu", enabled=False), small:
+            return F.scaled_dot_product_attention(query.float(), key.float(), value.float(), mask, p).bfloat16()
+    return F.scaled_dot_product_attention(query, key, value, mask, p)
 
 
 class FusedAttention(MultiHeadAttention):
@@ -33,6 +40,9 @@ class FusedAttention(MultiHeadAttention):
     ) -> torch.Tensor:
         if mask is not None:
             mask = self.align_mask(mask, query.size(0), query.size(1), key.size(1))
+        if key is value and torch.__version__ >= "2.5" and torch.is_autocast_enabled(key.device.type):
+            cast = key.to(torch.get_autocast_dtype(key.device.type))  # or each projection would keep a cast of its own
+            query, key, value = cast if query is key else query, cast, cast
         query, key, value = map(self.split_heads, (self.q_proj(query), self.k_proj(key), self.v_proj(value)))
         return self.out_proj(self.merge_heads(fused_attention(query, key, value, mask, self.dropout)))
 

@@ -19,9 +19,11 @@ from dm_labs.data.labels import UNKNOWN_LABEL, label_key
 from dm_labs.data.pieces import Pieces
 from dm_labs.data.tokens import Characters, Vocabulary
 from dm_labs.errors import LabError
+from dm_labs.hardware import computing_in
 from dm_labs.models.fast import FusedCrossEntropy, set_fast
 from dm_labs.models.networks import Settings
-from dm_labs.options import Options, ReadOptions, RunOptions, from_keywords
+from dm_labs.optimisers import WEIGHT_DECAY
+from dm_labs.options import SCORING, Options, ReadOptions, RunOptions, from_keywords
 from dm_labs.pretrained.tokens import PublishedTokens
 
 EVALUATION_TOKENS = 3000  # in a batch
@@ -130,7 +132,8 @@ class Task(nn.Module, ABC):
         """Options for going on from this model, given those for a new one."""
         s = self.settings
         if not self.published:
-            return {**fresh, "lr": fresh["lr"] / 3, "dropout": s.dropout, "max_length": s.max_length}
+            gentle = {"lr": fresh["lr"] / 3, "weight_decay": WEIGHT_DECAY}
+            return {**fresh, **gentle, "dropout": s.dropout, "max_length": s.max_length}
         return {
             "optimizer": "adamw",
             "lr": min(1e-4, 1e-4 * (384 / s.width) ** 1.5),  # wider models need smaller steps
@@ -199,12 +202,14 @@ class Task(nn.Module, ABC):
             if not isinstance(text, str):
                 raise LabError(f"text {number} is {text!r}, not a string")
         self.eval()
-        with torch.no_grad():
+        with torch.no_grad(), computing_in(chosen.precision, self.device):
             return self.answers(texts, chosen)
 
     def score(self, data: str | os.PathLike[str] | Sequence[Any], **options: Any) -> dict[str, Any]:
         """Score the model on a file or two, as `score --json` does."""
-        running = from_keywords(RunOptions, {name: options.pop(name, None) for name in ("beam", "length_penalty")})
+        running = from_keywords(RunOptions, {name: options.pop(name, None) for name in SCORING})
         running.check_apply_to(self.lab)
         paths = Options(data=data).data  # type: ignore[arg-type]
-        return self.score_examples(read_examples(self.lab, paths, from_keywords(ReadOptions, options)), running)
+        examples = read_examples(self.lab, paths, from_keywords(ReadOptions, options))
+        with computing_in(running.precision, self.device):
+            return self.score_examples(examples, running)

@@ -32,19 +32,23 @@ class Classify(Task):
 
     @staticmethod
     def defaults(characters: int, minutes: float) -> dict[str, Any]:
+        # It can learn its data by heart within seconds, so most of these hold it back.
+        large = characters > 5_000_000
         return {
             "width": 64,
             "heads": 2,
             "layers": 1,
             "ff": 128,
-            "dropout": 0.1,
+            "dropout": 0.3,
             "positions": "rotary",
             "max_length": 512,
             "vocab_size": 30_000,
             "ngrams": 2,
-            "word_dropout": 0.3,
+            "word_dropout": 0.55 if large else 0.35,
+            "smoothing": 0.1,
+            "weight_decay": 1.0 if large else 3.0,
             "lr": 2e-3,
-            "batch_tokens": 8000 if characters > 5_000_000 else 2000,
+            "batch_tokens": 8000 if large else 2000,
         }
 
     @staticmethod
@@ -111,7 +115,7 @@ class Classify(Task):
         self.check_head()
         rows, results = self.ids(texts), {}
         for batch in length_batches([len(row) for row in rows], EVALUATION_TOKENS):
-            confidence, label = self.logits([Item(rows[i], 0) for i in batch])[0].softmax(-1).max(-1)
+            confidence, label = self.logits([Item(rows[i], 0) for i in batch])[0].float().softmax(-1).max(-1)
             for i, number, share in zip(batch, label.tolist(), confidence.tolist()):
                 results[i] = {"label": self.labels[number], "confidence": share}
         return [results[i] for i in range(len(texts))]

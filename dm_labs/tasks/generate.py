@@ -36,11 +36,12 @@ class Generate(Task):
         return {
             "width": 64 if small else 128,
             "layers": 2 if small else 3,
-            "dropout": 0.1 if small else 0.0,
+            "dropout": 0.1 if minutes > 4 * characters / 1e6 or small else 0.0,  # a few passes over the text need none
             "positions": "rotary",
             "max_length": 128,
             "ngrams": 3,
             "lr": 6e-3,
+            "weight_decay": 0.2,
             "batch_tokens": 2048,
         }
 

@@ -35,7 +35,7 @@ class Translate(Task):
             "width": width,
             "layers": 2 if minutes < 20 or width == 64 else 3,
             "ff": 2 * width,
-            "dropout": 0.1,
+            "dropout": 0.1 if minutes > 2 * characters / 1e6 else 0.0,  # a few passes over the data need none
             "max_length": 200,
             "vocab_size": 4000,
             "smoothing": 0.1,

@@ -4,6 +4,7 @@ import torch.nn as nn
 from lab_helpers import untrained
 
 from dm02_encoder_element import LayerNorm, MultiHeadAttention, padding_mask
+from dm_labs.hardware import computing_in
 from dm_labs.models import variants
 from dm_labs.models.fast import CheapDropout, FusedAttention, set_fast
 from dm_labs.options import LABS
@@ -35,6 +36,31 @@ def test_fused_equals_plain_in_outputs_and_gradients(lab, design):
     assert not {MultiHeadAttention, LayerNorm} & set(map(type, task.modules())) and list(task.state_dict()) == names
     assert torch.allclose(task.logits(batch)[0], logits, atol=1e-4)
     assert (loss_and_gradients(task, batch) - plain).abs().max() < 1e-5 * plain.abs().max()
+
+
+@pytest.mark.parametrize("lab", LABS)
+def test_in_bfloat16_the_fast_path_gives_nearly_the_float32_gradients(lab):
+    task, examples, _ = untrained(lab, layers=2)
+    batch = task.batches(task.encode(examples), 400)[0]
+    exact = loss_and_gradients(task, batch)[1:]
+    task.set_plain(False)
+    task.zero_grad()
+    with computing_in("bfloat16", task.device):
+        loss = task(batch)[0]
+    loss.backward()
+    rough = torch.cat([parameter.grad.flatten() for parameter in task.parameters()])
+    assert loss.dtype == torch.float32 and 1e-5 < (rough - exact).norm() / exact.norm() < 0.1
+
+
+@pytest.mark.parametrize("lab", LABS)
+def test_answers_are_computed_in_float32_unless_bfloat16_is_asked_for(lab):
+    task, seen = untrained(lab)[0], []
+    task.set_plain(False)
+    linear = next(module for name, module in task.named_modules() if name.endswith("linear1"))
+    linear.register_forward_hook(lambda module, inputs, output: seen.append(output.dtype))
+    for options, dtype in [({}, torch.float32), ({"precision": "bfloat16"}, torch.bfloat16)]:
+        seen.clear()
+        assert len(task.predict(["one two", "three"], **options)) == 2 and set(seen) == {dtype}
 
 
 @pytest.mark.parametrize("dtype", [torch.bool, torch.float32])
