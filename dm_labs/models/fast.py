@@ -23,32 +23,30 @@ def fused_attention(
     mask = None if mask is None else mask.to(query.device)
     p = dropout.p if dropout.training else 0.0  # it would apply dropout in eval mode too
     if query.device.type == "cpu" and query.dtype == torch.bfloat16 and query.requires_grad:
-        # Its bfloat16 backward pass is several times slower there. So compute in float32, but remember in bfloat16.
-        small = torch.autograd.graph.saved_tensors_hooks(
-            lambda x: x.bfloat16() if x.dim() == 4 else x, torch.Tensor.float
-        )
-        with torch.autocast("cpu", enabled=False), small:
+        # There its backward pass is several times slower than in float32, or than plain products on a short text.
+        if key.size(-2) <= 64:
+            return attention(query, key, value, mask, dropout)[0]
+        with torch.autocast("cpu", enabled=False):
             return F.scaled_dot_product_attention(query.float(), key.float(), value.float(), mask, p).bfloat16()
     return F.scaled_dot_product_attention(query, key, value, mask, p)
 
 
 class FusedAttention(MultiHeadAttention):
-    """Never builds the table of weights, so `attn` is not filled in."""
+    """Keeps no table of weights, so `attn` is not filled in."""
 
     def forward(
         self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor | None = None
     ) -> torch.Tensor:
         if mask is not None:
             mask = self.align_mask(mask, query.size(0), query.size(1), key.size(1))
-        if key is value and torch.__version__ >= "2.5" and torch.is_autocast_enabled(key.device.type):
-            cast = key.to(torch.get_autocast_dtype(key.device.type))  # or each projection would keep a cast of its own
-            query, key, value = cast if query is key else query, cast, cast
         query, key, value = map(self.split_heads, (self.q_proj(query), self.k_proj(key), self.v_proj(value)))
         return self.out_proj(self.merge_heads(fused_attention(query, key, value, mask, self.dropout)))
 
 
 class FusedLayerNorm(LayerNorm):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if x.device.type == "cpu" and torch.__version__ >= "2.5" and torch.is_autocast_enabled("cpu"):
+            x = x.to(torch.get_autocast_dtype("cpu"))  # or each projection after it would keep a cast of its own
         return F.layer_norm(x, self.weight.shape, self.weight, self.bias, self.eps)
 
 

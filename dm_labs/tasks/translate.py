@@ -30,7 +30,7 @@ class Translate(Task):
 
     @staticmethod
     def defaults(characters: int, minutes: float) -> dict[str, Any]:
-        width = 64 if characters < 200_000 else 128 if minutes < 8 else 192 if minutes < 20 else 256
+        width = 64 if characters < 200_000 else 128 if minutes < 8 else 192 if minutes < 60 else 256
         return {
             "width": width,
             "layers": 2 if minutes < 20 or width == 64 else 3,
