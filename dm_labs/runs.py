@@ -26,6 +26,7 @@ from dm_labs.tasks.base import Task
 from dm_labs.training import Progress, Trainer
 
 DEFAULT_MINUTES, DEFAULT_EPOCHS, BUILT_IN_STEPS = 5, 40, 300
+CHARACTERS_A_TOKEN, STEPS_A_MINUTE = 4, 1500  # roughly, for the classifier on two cores
 HELD_OUT_IN_TUNING = 500  # a published model would spend minutes on each validation of more
 DESIGN = (
     "width",
@@ -176,6 +177,8 @@ def new_task(lab: str, examples: list[Example], options: Options, team: Team) ->
     }
     # A small file needs small batches, or it would get only a step or two from each pass.
     defaults["batch_tokens"] = min(defaults["batch_tokens"], max(128, characters // 100))
+    if TASKS[lab].learns_by_heart:
+        defaults["lr"] = min(defaults["lr"], patient_rate(options.filled(defaults), characters))
     if (options.optimizer or hardware["optimizer"]) == "adamw":  # it is less steady than Muon, above all post-norm
         defaults["lr"] = min(defaults["lr"], 2e-3 if options.norm == "post" else 4e-3)
 
@@ -186,8 +189,6 @@ def new_task(lab: str, examples: list[Example], options: Options, team: Team) ->
         for name in DESIGN:
             if getattr(options, name) not in (None, asdict(task.settings).get(name)):
                 raise LabError(f"{flag(name)} cannot be given with --start-from: the model brings its own")
-        if task.published and options.word_dropout:
-            raise LabError("--word-dropout cannot be used with an imported model")
         defaults = {name: value for name, value in task.tuning_defaults(defaults).items() if name not in DESIGN}
         options = options.filled(defaults)
         return task.adapted(examples, options), options
@@ -196,7 +197,7 @@ def new_task(lab: str, examples: list[Example], options: Options, team: Team) ->
         width = vector_width(Path(options.vectors).expanduser())
         if options.width not in (None, width):
             raise LabError(f"--width {options.width} differs from the width of the vectors, {width}; leave it out")
-        defaults.update(width=width, weight_decay=WEIGHT_DECAY)  # more would wear the vectors away
+        defaults["width"] = width
     width = options.width or defaults["width"]
     defaults.setdefault("ff", 3 * width)
     defaults["heads"] = max(heads for heads in range(1, defaults["heads"] + 1) if width % heads == 0)
@@ -204,6 +205,17 @@ def new_task(lab: str, examples: list[Example], options: Options, team: Team) ->
         defaults["positions"] = "sinusoidal"  # rotary ones turn features in pairs
     options = options.filled(defaults)
     return TASKS[lab].create(examples, options), options
+
+
+def patient_rate(options: Options, characters: int) -> float:
+    """The rate at which a run goes about as far as 400 steps at 0.001, or 1.5 passes if that is further.
+
+    Going further only fits the training texts' accidents. A rough guess at the number of steps is enough.
+    """
+    a_pass = max(1, characters / CHARACTERS_A_TOKEN / options.batch_tokens)
+    steps_in = {"steps": 1, "epochs": a_pass, "minutes": STEPS_A_MINUTE}
+    steps = min(getattr(options, name) * steps_in[name] for name in TOTALS if getattr(options, name))
+    return float(f"{0.001 * max(400, 1.5 * a_pass) / steps:.2g}")
 
 
 def describe(task: Task, options: Options, team: Team) -> None:

@@ -48,6 +48,7 @@ class Task(nn.Module, ABC):
 
     lab: str
     best_by = "loss"  # which validation figure chooses the model to keep
+    learns_by_heart = False  # within seconds, so that a longer run needs a lower learning rate
     unit = "examples"
     model: Any
 

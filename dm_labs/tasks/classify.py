@@ -10,7 +10,7 @@ import torch
 from dm_labs.data.batching import MOST_HELD_OUT, hold_out, length_batches, pad
 from dm_labs.data.corpora import Example
 from dm_labs.data.labels import UNKNOWN_LABEL, label_numbers
-from dm_labs.data.tokens import END, UNKNOWN, Vocabulary, split_words
+from dm_labs.data.tokens import Vocabulary, split_words
 from dm_labs.data.vectors import read_vectors
 from dm_labs.errors import LabError
 from dm_labs.models.networks import Classifier, Settings
@@ -22,6 +22,7 @@ from dm_labs.tasks.ngrams import common_runs
 class Classify(Task):
     lab = "classify"
     best_by = "accuracy"
+    learns_by_heart = True
 
     def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
         super().__init__(settings, vocabulary)
@@ -32,21 +33,19 @@ class Classify(Task):
 
     @staticmethod
     def defaults(characters: int, minutes: float) -> dict[str, Any]:
-        # It can learn its data by heart within seconds, so most of these hold it back.
         large = characters > 5_000_000
         return {
             "width": 64,
             "heads": 2,
             "layers": 1,
             "ff": 128,
-            "dropout": 0.3,
+            "dropout": 0.2,
             "positions": "rotary",
             "max_length": 512,
             "vocab_size": 30_000,
             "ngrams": 2,
-            "word_dropout": 0.55 if large else 0.35,
+            "word_dropout": 0.5 if large else 0.4,
             "smoothing": 0.1,
-            "weight_decay": 1.0 if large else 3.0,
             "lr": 2e-3,
             "batch_tokens": 8000 if large else 2000,
         }
@@ -107,9 +106,7 @@ class Classify(Task):
 
     def logits(self, batch: list[Item]) -> tuple[torch.Tensor, torch.Tensor]:
         ids = pad([item.inputs for item in batch], self.words.pad_id, self.device)
-        if self.training and self.word_dropout:
-            ids = ids.masked_fill((torch.rand(ids.shape, device=ids.device) < self.word_dropout) & (ids > END), UNKNOWN)
-        return self.model(ids), torch.tensor([item.target for item in batch], device=self.device)
+        return self.model(ids, self.word_dropout), torch.tensor([item.target for item in batch], device=self.device)
 
     def answers(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
         self.check_head()

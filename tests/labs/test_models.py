@@ -72,6 +72,21 @@ def test_fused_attention_keeps_the_lessons_masks_and_has_no_dropout_in_eval(dtyp
     assert type(mha) is FusedAttention and torch.allclose(mha(x, x, x, mask), expected, atol=1e-6)
 
 
+def test_word_dropout_keeps_the_first_token_and_the_order_and_is_off_in_eval():
+    model, ids = untrained("classify", dropout=0.0)[0].model, torch.arange(4, 14).repeat(200, 1)
+    seen = []
+    model.encoder.register_forward_pre_hook(lambda module, inputs: seen.append(inputs[0]))
+    model.train()(ids, 0.4), model.eval()(ids, 0.4)
+    assert seen[0].size(1) == 6 and seen[1].size(1) == 10
+    places = (seen[0][:, :, None] == seen[1][:, None]).all(-1).int().argmax(-1)
+    assert (places[:, 0] == 0).all() and (places.diff() > 0).all() and places.flatten().bincount().min() > 80
+
+
+def test_a_longer_classify_run_gets_a_lower_rate():
+    rates = [untrained("classify", **total)[2].lr for total in ({"steps": 100}, {"steps": 5000}, {"minutes": 10})]
+    assert rates == [2e-3, 8e-5, 2.7e-5] and untrained("classify", minutes=10, lr=0.01)[2].lr == 0.01
+
+
 def test_cheap_dropout_drops_its_share_evenly_and_keeps_the_mean():
     x = torch.ones(50_001, 4, requires_grad=True)
     output = CheapDropout(0.3)(x)
