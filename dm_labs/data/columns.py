@@ -138,8 +138,9 @@ def guess_columns(rows: list[Row], header: list[str], width: int, name: str, lab
         if len(useful) == 2 and distinct[useful[0]] != distinct[useful[1]]:
             repeating = [min(useful, key=distinct.__getitem__)]
         first, second = first or [i for i in useful if i not in repeating], second or repeating
-    elif not (first and second) and len(useful) == 2:
-        first, second = useful[:1], useful[1:]
+    elif not (first and second):
+        pair = useful if len(useful) == 2 else [i for i in range(len(header)) if header[i] in LANGUAGE]
+        first, second = pair[:1], pair[1:]
     if len(first) != 1 or len(second) != 1 or first == second:
         roles = "TEXT LABEL" if labelled else "SOURCE TARGET"
         raise LabError(

@@ -65,7 +65,8 @@ def decode(data: bytes, name: str, encoding: str | None = None) -> tuple[str, st
         line = data[: error.start].decode(encoding, "replace").count("\n") + 1
         raise LabError(f"{name}, line {line}: not valid {encoding}. Mend that line, or give --encoding") from None
     if "\0" in text:
-        raise LabError(f"{name} does not look like text; if it is, name its encoding with --encoding")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise LabError(f"{name} does not look like text: line {line} has a NUL. Remove it, or give --encoding")
     # Only these end a line. str.splitlines would also break at U+0085 and others, in the middle of a row.
     text = re.sub("\r+\n", "\n", text) if "\n" in text else text.replace("\r", "\n")
     return text.replace("\ufeff", "").rstrip("\x1a"), encoding
@@ -75,11 +76,12 @@ def detect_encoding(data: bytes, name: str) -> str:
     for mark, encoding in MARKS.items():
         if data.startswith(mark):
             return encoding
-    even, odd = data[0:4000:2].count(0), data[1:4000:2].count(0)
-    if max(even, odd) > max(3 * min(even, odd), min(len(data), 4000) / 200):
-        return "utf-16-le" if odd > even else "utf-16-be"
     as_utf8 = data.decode("utf-8", "replace")
     broken = as_utf8.count("\ufffd") - data.count("\ufffd".encode())
+    # UTF-16 has its zero bytes on one side. A few in valid UTF-8 are only stray ones.
+    even, odd = data[0:4000:2].count(0), data[1:4000:2].count(0)
+    if max(even, odd) > max(1, 3 * min(even, odd), min(len(data), 4000) / (200 if broken else 20)):
+        return "utf-16-le" if odd > even else "utf-16-be"
     if 2 * broken <= len(as_utf8) - len(as_utf8.encode("ascii", "ignore")):
         return "utf-8"  # perhaps with a damaged line, which decoding will name
     chinese, western = looks_chinese(data), looks_western(data)

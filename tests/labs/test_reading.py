@@ -53,6 +53,19 @@ def test_any_text_survives_a_csv_file(tmp_path_factory, texts):
     assert read("classify", path) == rows
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("lead", ["", " "])
+def test_a_stray_nul_is_named_and_not_taken_for_utf16(read_back, encoding, lead):
+    with pytest.raises(LabError, match="line 2 has a NUL"):
+        read_back(f"en,fr\n{lead}Hello.\0,Bonjour.\nA café.,Un café.\n".encode(encoding), "translate")
+
+
+def test_two_language_columns_are_found_among_others_but_three_are_ambiguous(read_back):
+    assert read_back("remarks,en,fr\nnew,Yes.,Oui.\nold,No.,Non.\n", "translate") == [("Yes.", "Oui."), ("No.", "Non.")]
+    with pytest.raises(LabError, match="--columns"):
+        read_back("de,en,fr\nJa.,Yes.,Oui.\nNein.,No.,Non.\n", "translate")
+
+
 def test_the_report_names_what_was_understood_and_skipped(read_back, capsys):
     assert read_back("Survey\n\nid,Label,Text\n1,1,a\n2,0,\n3,1.0,c\n4,0,d\n") == [("a", "1"), ("c", "1"), ("d", "0")]
     report = capsys.readouterr().err
