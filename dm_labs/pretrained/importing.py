@@ -30,7 +30,9 @@ def import_model(name: str, out: Path, overwrite: bool = False) -> None:
 
     size = len(weights.get("embed.0.embed.weight", ()))
     tokens = {"kind": PublishedTokens.kind, "tokenizer": tokenizer.to_str(), "size": size}
-    tokens.update(pad_id=config.get("pad_token_id") or 0, end_id=config.get("eos_token_id"))
+    # Ask the tokenizer first: some configs name a real token, such as <s>, which would then be hidden.
+    pad_ids = [*map(tokenizer.token_to_id, ("[PAD]", "<pad>")), config.get("pad_token_id"), 0]
+    tokens.update(pad_id=next(number for number in pad_ids if number is not None), end_id=config.get("eos_token_id"))
     if tokenizer.get_vocab_size() > size:
         raise LabError(
             f"{name}: the tokenizer has {tokenizer.get_vocab_size():,} tokens, and the embedding {size:,} rows"

@@ -61,6 +61,7 @@ def assert_same_encoder(task, model, name):
     "kind, changes, labels",
     [
         ("BertModel", {"layer_norm_eps": 0.1, "hidden_act": "relu"}, 0),
+        ("BertModel", {"pad_token_id": WORDS.index("[CLS]")}, 0),
         ("BertForPreTraining", {}, 0),
         ("BertForSequenceClassification", {"num_labels": 3}, 3),
         ("DistilBertForMaskedLM", {}, 0),
