@@ -43,7 +43,7 @@ def test_a_fully_hidden_row_gives_zeros_and_finite_gradients():
     query, key, value = three_tokens()
     output, weights = attention(query, key, value, torch.zeros(1, 3, 3))
     output.sum().backward()
-    assert not output.any() and not weights.any()
+    assert not output.detach().any() and not weights.detach().any()
     assert query.grad.isfinite().all() and value.grad.isfinite().all()
 
 
@@ -147,7 +147,7 @@ def test_layer_norm_of_a_constant_row_is_zero_with_finite_gradients():
     x = torch.full((4,), 5.0, requires_grad=True)
     output = LayerNorm(4)(x)
     output.backward(torch.arange(4.0))
-    assert not output.any() and x.grad.isfinite().all()
+    assert not output.detach().any() and x.grad.isfinite().all()
 
 
 def test_layer_norm_equals_torch():
