@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -178,7 +179,8 @@ def new_task(lab: str, examples: list[Example], options: Options, team: Team) ->
     # A small file needs small batches, or it would get only a step or two from each pass.
     defaults["batch_tokens"] = min(defaults["batch_tokens"], max(128, characters // 100))
     if TASKS[lab].learns_by_heart:
-        defaults["lr"] = min(defaults["lr"], patient_rate(options.filled(defaults), characters))
+        labels = len(set(TASKS[lab].labels_in(examples)))
+        defaults["lr"] = min(defaults["lr"], patient_rate(options.filled(defaults), characters, labels))
     if (options.optimizer or hardware["optimizer"]) == "adamw":  # it is less steady than Muon, above all post-norm
         defaults["lr"] = min(defaults["lr"], 2e-3 if options.norm == "post" else 4e-3)
 
@@ -207,15 +209,16 @@ def new_task(lab: str, examples: list[Example], options: Options, team: Team) ->
     return TASKS[lab].create(examples, options), options
 
 
-def patient_rate(options: Options, characters: int) -> float:
+def patient_rate(options: Options, characters: int, labels: int) -> float:
     """The rate at which a run goes about as far as 400 steps at 0.001, or 1.5 passes if that is further.
 
-    Going further only fits the training texts' accidents. A rough guess at the number of steps is enough.
+    That is for two labels; more need more. Going further only fits the training texts' accidents.
+    A rough guess at the number of steps is enough.
     """
     a_pass = max(1, characters / CHARACTERS_A_TOKEN / options.batch_tokens)
     steps_in = {"steps": 1, "epochs": a_pass, "minutes": STEPS_A_MINUTE}
     steps = min(getattr(options, name) * steps_in[name] for name in TOTALS if getattr(options, name))
-    return float(f"{0.001 * max(400, 1.5 * a_pass) / steps:.2g}")
+    return float(f"{0.001 * max(400, 1.5 * a_pass) * math.log2(labels) / steps:.2g}")
 
 
 def describe(task: Task, options: Options, team: Team) -> None:

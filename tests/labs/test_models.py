@@ -7,7 +7,8 @@ from dm02_encoder_element import LayerNorm, MultiHeadAttention, padding_mask
 from dm_labs.hardware import computing_in
 from dm_labs.models import variants
 from dm_labs.models.fast import CheapDropout, FusedAttention, set_fast
-from dm_labs.options import LABS
+from dm_labs.options import LABS, Options
+from dm_labs.runs import patient_rate
 from dm_labs.tasks.base import Item
 from dm_labs.tasks.ngrams import common_runs
 
@@ -85,6 +86,7 @@ def test_word_dropout_keeps_the_first_token_and_the_order_and_is_off_in_eval():
 def test_a_longer_classify_run_gets_a_lower_rate():
     rates = [untrained("classify", **total)[2].lr for total in ({"steps": 100}, {"steps": 5000}, {"minutes": 10})]
     assert rates == [2e-3, 8e-5, 2.7e-5] and untrained("classify", minutes=10, lr=0.01)[2].lr == 0.01
+    assert patient_rate(Options(steps=5000, batch_tokens=128), 1000, labels=16) == 3.2e-4
 
 
 def test_cheap_dropout_drops_its_share_evenly_and_keeps_the_mean():
