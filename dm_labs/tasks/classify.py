@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from dm_labs.console import ProgressLine
 from dm_labs.data.batching import MOST_HELD_OUT, hold_out, length_batches, pad
 from dm_labs.data.corpora import Example
 from dm_labs.data.labels import UNKNOWN_LABEL, label_numbers
@@ -122,14 +123,16 @@ class Classify(Task):
 
     def score_examples(self, examples: list[Example], options: RunOptions) -> dict[str, Any]:
         """`confusion[right label][chosen label]` counts the examples; pairs that never occur are left out."""
-        items, loss = self.encode(examples), 0.0
+        items, loss, done, line = self.encode(examples), 0.0, 0, ProgressLine()
         confusion: dict[str, dict[str, int]] = {}
         for batch_loss, chosen, targets in self.judged(self.batches(items, EVALUATION_TOKENS)):
-            loss += batch_loss
+            loss, done = loss + batch_loss, done + len(targets)
+            line.update(f"scored {done:,} of {len(items):,}, the shortest first")
             for choice, target in zip(chosen.tolist(), targets.tolist()):
                 if target != UNKNOWN_LABEL:
                     row = confusion.setdefault(self.labels[target], {})
                     row[self.labels[choice]] = row.get(self.labels[choice], 0) + 1
+        line.clear()
         known = sum(sum(row.values()) for row in confusion.values())
         right = sum(row.get(label, 0) for label, row in confusion.items())
         return {"examples": len(items), "loss": loss / known, "accuracy": right / len(items), "confusion": confusion}
