@@ -10,10 +10,14 @@ fast ones tell neighbours apart, slow ones tell the start from the end.
     PE(position, 2i)     = sin(position / 10000^(2i / d_model))
     PE(position, 2i + 1) = cos(position / 10000^(2i / d_model))
 
-Paper: "Attention Is All You Need" (Vaswani et al., 2017), sections 3.4 and 3.5.
+DROPOUT first appears here. In training it sets a random tenth of the numbers to 0 and scales the
+rest up, so the model cannot lean on any one of them. That reduces overfitting: memorising the
+training data instead of learning rules that hold for new data. After `.eval()` it does nothing.
+
+Paper: "Attention Is All You Need" (Vaswani et al., 2017), sections 3.4, 3.5 and 5.4.
 
 Try:
-- Run `python dm01_input.py --show` to open the figure.
+- Run `python dm01_input.py --show` to open the figure. Why do the colours fade on the right?
 - Change 10000 to 100. What happens to the slow waves?
 - Delete the `nn.init.normal_` line. How big are the words now, beside the positions?
 """
@@ -23,6 +27,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn as nn
 
@@ -39,16 +44,20 @@ class Embedding(nn.Module):
         nn.init.normal_(self.embed.weight, std=d_model**-0.5)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if x.dtype not in (torch.int64, torch.int32):
-            raise TypeError(f"token ids must be torch.long, not {x.dtype}: use ids.long()")
         try:
-            vectors = self.embed(x)  # [batch, length] -> [batch, length, d_model]
-        except IndexError:
-            bad_id = int(x.min() if x.min() < 0 else x.max())
-            raise IndexError(
-                f"token id {bad_id} is outside a vocabulary of {self.vocab_size} (ids start at 0)"
-            ) from None
-        return vectors * math.sqrt(self.d_model)
+            return self.embed(x) * math.sqrt(self.d_model)  # [batch, length] -> [batch, length, d_model]
+        except (IndexError, RuntimeError):
+            self.check_ids(x)
+            raise
+
+    def check_ids(self, x: torch.Tensor) -> None:
+        """Say why a lookup failed. This is only a check: skip it on a first reading."""
+        if x.dtype not in (torch.int64, torch.int32):
+            raise TypeError(f"token ids must be torch.long, not {x.dtype}: use ids.long()") from None
+        for token in x.flatten().tolist():
+            if not 0 <= token < self.vocab_size:
+                message = f"token id {token} is outside a vocabulary of {self.vocab_size} (ids start at 0)"
+                raise IndexError(message) from None
 
 
 class PositionEncoding(nn.Module):
@@ -72,6 +81,7 @@ class PositionEncoding(nn.Module):
         length, max_len = x.size(1), self.pe.size(1)
         if length > max_len:
             raise ValueError(f"{length} tokens do not fit a position table with max_len={max_len}")
+
         return self.dropout(x + self.pe[:, :length])  # [batch, length, d_model]
 
 
@@ -93,25 +103,27 @@ def use_position() -> torch.Tensor:
 
 
 def show(label: str, value: object) -> None:
-    """Print one labelled line. Shapes and numbers are written as short lists."""
+    """Print one labelled line. A shape is written as a list, and a tensor to 4 decimal places."""
     if isinstance(value, torch.Size):
         value = list(value)
-    elif isinstance(value, torch.Tensor):
-        value = value.double().mul(10000).round().div(10000).add(0.0).tolist()  # + 0 turns -0.0 into 0.0
-    print(f"{label:<36}{value}")
+    if isinstance(value, torch.Tensor):
+        rounded = np.round(value.tolist(), 4) + 0.0  # adding 0 turns -0.0 into 0.0
+        value = rounded.tolist()
+    print(f"{label:<35} {value}")
 
 
 def new_figure(width: float, height: float) -> Any:
-    """Start a figure. Only `--show` needs a screen."""
-    from matplotlib import figure, pyplot
+    """Start a figure. Its size is in inches."""
+    import matplotlib.pyplot as plt
 
-    start: Any = pyplot.figure if "--show" in sys.argv else figure.Figure
-    return start(figsize=(width, height), constrained_layout=True)
+    if "--show" in sys.argv:
+        return plt.figure(figsize=(width, height), constrained_layout=True)  # this kind can open a window
+    return plt.Figure(figsize=(width, height), constrained_layout=True)  # this kind needs no screen
 
 
 def save_figure(figure: Any, name: str) -> None:
     """Save a figure under figures/, and with `--show` open it too."""
-    from matplotlib import pyplot
+    import matplotlib.pyplot as plt
 
     path = Path("figures") / name
     try:
@@ -121,21 +133,21 @@ def save_figure(figure: Any, name: str) -> None:
     except OSError as error:
         print(f"\nfigure not saved: cannot write {path} ({type(error).__name__})")
     if "--show" in sys.argv:
-        pyplot.show()
+        plt.show()
 
 
 def draw_positions() -> None:
-    """Draw four columns of the position table as curves, and its first 100 rows as colours."""
+    """Draw four columns of the position table as curves, and the sines of its first 100 rows as colours."""
     table = PositionEncoding(512).pe[0, :100].numpy()  # [100, 512]
     figure = new_figure(11, 4)
     curves, picture = figure.subplots(1, 2)
     for feature in (100, 101, 160, 240):
         curves.plot(table[:, feature], label=f"feature {feature}")
     curves.set(title="Each feature is a wave; later ones are slower", xlabel="position", ylabel="value")
-    curves.set_ylim(-1.45, 1.1)
-    curves.legend(loc="lower center", ncol=4, fontsize=8)
-    figure.colorbar(picture.imshow(table, aspect="auto", cmap="RdBu_r"))
-    picture.set(title="Each position (row) has its own pattern", xlabel="feature", ylabel="position")
+    curves.set_ylim(-1.6, 1.1)
+    curves.legend(loc="lower center", ncol=2)
+    figure.colorbar(picture.imshow(table[:, 0::2], aspect="auto", cmap="RdBu_r"))
+    picture.set(title="Each position (row) has its own pattern", xlabel="i, of the sine features 2i", ylabel="position")
     save_figure(figure, "dm01_positions.png")
 
 

@@ -1,21 +1,28 @@
 """Lesson 2: attention, and the other parts that every layer is made of.
 
-"Bank" means one thing beside "river" and another beside "loan", so a word must be able to look
-at the others. Each word makes three vectors: a QUERY (what I am looking for), a KEY (what I can
-be found by) and a VALUE (what I hand over when found). A query is compared with every key,
-softmax turns those scores into weights that sum to 1, and the word receives that weighted mix
-of the values. A mask hides keys that must not be looked at: padding, and later, the future.
+This is the longest lesson. Take one part at a time: the code and the output are numbered alike.
+
+Part 1, masks. A mask says which words may be looked at. We hide padding, and later, the future.
+
+Part 2, attention. "Bank" means one thing beside "river" and another beside "loan", so a word must
+be able to look at the others. Each word makes three vectors: a QUERY (what I am looking for), a KEY
+(what I can be found by) and a VALUE (what I hand over when found). A query is compared with every
+key, softmax turns those scores into weights that sum to 1, and the word receives that weighted sum
+of the values.
 
     Attention(Q, K, V) = softmax(Q K^T / sqrt(d_k)) V
 
-One set of weights can follow only one question at a time. So we cut each vector into several
-HEADS that attend side by side: one may find the verb's subject, another the previous word.
-
-A recurrent network passes news along word by word, and it fades on the way. Here any two words
+A recurrent network passes information along word by word, and it fades on the way. Here any two words
 are one step apart, and all words are computed at once. The price is length x length scores.
 
-Attention moves information between words. `FeedForward` then works on each word alone, and
-`LayerNorm` keeps each word's numbers at a steady size.
+Part 3, multi-head attention. One set of weights can follow only one question at a time. So we cut each
+vector into several HEADS that attend side by side: one may find the subject, another the previous word.
+
+Part 4, feed-forward. Attention moves information between words; this network works on each word alone.
+
+Part 5, layer normalisation keeps each word's numbers at a steady size.
+
+Part 6, `clones` copies a module. The next lessons stack layers with it.
 
 Paper: sections 3.2 and 3.3.
 
@@ -35,6 +42,8 @@ import torch.nn.functional as F
 
 from dm01_input import SOURCE_IDS, new_figure, save_figure, show, use_position
 
+# Part 1: masks
+
 
 def padding_mask(ids: torch.Tensor, pad_id: int = 0) -> torch.Tensor:
     """True for real tokens, False for padding."""
@@ -46,6 +55,9 @@ def subsequent_mask(size: int, *, device: "torch.device | str | None" = None) ->
     return torch.ones(1, size, size, dtype=torch.bool, device=device).tril()  # [1, size, size]
 
 
+# Part 2: attention
+
+
 def attention(
     query: torch.Tensor,  # [..., queries, d_k]
     key: torch.Tensor,  # [..., keys, d_k]
@@ -54,30 +66,28 @@ def attention(
     dropout: "nn.Module | None" = None,
 ) -> "tuple[torch.Tensor, torch.Tensor]":
     """Mix the values by how well each key fits each query. Return the mix, and the weights before dropout."""
+    # Checks, for three kinds of mask that would be misread. Skip them on a first reading.
+    if mask is not None:
+        if mask.dtype != torch.bool and (mask < 0).any():
+            raise ValueError("negative values mean PyTorch's additive mask; here 0 is hidden: pass mask == 0")
+        if mask.dim() == 3 and max(query.dim(), key.dim()) == 4 and mask.size(0) != 1:
+            raise ValueError(f"a mask of shape {list(mask.shape)} would land on the heads: pass mask.unsqueeze(1)")
+        if mask.dim() > 1 and mask.size(-2) not in (1, query.size(-2)):
+            raise ValueError(f"mask {list(mask.shape)} does not fit {query.size(-2)} queries: see padding_mask")
+
+    # The formula. A hidden key gets the lowest possible score (-1e9 would overflow in float16).
     scores = query @ key.transpose(-2, -1) / math.sqrt(query.size(-1))  # [..., queries, keys]
     if mask is None:
         weights = F.softmax(scores, dim=-1)
     else:
-        if mask.dtype != torch.bool and (mask < 0).any():
-            raise ValueError(
-                "negative values mean PyTorch's additive mask; here 1 is seen and 0 hidden: pass mask == 0"
-            )
-        if mask.dim() == 3 and scores.dim() == 4 and mask.size(0) != 1:
-            raise ValueError(f"a mask of shape {list(mask.shape)} would land on the heads: pass mask.unsqueeze(1)")
-        if mask.dim() > 1 and mask.size(-2) not in (1, scores.size(-2)):
-            raise ValueError(f"mask {list(mask.shape)} does not fit scores {list(scores.shape)}: see padding_mask")
         hidden = mask.to(scores.device) == 0
-        # Softmax turns the lowest number into a weight of 0. (-1e9 would overflow in float16.)
         scores = scores.masked_fill(hidden, torch.finfo(scores.dtype).min)
-        # If every key is hidden, softmax still shares out its 1 among them: take it back.
-        weights = F.softmax(scores, dim=-1).masked_fill(hidden, 0.0)
+        weights = F.softmax(scores, dim=-1).masked_fill(hidden, 0.0)  # 0 even if every key is hidden
     kept = weights if dropout is None else dropout(weights)
     return kept @ value, weights  # [..., queries, d_v], [..., queries, keys]
 
 
-def clones(module: nn.Module, N: int) -> nn.ModuleList:
-    """N copies with weights of their own. The optimiser finds them in a ModuleList, but not in a plain list."""
-    return nn.ModuleList([copy.deepcopy(module) for _ in range(N)])
+# Part 3: multi-head attention
 
 
 class MultiHeadAttention(nn.Module):
@@ -101,6 +111,7 @@ class MultiHeadAttention(nn.Module):
     ) -> torch.Tensor:
         if mask is not None:
             mask = self.align_mask(mask, query.size(0), query.size(1), key.size(1))
+
         query = self.split_heads(self.q_proj(query))  # [batch, head, queries, d_k]
         key = self.split_heads(self.k_proj(key))  # [batch, head, keys, d_k]
         value = self.split_heads(self.v_proj(value))  # [batch, head, keys, d_k]
@@ -120,7 +131,7 @@ class MultiHeadAttention(nn.Module):
         return x.transpose(1, 2).reshape(batch, length, self.head * self.d_k)
 
     def align_mask(self, mask: torch.Tensor, batch: int, queries: int, keys: int) -> torch.Tensor:
-        """Give the mask the scores' four axes, so that a sentence's mask cannot land on a head."""
+        """Give the mask four axes, so that a sentence's mask cannot land on a head. Skip it on a first reading."""
         received = list(mask.shape)
         if mask.dim() == 2:
             mask = mask[None, None]  # the same for every sentence and head
@@ -136,8 +147,11 @@ class MultiHeadAttention(nn.Module):
         return mask
 
 
+# Part 4: the feed-forward network
+
+
 class FeedForward(nn.Module):
-    """Widen each word's vector, bend it, and narrow it again: max(0, x W1 + b1) W2 + b2."""
+    """Widen each word's vector, apply a non-linearity, and narrow it again: max(0, x W1 + b1) W2 + b2."""
 
     def __init__(
         self,
@@ -158,6 +172,9 @@ class FeedForward(nn.Module):
         return self.linear2(self.dropout(hidden))  # [batch, length, d_model]
 
 
+# Part 5: layer normalisation
+
+
 class LayerNorm(nn.Module):
     """Bring each word's vector to mean 0 and variance 1, then apply a learnt scale and shift."""
 
@@ -172,6 +189,17 @@ class LayerNorm(nn.Module):
         variance = (centred * centred).mean(dim=-1, keepdim=True)  # divides by n; x.std() divides by n - 1
         # rsqrt is 1 / sqrt. With eps under the root, a constant vector still has a finite gradient.
         return centred * torch.rsqrt(variance + self.eps) * self.weight + self.bias
+
+
+# Part 6: clones
+
+
+def clones(module: nn.Module, N: int) -> nn.ModuleList:
+    """N copies with weights of their own. The optimiser finds them in a ModuleList, but not in a plain list."""
+    return nn.ModuleList([copy.deepcopy(module) for _ in range(N)])
+
+
+# The example, and its figure
 
 
 def use_multihead() -> torch.Tensor:
@@ -208,24 +236,14 @@ def draw_masks(x: torch.Tensor) -> None:
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    x, mask = use_position(), padding_mask(torch.tensor(SOURCE_IDS))
-    mha = MultiHeadAttention(512, 8)
-    q, k, v = (mha.split_heads(linear(x)) for linear in (mha.q_proj, mha.k_proj, mha.v_proj))
-    context, weights = attention(q, k, v, mask.unsqueeze(1))
-    show("input", x.shape)
-    show("padding mask", mask.shape)
-    show("queries, projected", mha.q_proj(x).shape)
-    show("  cut into 8 heads", q.transpose(1, 2).shape)
-    show("  heads moved forward", q.shape)
-    show("scores, and weights", weights.shape)
-    show("weights @ values", context.shape)
-    show("  heads moved back", context.transpose(1, 2).shape)
-    show("  heads merged", mha.merge_heads(context).shape)
-    show("after multi-head attention", use_multihead().shape)
-    show("after feed-forward", use_ff().shape)
-    show("after LayerNorm", LayerNorm(512)(use_ff()).shape)
+    x, mask, mha = use_position(), padding_mask(torch.tensor(SOURCE_IDS)), MultiHeadAttention(512, 8)
+    attended, fed_forward, normalised = use_multihead(), use_ff(), LayerNorm(512)(use_ff())
 
-    print("\nAttention by hand, on 4 words of width 2:")
+    print("Part 1: masks. 1 may be looked at, and 0 is hidden.")
+    show("padding mask", f"{list(mask.shape)}  {mask[:, 0].long().tolist()}")
+    show("causal mask", f"{list(subsequent_mask(4).shape)}  {subsequent_mask(4)[0].long().tolist()}")
+
+    print("\nPart 2: attention by hand, on 4 words of width 2.")
     q = torch.tensor([[1.0, 0], [0, 1], [1, 1], [0, 0]])
     k = torch.tensor([[1.0, 0], [0, 1], [0, 0], [1, 1]])
     v = torch.tensor([[1.0, 2], [3, 4], [5, 6], [7, 8]])
@@ -235,9 +253,33 @@ if __name__ == "__main__":
     for row in range(4):
         shares, mix = (" ".join(f"{n:.4f}" for n in numbers[row].tolist()) for numbers in (weights, output))
         show(f"word {row}: weights -> output", f"{shares} -> {mix}")
-
-    print("\nWithout sqrt(d_k), one key takes nearly all the weight, and softmax has little gradient:")
+    print("Without sqrt(d_k), one key takes nearly all the weight, and softmax has little gradient:")
     scores = torch.randn(1000, 64) @ torch.randn(10, 64).T  # 1000 queries, 10 keys, d_k = 64
     show("mean top weight, unscaled", scores.softmax(-1).amax(-1).mean())
     show("mean top weight, / sqrt(64)", (scores / 8).softmax(-1).amax(-1).mean())
+
+    print("\nPart 3: multi-head attention, shape by shape.")
+    q, k, v = (mha.split_heads(linear(x)) for linear in (mha.q_proj, mha.k_proj, mha.v_proj))
+    context, weights = attention(q, k, v, mask.unsqueeze(1))
+    show("input", x.shape)
+    show("queries, projected", mha.q_proj(x).shape)
+    show(f"  cut into {mha.head} heads", q.transpose(1, 2).shape)
+    show("  heads moved forward", q.shape)
+    show("scores, and weights", weights.shape)
+    show("weights @ values", context.shape)
+    show("  heads moved back", context.transpose(1, 2).shape)
+    show("  heads merged", mha.merge_heads(context).shape)
+    show("after multi-head attention", attended.shape)
+
+    print("\nPart 4: the feed-forward network.")
+    show("after feed-forward", fed_forward.shape)
+
+    print("\nPart 5: layer normalisation.")
+    show("after LayerNorm", normalised.shape)
+    show("LayerNorm of [1, 2, 3, 4]", LayerNorm(4)(torch.tensor([1.0, 2, 3, 4])))
+
+    print("\nPart 6: clones.")
+    show(
+        "parameters of 1 norm, and of 3", [sum(p.numel() for p in clones(LayerNorm(4), n).parameters()) for n in (1, 3)]
+    )
     draw_masks(x)

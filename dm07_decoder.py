@@ -16,15 +16,16 @@ Paper: section 3.1.
 
 Try:
 - Change the token at position 1 instead of position 2. Which outputs move?
-- Change a source token. Which outputs move now, and why is that no leak?
+- A changed source token moves every output. Why is that no leak? Change the padding at `[1, 3]` instead.
 """
 
 import torch
 import torch.nn as nn
 
-from dm01_input import SOURCE_IDS, Embedding, PositionEncoding, show
+from dm01_input import SOURCE_IDS, Embedding, PositionEncoding, new_figure, save_figure, show
 from dm02_encoder_element import FeedForward, LayerNorm, MultiHeadAttention, clones, padding_mask, subsequent_mask
-from dm05_encoder import use_encoder
+from dm04_encoder_layer import EncoderLayer
+from dm05_encoder import Encoder, use_encoder
 from dm06_decoder_layer import TARGET_IDS, DecoderLayer, decoder_inputs
 
 
@@ -54,6 +55,22 @@ def use_decoder() -> torch.Tensor:
     return Decoder(layer, N=6)(*decoder_inputs())
 
 
+def draw_shift(sentence: "list[str]") -> None:
+    """Draw the causal mask with words: what each position may read, and what it must predict."""
+    reads, predicts = sentence[:-1], sentence[1:]
+    mask, ticks = subsequent_mask(len(reads))[0], range(len(reads))
+    figure = new_figure(6, 4)
+    axes = figure.subplots()
+    axes.imshow(mask.numpy(), cmap="Blues", vmin=0, vmax=2.5, aspect="auto")
+    for row in ticks:
+        for column in ticks:
+            seen = mask[row, column]
+            axes.text(column, row, reads[column] if seen else "hidden", ha="center", color="black" if seen else "grey")
+    axes.set(title="Each row predicts the first word that it cannot see", xticks=ticks, yticks=ticks)
+    axes.set(xlabel="the decoder reads", xticklabels=reads, ylabel="and must predict", yticklabels=predicts)
+    save_figure(figure, "dm07_shift.png")
+
+
 if __name__ == "__main__":
     torch.manual_seed(0)
     target = torch.tensor(TARGET_IDS)
@@ -78,3 +95,15 @@ if __name__ == "__main__":
         before = decoder(embed(target), encoder_output, source_mask, mask)
         after = decoder(embed(changed), encoder_output, source_mask, mask)
         show(label, (after - before)[0].abs().amax(-1))
+
+    print("\nChange a source token instead. How far each sentence's output moves at positions 0 to 3:")
+    # One encoder for both runs: use_encoder() draws new weights at each call, which would move everything.
+    encoder = Encoder(EncoderLayer(512, MultiHeadAttention(512, 8), FeedForward(512, 2048)), N=6).eval()
+    source, changed = torch.tensor(SOURCE_IDS), torch.tensor(SOURCE_IDS)
+    changed[0, 3] = 999
+    mask = padding & subsequent_mask(4)
+    before = decoder(embed(target), encoder(embed(source), source_mask), source_mask, mask)
+    after = decoder(embed(target), encoder(embed(changed), source_mask), source_mask, mask)
+    for sentence_number, moved in enumerate((after - before).abs().amax(-1)):
+        show(f"sentence {sentence_number}", moved)
+    draw_shift(["<start>", "I", "am", "here", "<end>"])

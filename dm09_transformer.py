@@ -12,6 +12,9 @@ once for each word that it writes.
 The model is untrained, so its output means nothing yet. With the same weights it computes what
 `nn.Transformer` computes, and the tests prove it.
 
+Next, train it. The six scripts in dm_projects/ go from raw text to a translator, a GPT and a tuned
+Llama. Start with `python -m dm_projects.p1_text`.
+
 Paper: figure 1, and the base model of table 3.
 
 Try:

@@ -2,7 +2,6 @@
 
 import ast
 import importlib
-import inspect
 import os
 import re
 import subprocess
@@ -11,11 +10,11 @@ from pathlib import Path
 
 import pytest
 import torch
+from pasting import paste
 
 ROOT = Path(__file__).parent.parent
 LESSONS = sorted(path.stem for path in ROOT.glob("dm0*.py"))
 NAMES = {name: value for lesson in LESSONS for name, value in vars(importlib.import_module(lesson)).items()}
-USUAL_IMPORTS = "import copy\nimport math\nimport torch\nimport torch.nn as nn\nimport torch.nn.functional as F\n"
 
 # Each public piece, with an expression that uses it.
 USES = {
@@ -48,7 +47,10 @@ CLAIMS = {
     "dm04": lambda n: n("without positions") == n("eval()") == [0] and min(n("with positions") + n("train()")) > 0.1,
     "dm05": lambda n: n("with the padding mask") == [0] and n("without it")[0] > 0.1,
     "dm06": lambda n: n("cross-attention weights") == [64, 6, 12, 10] and n("on padding") == [0],
-    "dm07": lambda n: n("causal mask")[:2] == [0, 0] and min(n("causal mask")[2:] + n("without it")) > 0,
+    "dm07": lambda n: (
+        n("causal mask")[:2] + n("sentence 1") == [0] * 6
+        and min(n("causal mask")[2:] + n("without it") + n("sentence 0")) > 0
+    ),
     "dm08": lambda n: n("their sum") == [1] * 4 and 0 < n("this model")[0] - n("ln 1000")[0] < 0.5,
     "dm09": lambda n: n("total") == [45, 677, 544],
 }
@@ -71,7 +73,7 @@ def test_a_lesson_runs_from_any_folder_and_its_numbers_show_what_it_claims(lesso
 
     assert CLAIMS[lesson[:4]](numbers), output
     figures = list(tmp_path.glob("figures/*.png"))
-    assert len(figures) == (lesson[:4] in ("dm01", "dm02"))
+    assert len(figures) == (lesson[:4] in ("dm01", "dm02", "dm03", "dm07"))
     assert all(str(figure.relative_to(tmp_path)) in output for figure in figures)
     if lesson == "dm09_transformer":
         assert output.startswith("my_transformer: EncoderDecoder(") and output.endswith("torch.Size([2, 4, 1000])\n")
@@ -99,13 +101,7 @@ def test_a_use_function_silently_returns_the_example(name, capsys):
 
 @pytest.mark.parametrize("piece", USES)
 def test_a_piece_works_when_pasted_under_the_usual_imports(piece):
-    needed, waiting = set(), [USES[piece]]
-    while waiting:
-        named = {node.id for node in ast.walk(ast.parse(waiting.pop())) if isinstance(node, ast.Name)}
-        waiting += [inspect.getsource(NAMES[name]) for name in named & USES.keys() - needed]
-        needed |= named & USES.keys()
-    pasted = {}
-    exec(USUAL_IMPORTS + "\n".join(inspect.getsource(NAMES[name]) for name in USES if name in needed), pasted)
+    pasted = paste(USES[piece], {name: NAMES[name] for name in USES})
     example = dict(ids=torch.tensor([[4, 5, 0]]), x=torch.randn(1, 3, 8), mask=torch.tensor([[[1, 1, 0]]]))
     results = []
     for names in (pasted, NAMES):
@@ -116,7 +112,8 @@ def test_a_piece_works_when_pasted_under_the_usual_imports(piece):
 
 @pytest.mark.parametrize("lesson", LESSONS)
 def test_a_lesson_is_written_by_hand_from_earlier_lessons(lesson):
-    allowed = {"copy", "math", "sys", "pathlib", "typing", "torch", "matplotlib", *LESSONS[: LESSONS.index(lesson)]}
+    allowed = {"copy", "math", "sys", "pathlib", "typing", "torch", "numpy", "matplotlib"}
+    allowed |= set(LESSONS[: LESSONS.index(lesson)])
     for node in ast.walk(ast.parse((ROOT / f"{lesson}.py").read_text(encoding="ascii"))):
         if isinstance(node, ast.Attribute):
             assert not re.match("Transformer|MultiheadAttention|LayerNorm|layer_norm|scaled_dot", node.attr)

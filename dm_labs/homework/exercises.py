@@ -11,7 +11,7 @@ from dm_labs.console import answer, quoted
 from dm_labs.errors import LabError
 from dm_labs.homework.pieces import BY_NAME, LESSON_MODULES, LESSONS_FOLDER
 
-GIVEN = ("align_mask",)  # checks its input, and teaches nothing that `attention` does not
+GIVEN = ("align_mask", "check_ids")  # they only check their input
 
 
 def exercises_command(directory: str) -> int:
