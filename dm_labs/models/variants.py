@@ -5,33 +5,12 @@ import torch.nn as nn
 import torch.nn.functional as F
 
 from dm01_input import Embedding
-from dm02_encoder_element import FeedForward, attention
+from dm02_encoder_element import attention
 
-
-class SwiGLU(FeedForward):
-    """A feed-forward network in which one projection gates another: (silu(x W_gate) * x W1) W2."""
-
-    def __init__(self, d_model: int, d_ff: int, dropout_p: float = 0.1) -> None:
-        super().__init__(d_model, d_ff, dropout_p, activation=F.silu)
-        self.gate = nn.Linear(d_model, d_ff)
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        hidden = self.activation(self.gate(x)) * self.linear1(x)  # [batch, length, d_ff]
-        return self.linear2(self.dropout(hidden))
-
-
-class LearnedPositions(nn.Module):
-    """A trained vector for each position, in place of the sines and cosines."""
-
-    def __init__(self, d_model: int, dropout: float = 0.1, max_len: int = 512) -> None:
-        super().__init__()
-        self.pe = nn.Parameter(torch.randn(1, max_len, d_model) * 0.3)
-        self.dropout = nn.Dropout(dropout)
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if x.size(1) > self.pe.size(1):
-            raise ValueError(f"{x.size(1)} tokens do not fit a position table with max_len={self.pe.size(1)}")
-        return self.dropout(x + self.pe[:, : x.size(1)])
+# The projects teach these three.
+from dm_projects.p3_sentiment import MeanPooling as MeanPooling
+from dm_projects.p4_gpt import LearnedPositions as LearnedPositions
+from dm_projects.p5_llama import SwiGLU as SwiGLU
 
 
 class RotaryLinear(nn.Linear):
@@ -109,13 +88,6 @@ class ClsPooling(nn.Module):
 
     def forward(self, x: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         return x[:, 0]
-
-
-class MeanPooling(nn.Module):
-    """Average the real tokens."""
-
-    def forward(self, x: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        return (x * mask.transpose(1, 2)).sum(dim=1) / mask.sum(dim=-1)
 
 
 class MaxPooling(nn.Module):

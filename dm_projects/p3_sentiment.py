@@ -1,0 +1,223 @@
+"""Project 3: classify reviews with lesson 5's encoder.
+
+    python -m dm_projects.p3_sentiment [CSV]
+
+A classifier writes nothing, so it needs no decoder. The encoder gives one vector for each token.
+POOLING averages them into one vector for the text, and a linear HEAD scores each label.
+
+Accuracy alone can mislead: if 2 reviews in 3 are bad, always answering "bad" scores 67%. So we show
+that MAJORITY BASELINE, and for each label:
+
+    precision = right / times that the model chose the label
+    recall    = right / times that it was the true label
+    F1        = 2 * precision * recall / (precision + recall)
+
+CSV is a UTF-8 file of two columns, in either order. Its first line names them, and one is `label`.
+There may be any number of labels. For other formats, see docs/files.md.
+
+    label,review
+    1,"Hot, fresh and quick."
+
+Try:
+- Replace `self.pooling(x, mask)` with `x.mean(dim=1)`. Does padding still change nothing?
+- Remove `PositionEncoding` from the model. Which of the made-up reviews can it no longer get right?
+"""
+
+import csv
+import io
+import random
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn as nn
+
+if not __package__:  # run by its path, as an editor does: the lessons are one folder up
+    sys.path.append(str(Path(__file__).resolve().parent.parent))
+
+from dm01_input import Embedding, PositionEncoding, show
+from dm02_encoder_element import FeedForward, MultiHeadAttention, padding_mask
+from dm04_encoder_layer import EncoderLayer
+from dm05_encoder import Encoder
+from dm_projects.p1_text import Vocabulary, arguments, draw_grid, make_loader, read_text, split, tokenize
+from dm_projects.p2_translate import draw_curves, save, train
+
+SIZES: "dict[str, Any]" = dict(N=2, d_model=64, d_ff=128, head=4, dropout=0.1)
+EPOCHS = 6
+BATCH_SIZE = 32
+LEARNING_RATE = 1e-3
+MIN_COUNT = 2  # a rarer token becomes <unk>
+MAX_LENGTH = 80  # in tokens; the rest of a longer text is cut off
+
+
+class MeanPooling(nn.Module):
+    """Average the real tokens' vectors. Padding has vectors too, and they must not count."""
+
+    def forward(self, x: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        total = (x * mask.transpose(1, 2)).sum(dim=1)  # [batch, length, d_model] -> [batch, d_model]
+        return total / mask.sum(dim=-1)  # the mask is [batch, 1, length]
+
+
+class Classifier(nn.Module):
+    """Embed, encode, pool, and score each label."""
+
+    def __init__(self, vocab_size: int, labels: int, N: int, d_model: int, d_ff: int, head: int, dropout: float):
+        super().__init__()
+        self_attn, feed_forward = MultiHeadAttention(d_model, head, dropout), FeedForward(d_model, d_ff, dropout)
+        self.embed = nn.Sequential(Embedding(vocab_size, d_model), PositionEncoding(d_model, dropout))
+        self.encoder = Encoder(EncoderLayer(d_model, self_attn, feed_forward, dropout, norm_first=True), N)
+        self.pooling = MeanPooling()
+        self.linear = nn.Linear(d_model, labels)
+
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        mask = padding_mask(ids)
+        x = self.encoder(self.embed(ids), mask)  # [batch, length, d_model]
+        return self.linear(self.pooling(x, mask))  # [batch, labels]
+
+
+def encode(text: str, vocab: Vocabulary) -> "list[int]":
+    return [vocab.START, *vocab.encode(tokenize(text)[:MAX_LENGTH])]  # with <start>, an empty text has a token
+
+
+def classify(model: Classifier, ids: torch.Tensor, labels: torch.Tensor) -> "tuple[torch.Tensor, torch.Tensor]":
+    """What `train` needs from a batch: the model's scores, and the right labels."""
+    return model(ids), labels.flatten()  # [batch, labels], [batch]
+
+
+@torch.no_grad()
+def predict(model: Classifier, vocab: Vocabulary, labels: "list[str]", texts: "list[str]") -> "list[tuple[str, float]]":
+    """For each text, the likeliest label and its probability."""
+    device, answers = next(model.eval().parameters()).device, []
+    for (ids,) in make_loader([(encode(text, vocab),) for text in texts], BATCH_SIZE):
+        probabilities, choices = model(ids.to(device)).softmax(dim=-1).max(dim=-1)
+        answers += [(labels[choice], p) for choice, p in zip(choices.tolist(), probabilities.tolist())]
+    return answers
+
+
+def confusion_matrix(truths: "list[str]", choices: "list[str]", labels: "list[str]") -> torch.Tensor:
+    """Cell [i, j] counts the texts of label i for which the model chose label j."""
+    matrix = torch.zeros(len(labels), len(labels), dtype=torch.long)
+    for truth, choice in zip(truths, choices):
+        matrix[labels.index(truth), labels.index(choice)] += 1
+    return matrix
+
+
+def precision_recall_f1(matrix: torch.Tensor) -> torch.Tensor:
+    """A confusion matrix -> [labels, 3]. By custom, 0 / 0 counts as 0."""
+    right = matrix.diag()
+    precision = right / matrix.sum(dim=0)
+    recall = right / matrix.sum(dim=1)
+    f1 = 2 * precision * recall / (precision + recall)
+    return torch.stack([precision, recall, f1], dim=1).nan_to_num(0.0)
+
+
+def load(path: "str | Path") -> "tuple[Classifier, Vocabulary, list[str]]":
+    saved = torch.load(path, map_location="cpu")
+    model = Classifier(len(saved["tokens"]), len(saved["labels"]), **saved["sizes"])
+    model.load_state_dict(saved["weights"])
+    return model.eval(), Vocabulary([saved["tokens"]]), saved["labels"]
+
+
+def read_csv(path: str, expected: str) -> "list[tuple[str, str]]":
+    """The rows of a CSV file of two columns, its header included."""
+    reader, rows, line = csv.reader(io.StringIO(read_text(path, expected)), strict=True), [], 1
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells):
+                first, second = cells
+                rows.append((first.strip(), second.strip()))
+            line = reader.line_num + 1
+    except (ValueError, csv.Error):  # not two cells, or a quote that never closes
+        sys.exit(f"{path}, line {line}: expected {expected}")
+    if len(rows) < 2:
+        sys.exit(f"{path} has no examples: expected {expected}")
+    return rows
+
+
+def read_reviews(path: str) -> "list[tuple[str, str]]":
+    """Pairs of (text, label)."""
+    expected = 'two columns: a header such as label,review and then rows such as 1,"Hot, fresh and quick."'
+    header, *rows = read_csv(path, expected)
+    if "label" not in [name.lower() for name in header]:
+        sys.exit(f"{path} has no column named label: expected {expected}")
+    reviews = [row[::-1] if header[0].lower() == "label" else row for row in rows]
+    labels = {label for _, label in reviews}
+    if "" in labels or not 2 <= len(labels) <= len(reviews) / 2:
+        sys.exit(f"{path} needs a label in every row, and two or more labels that repeat: expected {expected}")
+    return reviews
+
+
+def toy_reviews() -> "list[tuple[str, str]]":
+    """What follows "but" decides, and "not" turns a word round. One label in 30 is wrong, as in real data."""
+    rng, reviews = random.Random(0), []
+    things = ["soup", "rice", "tea", "fish", "bread", "salad"]
+    words = {"good": ["good", "tasty", "fresh", "lovely"], "bad": ["bad", "cold", "stale", "awful"]}
+    other = {"good": "bad", "bad": "good"}
+
+    def opinion(label: str) -> str:
+        word = rng.choice(words[label]) if rng.random() < 0.7 else "not " + rng.choice(words[other[label]])
+        return f"the {rng.choice(things)} was {word}"
+
+    for _ in range(4000):
+        label = rng.choice(["good", "bad", "bad"])
+        opening = rng.choice(["", f"{opinion(label)} and ", f"{opinion(other[label])} but "])
+        reviews.append((f"{opening}{opinion(label)}.", label if rng.random() > 1 / 30 else other[label]))
+    return reviews
+
+
+def draw_attention(model: Any, vocab: Vocabulary, labels: "list[str]", text: str) -> None:
+    """Draw the weight that each token receives, averaged over the queries. It is a hint, not an explanation."""
+    tokens = tokenize(text)[:30]
+    ((label, probability),) = predict(model, vocab, labels, [" ".join(tokens)])
+    weights = torch.cat([layer.self_attn.attn[0].mean(dim=1) for layer in model.encoder.layers])  # [N * head, keys]
+    layers = enumerate(model.encoder.layers, start=1)
+    rows = [f"layer {n}, head {h + 1}" for n, layer in layers for h in range(layer.self_attn.head)]
+    show("the figure's text is classified as", f"{label} ({probability:.0%})")
+    draw_grid(weights, rows, ["<start>", *tokens], "p3_attention.png", title="Where the model looks")
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    (path,) = arguments("CSV")
+    reviews = read_reviews(path) if path else toy_reviews()
+    train_set, valid_set, test_set = split(reviews)
+    vocab = Vocabulary([tokenize(text) for text, _ in train_set], MIN_COUNT)
+    labels = sorted({label for _, label in reviews})
+    model = Classifier(len(vocab), len(labels), **SIZES).to(device)
+    show("training, validation, test texts", [len(train_set), len(valid_set), len(test_set)])
+    show("vocabulary, and labels", f"{len(vocab)}, {labels}")
+    show("parameters", f"{sum(p.numel() for p in model.parameters()):,} on {device}")
+
+    train_batches, valid_batches = (
+        make_loader([(encode(text, vocab), [labels.index(label)]) for text, label in part], BATCH_SIZE, shuffle)
+        for part, shuffle in ((train_set, True), (valid_set, False))
+    )
+    history = train(model, classify, train_batches, valid_batches, EPOCHS, LEARNING_RATE)
+    save(f"p3_{Path(path).stem or 'toy'}", sizes=SIZES, tokens=vocab.tokens, labels=labels, weights=model.state_dict())
+
+    print("\nOn the test set:")
+    texts, truths = [text for text, _ in test_set], [label for _, label in test_set]
+    answers = predict(model, vocab, labels, texts)
+    matrix = confusion_matrix(truths, [label for label, _ in answers], labels)
+    majority = max(labels, key=[label for _, label in train_set].count)
+    show("majority baseline", f"{truths.count(majority) / len(truths):.1%}, by always answering {majority}")
+    show("accuracy", f"{matrix.diag().sum() / matrix.sum():.1%}")
+    show("", "precision  recall      F1")
+    scores = precision_recall_f1(matrix)
+    for label, (precision, recall, f1) in [*zip(labels, scores), ("mean of the labels (macro)", scores.mean(dim=0))]:
+        show(label, f"{precision:>9.3f}{recall:>8.3f}{f1:>8.3f}")
+    short, long = min(texts, key=len), max(texts, key=len)
+    alone, padded = predict(model, vocab, labels, [short]), predict(model, vocab, labels, [short, long])
+    show("padding moves a probability by", f"{abs(alone[0][1] - padded[0][1]):.4f}")
+
+    print("\nThe worst mistakes. Is it the model that is wrong, or the label?")
+    mistakes = [(p, label, truth, text) for (label, p), truth, text in zip(answers, truths, texts) if label != truth]
+    for probability, label, truth, text in sorted(mistakes, reverse=True)[:5]:
+        print(f"{probability:.0%} sure of {label}, labelled {truth}: {text[:80]}")
+
+    draw_curves(history, "p3_curves.png")
+    titles = dict(title="Confusion matrix of the test set", xlabel="the model's choice", ylabel="true label")
+    draw_grid(matrix, labels, labels, "p3_confusion.png", **titles)
+    draw_attention(model, vocab, labels, texts[0])

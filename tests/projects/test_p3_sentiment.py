@@ -1,0 +1,69 @@
+import pytest
+import torch
+
+from dm_projects.p1_text import Vocabulary
+from dm_projects.p3_sentiment import (
+    Classifier,
+    MeanPooling,
+    confusion_matrix,
+    precision_recall_f1,
+    predict,
+    read_reviews,
+)
+
+REVIEWS = [('好吃, "very"\nhot', "1"), ("cold\x85soup", "0"), ("fine", "1"), ("late", "0")]
+ROWS = 'label,review\n1,"好吃, ""very""\nhot"\n0,cold\x85soup\n1,fine\n0,late\n'
+
+
+def test_precision_recall_and_f1_have_the_worked_values():
+    matrix = confusion_matrix(list("aaaaabbbcc"), list("aaabbabbab"), list("abcd"))
+    assert matrix.tolist() == [[3, 2, 0, 0], [1, 2, 0, 0], [1, 1, 0, 0], [0, 0, 0, 0]]
+    # c is never chosen, and d never occurs.
+    worked = [[3 / 5, 3 / 5, 3 / 5], [2 / 5, 2 / 3, 1 / 2], [0, 0, 0], [0, 0, 0]]
+    assert torch.allclose(precision_recall_f1(matrix), torch.tensor(worked))
+
+
+def test_pooling_averages_the_real_tokens_alone():
+    x, mask = torch.tensor([[[1.0], [3], [100]]]), torch.tensor([[[True, True, False]]])
+    assert MeanPooling()(x, mask).tolist() == [[2.0]]
+
+
+def test_a_prediction_depends_on_neither_dropout_nor_the_rest_of_the_batch():
+    vocab, texts = Vocabulary([list("abc")]), ["a b", "", "c zebra a b", "b " * 6000]
+    model = Classifier(len(vocab), 3, N=2, d_model=8, d_ff=8, head=2, dropout=0.5)
+    for text, (label, probability) in zip(texts, predict(model.train(), vocab, list("xyz"), texts)):
+        assert predict(model, vocab, list("xyz"), [text]) == [(label, pytest.approx(probability, abs=1e-5))]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        ROWS,
+        "\ufeff" + ROWS.replace("\n", "\r\n") + ",\r\n\r\n",
+        'Text, Label\n"好吃, ""very""\nhot",1\ncold\x85soup, 0\nfine,1\nlate,0',
+    ],
+    ids=["plain", "excel", "label last"],
+)
+def test_reviews_are_read_as_people_save_them(tmp_path, content):
+    (tmp_path / "a.csv").write_bytes(content.encode())
+    assert read_reviews(tmp_path / "a.csv") == REVIEWS
+
+
+@pytest.mark.parametrize(
+    "content, cause",
+    [
+        ("label\treview\n1\tfine\n", "line 1"),
+        (ROWS + "1,hot, fresh\n", "line 7"),
+        (ROWS + '1,"never closed\n0,late\n', "line 7"),
+        (ROWS.replace("label", "stars"), "no column named label"),
+        (ROWS + ",forgotten\n", "a label in every row"),
+        (ROWS.replace("0,", "1,"), "two or more labels"),
+        (ROWS.replace("label,review", "review,label"), "labels that repeat"),
+        ("label,review\n", "no examples"),
+    ],
+    ids=["tabs", "three cells", "open quote", "header", "no label", "one label", "swapped", "empty"],
+)
+def test_another_format_gets_its_cause_and_the_format_expected(tmp_path, content, cause):
+    (tmp_path / "a.csv").write_bytes(content.encode())
+    with pytest.raises(SystemExit, match=f"{cause}.*expected .*label,review"):
+        read_reviews(tmp_path / "a.csv")

@@ -1,0 +1,182 @@
+"""What holds for all six projects: they run by themselves, show what they claim, and can be copied from."""
+
+import ast
+import importlib
+import inspect
+import os
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+import torch
+from lab_helpers import ROOT
+from pasting import paste
+from tiny_llama import save_llama
+
+from dm_projects import p1_text, p3_sentiment, p4_gpt, p6_lora
+
+LESSONS = sorted(path.stem for path in ROOT.glob("dm0*.py"))
+PROJECTS = sorted(path.stem for path in ROOT.glob("dm_projects/p*.py"))
+MODULES = [importlib.import_module(name) for name in LESSONS + [f"dm_projects.{name}" for name in PROJECTS]]
+NAMES = {name: value for module in MODULES for name, value in vars(module).items()}
+CLASSES = {
+    name: v for name, v in NAMES.items() if inspect.isclass(v) and v.__module__[:2] == "dm" and v.__name__ == name
+}
+HUB_LIBRARIES = {"huggingface_hub", "jinja2", "safetensors", "tokenizers"}
+
+USES = {
+    "Vocabulary": "torch.tensor(Vocabulary([['a', 'b', 'b']], 2).encode(['a', 'b']))",
+    "MeanPooling": "MeanPooling()(x, torch.tensor([[[1, 1, 0]]]))",
+    "Classifier": "Classifier(9, 2, 1, 8, 8, 2, 0.1)(ids)",
+    "LearnedPositions": "LearnedPositions(8)(x, 2)",
+    "KeyValueCache": "KeyValueCache().extend(x, x)[0]",
+    "CachedAttention": "CachedAttention(8, 2)(x, x, x)",
+    "GPT": "[(model.use_cache(True), model(ids), model(ids))[-1] for model in [GPT(9, 1, 8, 8, 2, 9)]][0]",
+    "RMSNorm": "RMSNorm(8)(x)",
+    "RotaryPositions": "RotaryPositions()(x, 2)",
+    "GroupedQueryAttention": "GroupedQueryAttention(8, 2, 1)(x, x, x)",
+    "SwiGLU": "SwiGLU(8, 4)(x)",
+    "Llama": "Llama(9, 1, 8, 8, 2, 9)(ids)",
+    "Chat": "torch.tensor(Chat(str, list, str, (2,)).ends)",
+    "LoRALinear": "LoRALinear(nn.Linear(8, 8), 2, 4).merged()(x)",
+}
+
+# Each project's figures, and what its output must show, given the numbers on its labelled lines.
+FIGURES = {
+    "p1": "padding",
+    "p2": "alignment curves",
+    "p3": "attention confusion curves",
+    "p4": "curves",
+    "p6": "curves",
+}
+CLAIMS = {
+    "p1": lambda n, _: n("then cut")[0] > n("then cut")[1] / 2 and n("our split")[0] == 0 < n("in validation")[0],
+    "p2": lambda n, _: n("test BLEU")[0] > 85,
+    "p3": lambda n, _: n("\naccuracy")[0] > n("majority baseline")[0] + 20 and n("a probability by") == [0],
+    "p4": lambda n, text: n("best epoch")[1] < 0.4 and re.search("with the cache +True", text),
+    "p5": lambda n, _: (
+        len(set(n("5 apart, the key at 0, 3 and 10"))) == 1 and n("kv_head=8")[0] == 8 * n("kv_head=1")[0] == 2048
+    ),
+    "p6": lambda n, text: (
+        n("a probability by")[0] < 1e-4
+        and re.findall("\nafter +(.*)", text)
+        == re.findall("\nreference +(.*)", text)
+        != re.findall("\nbefore +(.*)", text)
+    ),
+}
+
+
+@pytest.fixture
+def course(tmp_path):
+    """A folder with the nine lessons and the projects, and no labs."""
+    shutil.copytree(ROOT / "dm_projects", tmp_path / "course" / "dm_projects")
+    for lesson in LESSONS:
+        shutil.copy(ROOT / f"{lesson}.py", tmp_path / "course")
+    return tmp_path / "course"
+
+
+def python(*arguments, cwd):
+    """-S hides an editable install of the course. The output's encoding is that of a Western Windows pipe."""
+    libraries = os.pathsep.join(path for path in sys.path if path.endswith("-packages"))
+    env = {**os.environ, "PYTHONPATH": libraries, "PYTHONIOENCODING": "cp1252", "HF_HUB_OFFLINE": "1"}
+    done = subprocess.run([sys.executable, "-S", *map(str, arguments)], cwd=cwd, env=env, capture_output=True)
+    return done.returncode, *(stream.decode("cp1252").replace("\r\n", "\n") for stream in (done.stdout, done.stderr))
+
+
+@pytest.mark.parametrize("project", PROJECTS)
+def test_a_project_runs_by_its_path_and_its_numbers_show_what_it_claims(project, course, tmp_path):
+    status, output, errors = python(course / "dm_projects" / f"{project}.py", cwd=tmp_path)
+
+    def numbers(label):
+        line = output.split(f"{label}  ")[1].splitlines()[0]
+        return [float(number) for number in re.findall(r"-?\d+\.?\d*(?:e[+-]\d+)?", line)]
+
+    assert status == 0, errors
+    assert CLAIMS[project[:2]](numbers, output), output
+    assert sorted(path.stem[3:] for path in tmp_path.glob("figures/*")) == FIGURES.get(project[:2], "").split()
+
+
+@pytest.mark.parametrize("project", PROJECTS)
+def test_a_project_runs_as_a_module_on_a_users_chinese_file(project, course):
+    rows = {
+        "p1": [f"{a}\t猫{b}" for a, b in p1_text.toy_pairs()[:60]],
+        "p3": ["label,review", *(f"{label},好{text}" for text, label in p3_sentiment.toy_reviews()[:40])],
+        "p4": ["猫", p4_gpt.toy_text()[:700]],
+        "p6": ["问,答", *(f"{n},猫{n}" for n in range(20))],
+    }
+    name, files = project[:2], []
+    if name in ("p5", "p6"):
+        save_llama(course / "模型")
+        files.append("模型")
+    if name != "p5":
+        (course / "数据.txt").write_text("\n".join(rows.get(name, rows["p1"])), encoding="utf-8")
+        files.append("数据.txt")
+    status, output, errors = python("-m", f"dm_projects.{project}", *files, cwd=course)
+    assert status == 0, errors
+    assert (course / "runs" / f"{name}_数据.pt").exists() == (name not in ("p1", "p5"))
+    if name == "p6":  # the saved adapter gives the answer that the script printed
+        question, after = (re.search(f"\n{label} +(.*)", output)[1] for label in ("question", "after"))
+        again = " ".join(NAMES["reply"](*p6_lora.load(course / "runs" / "p6_数据.pt"), question).split())
+        assert again.encode("cp1252", "backslashreplace").decode("cp1252") == after
+
+
+@pytest.mark.parametrize("project", PROJECTS)
+def test_a_file_in_another_format_gets_one_line(project, course):
+    (course / "data.json").write_text('[{"text": "fine", "label": 1, "id": 1}]')
+    files = ["data.json"] * (2 if project == "p6_lora" else 1)
+    if project == "p5_llama":
+        pytest.importorskip("transformers")
+    status, _, errors = python("-m", f"dm_projects.{project}", *files, cwd=course)
+    assert status == 1 and errors.count("\n") == 1 and re.search("data.json.*expected", errors), errors
+
+
+@pytest.mark.parametrize("given", [["--help"], ["a"], ["a", "b", "c"], ["a", "--epochs"]])
+def test_a_wrong_command_line_gets_the_usage(given, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["p6.py", *given])
+    with pytest.raises(SystemExit, match=r"usage: python p6.py \[MODEL CSV\]"):
+        p1_text.arguments("MODEL", "CSV")
+
+
+def test_importing_prints_nothing_leaves_the_seed_alone_and_needs_no_other_library(course):
+    program = (
+        "import sys, torch; state, before = torch.get_rng_state(), set(sys.modules);"
+        f"from dm_projects import {', '.join(PROJECTS)};"
+        "assert torch.equal(state, torch.get_rng_state());"
+        f"assert not (set(sys.modules) - before) & {HUB_LIBRARIES | {'matplotlib'}}"
+    )
+    assert python("-c", program, cwd=course)[:2] == (0, "")
+
+
+@pytest.mark.parametrize("project", PROJECTS)
+def test_a_project_is_built_on_the_lessons_and_earlier_projects(project):
+    allowed = {*"collections copy csv io json math pathlib random re sys time typing unicodedata".split(), *LESSONS}
+    allowed |= {"torch", "matplotlib", *(HUB_LIBRARIES if project == "p5_llama" else ())}
+    earlier = [f"dm_projects.{name}" for name in PROJECTS[: PROJECTS.index(project)]]
+    for node in ast.walk(ast.parse((ROOT / "dm_projects" / f"{project}.py").read_bytes())):
+        if isinstance(node, (ast.Import, ast.ImportFrom)):
+            for module in [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]:
+                assert module in earlier or module.split(".")[0] in allowed
+
+
+@pytest.mark.parametrize("name", [name for name, value in CLASSES.items() if "projects" in value.__module__])
+def test_a_class_works_when_pasted_under_the_usual_imports(name):
+    functions = {name: NAMES[name] for name in ("padding_mask", "subsequent_mask", "attention", "clones")}
+    example, results = dict(ids=torch.tensor([[4, 5, 0]]), x=torch.randn(1, 3, 8)), []
+    for names in (paste(USES[name], {**functions, **CLASSES}), NAMES):
+        torch.manual_seed(1)
+        results.append(eval(USES[name], {**names, **example}))
+    assert torch.equal(*results)
+
+
+def test_the_wheel_holds_the_lessons_and_the_projects(course):
+    pytest.importorskip("setuptools", "70.1")
+    for name in ("pyproject.toml", "requirements.txt", "README.md"):
+        shutil.copy(ROOT / name, course)
+    program = "from setuptools.build_meta import build_wheel; build_wheel('dist')"
+    subprocess.run([sys.executable, "-c", program], cwd=course, check=True, capture_output=True)
+    with zipfile.ZipFile(next(course.glob("dist/*.whl"))) as wheel:
+        expected = [f"{name}.py" for name in LESSONS] + [f"dm_projects/{name}.py" for name in PROJECTS]
+        assert set(expected) <= set(wheel.namelist())
