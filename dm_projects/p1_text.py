@@ -191,9 +191,10 @@ def draw_grid(grid: torch.Tensor, rows: "list[str]", columns: "list[str]", name:
         for cell, number in enumerate(grid.flatten().tolist()):
             axes.text(cell % len(columns), cell // len(columns), number, ha="center", va="center")
     axes.set(xticks=range(len(columns)), yticks=range(len(rows)), **titles)
-    style, angle = FontProperties(fname=font, size=10), 90 if max(map(len, columns)) > 3 else 0
-    axes.set_xticklabels([text.replace("$", r"\$") for text in columns], fontproperties=style, rotation=angle)
-    axes.set_yticklabels([text.replace("$", r"\$") for text in rows], fontproperties=style)  # "$" starts a formula
+    for axis, labels in ((axes.xaxis, columns), (axes.yaxis, rows)):  # a bare "$" would start a formula
+        axis.set_ticklabels([text.replace("$", r"\$") for text in labels], fontproperties=FontProperties(fname=font))
+    for label in axes.get_xticklabels():
+        label.set_rotation(90 if len(label.get_text()) > 3 else 0)
     save_figure(figure, name)
 
 
@@ -240,6 +241,6 @@ if __name__ == "__main__":
     show("target ids", target_ids.shape)
     show("the shortest source", min(source_ids.tolist(), key=lambda ids: ids.index(Vocabulary.END)))
     mask = padding_mask(source_ids)[:, 0].long()  # [batch, length]
-    rows = [detokenize(source_vocab.decode(ids))[:40] for ids in source_ids.tolist()]
+    rows = [detokenize(source_vocab.decode(ids))[:50] for ids in source_ids.tolist()]
     columns = [str(position) for position in range(mask.size(1))]
     draw_grid(mask, rows, columns, "p1_padding.png", title="The batch's padding mask", xlabel="position")

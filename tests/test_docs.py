@@ -1,0 +1,28 @@
+import ast
+import math
+import re
+from pathlib import Path
+
+import torch
+
+from dm01_input import PositionEncoding
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_every_try_has_an_answer_and_every_answer_a_try():
+    files = [*sorted(ROOT.glob("dm0*.py")), *sorted(ROOT.glob("dm_projects/p*.py")), ROOT / "dm_labs" / "by_hand.py"]
+    docstrings = [ast.get_docstring(ast.parse(file.read_bytes())) for file in files]
+    questions = [
+        " ".join(text.split()) for docstring in docstrings for text in docstring.split("Try:")[1].split("\n- ")[1:]
+    ]
+    page = (ROOT / "docs" / "answers.md").read_text(encoding="utf-8")
+    assert re.findall(r"^\*\*(.*)\*\*\n\S", page, re.MULTILINE) == questions
+
+
+def test_the_courses_div_term_is_our_frequency():
+    code = (ROOT / "docs" / "differences.md").read_text(encoding="utf-8").split("```python")[1].split("```")[0]
+    names = {"torch": torch, "math": math, "d_model": 512}
+    exec(code, names)
+    assert torch.allclose(names["div_term"], names["frequency"])
+    assert torch.allclose(names["div_term"].sin(), PositionEncoding(512).pe[0, 1, 0::2])
