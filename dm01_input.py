@@ -147,7 +147,11 @@ def draw_positions() -> None:
     curves.set_ylim(-1.6, 1.1)
     curves.legend(loc="lower center", ncol=2)
     figure.colorbar(picture.imshow(table[:, 0::2], aspect="auto", cmap="RdBu_r"))
-    picture.set(title="Each position (row) has its own pattern", xlabel="i, of the sine features 2i", ylabel="position")
+    picture.set(
+        title="Each position (row) has its own pattern",
+        xlabel="i (the colour is feature 2i, a sine)",
+        ylabel="position",
+    )
     save_figure(figure, "dm01_positions.png")
 
 

@@ -12,7 +12,7 @@ validation set, and you report its score on the test set, once. Files often repe
 one lands on both sides, the test measures memory, not skill: that is a data LEAK.
 
 PAIRS is a UTF-8 file with a sentence, a tab and its translation on each line. Tatoeba's third
-column of credits is skipped. With no file we make up some pairs. For other formats, see docs/files.md.
+column of credits is skipped. With no file we make up some pairs. The labs read other formats.
 
     The cat sleeps.<TAB>Le chat dort.
 
@@ -241,6 +241,6 @@ if __name__ == "__main__":
     show("target ids", target_ids.shape)
     show("the shortest source", min(source_ids.tolist(), key=lambda ids: ids.index(Vocabulary.END)))
     mask = padding_mask(source_ids)[:, 0].long()  # [batch, length]
-    rows = [detokenize(source_vocab.decode(ids))[:50] for ids in source_ids.tolist()]
+    rows = [detokenize(source_vocab.decode(ids))[:50] + " <end>" for ids in source_ids.tolist()]
     columns = [str(position) for position in range(mask.size(1))]
     draw_grid(mask, rows, columns, "p1_padding.png", title="The batch's padding mask", xlabel="position")

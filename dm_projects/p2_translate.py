@@ -12,7 +12,10 @@ decoding. BLEU then counts the runs of 1 to 4 tokens (n-grams) that a reference 
 
     BLEU = 100 * brevity penalty * (p1 * p2 * p3 * p4)^(1/4)      pn = the share of n-grams that match
 
-PAIRS is project 1's format: `The cat sleeps.<TAB>Le chat dort.` For others, see docs/files.md.
+The brevity penalty is below 1 if the outputs are shorter than the references. BLEU is the score to report.
+The accuracy in training is only that of the next token, when all the tokens before it are given correctly.
+
+PAIRS is project 1's format: `The cat sleeps.<TAB>Le chat dort.` The labs read other formats.
 
 Papers: "Attention Is All You Need", section 5; "BLEU" (Papineni et al., 2002).
 
@@ -55,12 +58,12 @@ EPOCHS = 10
 BATCH_SIZE = 64
 LEARNING_RATE = 3e-3
 SMOOTHING = 0.1  # label smoothing: aim for 90% on the right token, so the model is never too sure
-MIN_COUNT = 1  # a rarer token becomes <unk>; raise it for a large file
-MAX_LENGTH = 60  # in tokens; the rest of a longer sentence is cut off
+MIN_COUNT = 1  # keep every word, as the model cannot write one that it lacks; use 2 or more for a large file
+MAX_LENGTH = 60  # in tokens; longer pairs are left out of training
 
 
 def encode(text: str, vocab: Vocabulary) -> "list[int]":
-    return [vocab.START, *vocab.encode(tokenize(text)[:MAX_LENGTH]), vocab.END]
+    return [vocab.START, *vocab.encode(tokenize(text)), vocab.END]
 
 
 def teacher_forcing(model: EncoderDecoder, source: torch.Tensor, target: torch.Tensor) -> "tuple[torch.Tensor, ...]":
@@ -104,8 +107,12 @@ def train(
     """Train, and leave the model with its best epoch's weights. Return each epoch's losses and accuracies."""
     steps = epochs * len(train_batches)
     optimizer = torch.optim.AdamW(model.parameters(), learning_rate, betas=(0.9, 0.98))
-    # Warm up during the first tenth of the steps, then slow down to 0.
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: min(10 * (n + 1) / steps, 1 - n / steps))
+
+    def share_of_learning_rate(step: int) -> float:
+        rising, falling = 10 * (step + 1) / steps, 1 - step / steps  # warm up for about a tenth, then decay to 0
+        return min(rising, falling)
+
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, share_of_learning_rate)
 
     def learn(scores: torch.Tensor, answers: torch.Tensor) -> None:
         loss = F.cross_entropy(scores, answers, label_smoothing=smoothing)
@@ -131,6 +138,8 @@ def train(
     if best_epoch == 0:
         sys.exit("no epoch ended with a finite loss, so there is nothing to keep; after nan, lower the learning rate")
     show("kept the best epoch", f"{best_epoch}, with validation loss {best_loss:.4f}")
+    if best_epoch < len(history) / 2:
+        print("After that it overfits. Try more dropout, a smaller model or more data.")
     model.load_state_dict(best_weights, strict=False)
     model.eval()
     return history
@@ -144,7 +153,7 @@ def greedy_decode(model: EncoderDecoder, source: torch.Tensor) -> torch.Tensor:
     encoder_output = model.encode(source, source_mask)
     written = torch.full((len(source), 1), Vocabulary.START, device=source.device)
     ended = torch.zeros(len(source), dtype=torch.bool, device=source.device)
-    while not ended.all() and written.size(1) <= MAX_LENGTH:
+    while not ended.all() and written.size(1) <= 3 * source.size(1) + 10:  # a poor model may never write <end>
         target_mask = subsequent_mask(written.size(1), device=source.device)
         decoded = model.decode(written, encoder_output, source_mask, target_mask)
         token = model.generator(decoded[:, -1]).argmax(dim=-1).masked_fill(ended, Vocabulary.PAD)  # [batch]
@@ -154,6 +163,7 @@ def greedy_decode(model: EncoderDecoder, source: torch.Tensor) -> torch.Tensor:
 
 
 def translate(model: EncoderDecoder, source_vocab: Vocabulary, target_vocab: Vocabulary, texts: list) -> "list[str]":
+    texts = [texts] if isinstance(texts, str) else texts
     device, translations = next(model.parameters()).device, []
     for (source,) in make_loader([(encode(text, source_vocab),) for text in texts], BATCH_SIZE):
         for ids in greedy_decode(model, source.to(device)).tolist():
@@ -167,7 +177,7 @@ def bleu(outputs: "list[list[str]]", references: "list[list[str]]") -> float:
     def ngrams(tokens: "list[str]", n: int) -> Counter:
         return Counter(tuple(tokens[i : i + n]) for i in range(len(tokens) - n + 1))
 
-    product, no_match = 1.0, 1.0
+    product, fraction = 1.0, 1.0
     for n in (1, 2, 3, 4):
         # `&` keeps the smaller count, so "the the the" matches one "the" only once.
         matches = sum(sum((ngrams(a, n) & ngrams(b, n)).values()) for a, b in zip(outputs, references))
@@ -175,8 +185,10 @@ def bleu(outputs: "list[list[str]]", references: "list[list[str]]") -> float:
         if total == 0 or (n == 1 and matches == 0):
             return 0.0
         if matches == 0:  # one zero would wipe out the product: count 1/2 of a match, then 1/4, as sacreBLEU does
-            no_match /= 2
-        product *= (matches or no_match) / total
+            fraction /= 2
+            product *= fraction / total
+        else:
+            product *= matches / total
     brevity_penalty = min(1.0, math.exp(1 - sum(map(len, references)) / sum(map(len, outputs))))
     return 100 * brevity_penalty * product ** (1 / 4)
 
@@ -226,18 +238,22 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     (path,) = arguments("PAIRS")
-    train_pairs, valid_pairs, test_pairs = split(read_pairs(path) if path else toy_pairs())
+    pairs = read_pairs(path) if path else toy_pairs()
+    all_train_pairs, valid_pairs, test_pairs = split(pairs)
+    train_pairs = [(a, b) for a, b in all_train_pairs if max(len(tokenize(a)), len(tokenize(b))) <= MAX_LENGTH]
+    if not train_pairs:
+        sys.exit(f"every pair is longer than MAX_LENGTH={MAX_LENGTH}: expected one sentence and its translation a line")
     source_vocab = Vocabulary([tokenize(source) for source, _ in train_pairs], MIN_COUNT)
     target_vocab = Vocabulary([tokenize(target) for _, target in train_pairs], MIN_COUNT)
     model = make_model(len(source_vocab), len(target_vocab), **SIZES).to(device)
     show("training, validation, test pairs", [len(train_pairs), len(valid_pairs), len(test_pairs)])
+    show("too long to train on", len(all_train_pairs) - len(train_pairs))
     show("source and target vocabulary", [len(source_vocab), len(target_vocab)])
     show("parameters", f"{sum(p.numel() for p in model.parameters()):,} on {device}")
 
-    train_batches, valid_batches = (
-        make_loader([(encode(a, source_vocab), encode(b, target_vocab)) for a, b in pairs], BATCH_SIZE, shuffle)
-        for pairs, shuffle in ((train_pairs, True), (valid_pairs, False))
-    )
+    train_ids = [(encode(source, source_vocab), encode(target, target_vocab)) for source, target in train_pairs]
+    valid_ids = [(encode(source, source_vocab), encode(target, target_vocab)) for source, target in valid_pairs]
+    train_batches, valid_batches = make_loader(train_ids, BATCH_SIZE, shuffle=True), make_loader(valid_ids, BATCH_SIZE)
     history = train(model, teacher_forcing, train_batches, valid_batches, EPOCHS, LEARNING_RATE, SMOOTHING)
     name, weights = f"p2_{Path(path).stem or 'toy'}", model.state_dict()
     saved = save(name, sizes=SIZES, source=source_vocab.tokens, target=target_vocab.tokens, weights=weights)

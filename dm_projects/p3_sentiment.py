@@ -13,7 +13,7 @@ that MAJORITY BASELINE, and for each label:
     F1        = 2 * precision * recall / (precision + recall)
 
 CSV is a UTF-8 file of two columns, in either order. Its first line names them, and one is `label`.
-There may be any number of labels. For other formats, see docs/files.md.
+There may be any number of labels. The labs read other formats.
 
     label,review
     1,"Hot, fresh and quick."
@@ -25,8 +25,10 @@ Try:
 
 import csv
 import io
+import math
 import random
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -43,12 +45,11 @@ from dm05_encoder import Encoder
 from dm_projects.p1_text import Vocabulary, arguments, draw_grid, make_loader, read_text, split, tokenize
 from dm_projects.p2_translate import draw_curves, save, train
 
-SIZES: "dict[str, Any]" = dict(N=2, d_model=64, d_ff=128, head=4, dropout=0.1)
+SIZES: "dict[str, Any]" = dict(N=2, d_model=64, d_ff=128, head=4, dropout=0.1, max_length=80)
 EPOCHS = 6
 BATCH_SIZE = 32
 LEARNING_RATE = 1e-3
 MIN_COUNT = 2  # a rarer token becomes <unk>
-MAX_LENGTH = 80  # in tokens; the rest of a longer text is cut off
 
 
 class MeanPooling(nn.Module):
@@ -62,22 +63,26 @@ class MeanPooling(nn.Module):
 class Classifier(nn.Module):
     """Embed, encode, pool, and score each label."""
 
-    def __init__(self, vocab_size: int, labels: int, N: int, d_model: int, d_ff: int, head: int, dropout: float):
+    def __init__(
+        self, vocab_size: int, labels: int, N: int, d_model: int, d_ff: int, head: int, dropout: float, max_length: int
+    ) -> None:
         super().__init__()
         self_attn, feed_forward = MultiHeadAttention(d_model, head, dropout), FeedForward(d_model, d_ff, dropout)
+        self.max_length = max_length  # in tokens; a longer one is slower, but reads more of a long text
         self.embed = nn.Sequential(Embedding(vocab_size, d_model), PositionEncoding(d_model, dropout))
         self.encoder = Encoder(EncoderLayer(d_model, self_attn, feed_forward, dropout, norm_first=True), N)
         self.pooling = MeanPooling()
         self.linear = nn.Linear(d_model, labels)
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        ids = ids[:, : self.max_length]
         mask = padding_mask(ids)
         x = self.encoder(self.embed(ids), mask)  # [batch, length, d_model]
         return self.linear(self.pooling(x, mask))  # [batch, labels]
 
 
 def encode(text: str, vocab: Vocabulary) -> "list[int]":
-    return [vocab.START, *vocab.encode(tokenize(text)[:MAX_LENGTH])]  # with <start>, an empty text has a token
+    return [vocab.START, *vocab.encode(tokenize(text))]  # with <start>, an empty text has a token
 
 
 def classify(model: Classifier, ids: torch.Tensor, labels: torch.Tensor) -> "tuple[torch.Tensor, torch.Tensor]":
@@ -88,6 +93,7 @@ def classify(model: Classifier, ids: torch.Tensor, labels: torch.Tensor) -> "tup
 @torch.no_grad()
 def predict(model: Classifier, vocab: Vocabulary, labels: "list[str]", texts: "list[str]") -> "list[tuple[str, float]]":
     """For each text, the likeliest label and its probability."""
+    texts = [texts] if isinstance(texts, str) else texts
     device, answers = next(model.eval().parameters()).device, []
     for (ids,) in make_loader([(encode(text, vocab),) for text in texts], BATCH_SIZE):
         probabilities, choices = model(ids.to(device)).softmax(dim=-1).max(dim=-1)
@@ -142,9 +148,11 @@ def read_reviews(path: str) -> "list[tuple[str, str]]":
     if "label" not in [name.lower() for name in header]:
         sys.exit(f"{path} has no column named label: expected {expected}")
     reviews = [row[::-1] if header[0].lower() == "label" else row for row in rows]
-    labels = {label for _, label in reviews}
-    if "" in labels or not 2 <= len(labels) <= len(reviews) / 2:
-        sys.exit(f"{path} needs a label in every row, and two or more labels that repeat: expected {expected}")
+    labels = sorted({label for _, label in reviews})
+    spelt_twice = len({label.lower() for label in labels}) < len(labels)
+    if "" in labels or spelt_twice or not 2 <= len(labels) <= len(reviews) / 2:
+        found = [label[:12] for label in labels[:6]]
+        sys.exit(f"{path} has the labels {found}: expected two or more that repeat, each spelt one way, in {expected}")
     return reviews
 
 
@@ -168,12 +176,14 @@ def toy_reviews() -> "list[tuple[str, str]]":
 
 def draw_attention(model: Any, vocab: Vocabulary, labels: "list[str]", text: str) -> None:
     """Draw the weight that each token receives, averaged over the queries. It is a hint, not an explanation."""
-    tokens = tokenize(text)[:30]
+    tokens = tokenize(text)[: min(30, model.max_length - 1)]
     ((label, probability),) = predict(model, vocab, labels, [" ".join(tokens)])
     weights = torch.cat([layer.self_attn.attn[0].mean(dim=1) for layer in model.encoder.layers])  # [N * head, keys]
     layers = enumerate(model.encoder.layers, start=1)
     rows = [f"layer {n}, head {h + 1}" for n, layer in layers for h in range(layer.self_attn.head)]
-    show("the figure's text is classified as", f"{label} ({probability:.0%})")
+    print(
+        f"\nThe next figure shows a test text's first {len(tokens)} tokens, classified as {label} ({probability:.0%})."
+    )
     draw_grid(weights, rows, ["<start>", *tokens], "p3_attention.png", title="Where the model looks")
 
 
@@ -187,13 +197,15 @@ if __name__ == "__main__":
     labels = sorted({label for _, label in reviews})
     model = Classifier(len(vocab), len(labels), **SIZES).to(device)
     show("training, validation, test texts", [len(train_set), len(valid_set), len(test_set)])
-    show("vocabulary, and labels", f"{len(vocab)}, {labels}")
+    show("texts cut off at max_length", sum(len(encode(text, vocab)) > model.max_length for text, _ in reviews))
+    counts = Counter(label for _, label in train_set)
+    show("vocabulary", len(vocab))
+    show("training texts of each label", dict(counts))
     show("parameters", f"{sum(p.numel() for p in model.parameters()):,} on {device}")
 
-    train_batches, valid_batches = (
-        make_loader([(encode(text, vocab), [labels.index(label)]) for text, label in part], BATCH_SIZE, shuffle)
-        for part, shuffle in ((train_set, True), (valid_set, False))
-    )
+    train_ids = [(encode(text, vocab), [labels.index(label)]) for text, label in train_set]
+    valid_ids = [(encode(text, vocab), [labels.index(label)]) for text, label in valid_set]
+    train_batches, valid_batches = make_loader(train_ids, BATCH_SIZE, shuffle=True), make_loader(valid_ids, BATCH_SIZE)
     history = train(model, classify, train_batches, valid_batches, EPOCHS, LEARNING_RATE)
     save(f"p3_{Path(path).stem or 'toy'}", sizes=SIZES, tokens=vocab.tokens, labels=labels, weights=model.state_dict())
 
@@ -201,9 +213,11 @@ if __name__ == "__main__":
     texts, truths = [text for text, _ in test_set], [label for _, label in test_set]
     answers = predict(model, vocab, labels, texts)
     matrix = confusion_matrix(truths, [label for label, _ in answers], labels)
-    majority = max(labels, key=[label for _, label in train_set].count)
+    majority = counts.most_common(1)[0][0]
     show("majority baseline", f"{truths.count(majority) / len(truths):.1%}, by always answering {majority}")
-    show("accuracy", f"{matrix.diag().sum() / matrix.sum():.1%}")
+    accuracy = matrix.diag().sum().item() / len(texts)
+    error = math.sqrt(accuracy * (1 - accuracy) / len(texts))  # two models this close may differ by luck alone
+    show("accuracy", f"{accuracy:.1%}, with a standard error of {error:.1%}")
     show("", "precision  recall      F1")
     scores = precision_recall_f1(matrix)
     for label, (precision, recall, f1) in [*zip(labels, scores), ("mean of the labels (macro)", scores.mean(dim=0))]:

@@ -13,7 +13,8 @@ below 1 favours the likely tokens, and 0 always takes the likeliest. TOP-K allow
 Under the causal mask, a new token changes nothing before it. So the earlier tokens' keys and values
 can be kept in a KEY-VALUE CACHE, and each step computes one position instead of all of them.
 
-TEXT is any plain text in UTF-8, such as a novel. For other formats, see docs/files.md.
+TEXT is any plain text in UTF-8, such as a novel. The settings suit a million characters: on far
+fewer the model overfits, so raise the dropout and lower d_model. The labs read other formats.
 
 Paper: "Language Models are Unsupervised Multitask Learners" (Radford et al., 2019), section 2.3.
 
@@ -152,9 +153,10 @@ def generate(
     stop: "tuple[int, ...]" = (),
     cache: bool = True,
 ) -> "list[int]":
-    """Write `count` tokens after the prompt, or fewer if a token in `stop` comes first."""
+    """Write `count` token ids after the prompt's ids, or fewer if a token in `stop` comes first."""
     device, written = next(model.eval().parameters()).device, []
-    window, seen = prompt[-model.context :] or [Vocabulary.START], 0
+    window = prompt[-model.context :] if prompt else [Vocabulary.START]  # the tokens that the model can see
+    seen = 0  # how many of them the cache holds
     try:
         for _ in range(count):
             if len(window) > model.context:  # keep the later half; it moves to new positions, so start a new cache
@@ -203,12 +205,15 @@ if __name__ == "__main__":
     show("parameters", f"{sum(p.numel() for p in model.parameters()):,} on {device}")
     print("\nBefore training:\n" + "".join(vocab.decode(prompt + generate(model, prompt, 100, TEMPERATURE, TOP_K))))
 
-    windows = TensorDataset(ids[:cut].unfold(0, width, 1))  # every run of `width` characters
+    # unfold(0, width, step) cuts windows of `width` characters, and starts a new one every `step` characters.
+    windows = TensorDataset(ids[:cut].unfold(0, width, 1))
     sampler = RandomSampler(windows, replacement=True, num_samples=min(WINDOWS, 2 * cut // width))
-    valid_windows = TensorDataset(ids[cut:].unfold(0, width, width - 1)[:1000])  # end to end, and not too many
+    valid_windows = TensorDataset(ids[cut:].unfold(0, width, width - 1)[:2000])  # at most 2000, to be quick
     train_batches = DataLoader(windows, BATCH_SIZE, sampler=sampler)
     history = train(model, next_tokens, train_batches, DataLoader(valid_windows, BATCH_SIZE), EPOCHS, LEARNING_RATE)
     save(f"p4_{Path(path).stem or 'toy'}", sizes=SIZES, tokens=vocab.tokens, weights=model.state_dict())
+    counts = torch.bincount(ids[:cut], minlength=len(vocab)) + 1  # + 1, so that no probability is 0
+    show("baseline: loss from counts alone", -(counts / counts.sum()).log()[ids[cut:]].mean())
 
     written, seconds = {}, {}
     for cache in (False, True):

@@ -76,8 +76,8 @@ class RotaryPositions(nn.Module):
 class GroupedQueryAttention(CachedAttention):
     """Attention with rotary positions, in which `head` query heads share `kv_head` key-value heads."""
 
-    def __init__(self, embed_dim: int, head: int, kv_head: int, base: float = 10000.0) -> None:
-        super().__init__(embed_dim, head, dropout_p=0.0)
+    def __init__(self, embed_dim: int, head: int, kv_head: int, dropout_p: float = 0.0, base: float = 10000.0) -> None:
+        super().__init__(embed_dim, head, dropout_p)
         if kv_head < 1 or head % kv_head != 0 or self.d_k % 2 != 0:
             raise ValueError(f"kv_head={kv_head} must divide head={head}, and a head's width ({self.d_k}) must be even")
         self.k_proj = nn.Linear(embed_dim, kv_head * self.d_k)
@@ -95,7 +95,7 @@ class GroupedQueryAttention(CachedAttention):
         if self.cache is not None:
             key, value = self.cache.extend(key, value)  # [batch, kv_head, all tokens, d_k]
         key, value = key.repeat_interleave(self.group, dim=1), value.repeat_interleave(self.group, dim=1)
-        context, weights = attention(query, key, value, mask)
+        context, weights = attention(query, key, value, mask, self.dropout)
         self.attn = weights.detach()
         return self.out_proj(self.merge_heads(context))
 
@@ -116,7 +116,7 @@ class SwiGLU(FeedForward):
 
 
 class Llama(GPT):
-    """Build a GPT, then make the four changes."""
+    """Build a GPT, then make the four changes. It can take GPT's place in project 4."""
 
     def __init__(
         self,
@@ -126,17 +126,18 @@ class Llama(GPT):
         d_ff: int,
         head: int,
         context: int,
+        dropout: float = 0.0,
         kv_head: int = 1,
         base: float = 10000.0,
         eps: float = 1e-6,
     ) -> None:
-        super().__init__(vocab_size, N, d_model, d_ff, head, context)
+        super().__init__(vocab_size, N, d_model, d_ff, head, context, dropout)
         self.stack.norm = RMSNorm(d_model, eps)  # change 1
         self.positions = None  # change 2
         for layer in self.stack.layers:
             layer.sublayer[0].norm, layer.sublayer[1].norm = RMSNorm(d_model, eps), RMSNorm(d_model, eps)  # change 1
-            layer.self_attn = GroupedQueryAttention(d_model, head, kv_head, base)  # changes 2 and 3
-            layer.feed_forward = SwiGLU(d_model, d_ff, 0.0)  # change 4
+            layer.self_attn = GroupedQueryAttention(d_model, head, kv_head, dropout, base)  # changes 2 and 3
+            layer.feed_forward = SwiGLU(d_model, d_ff, dropout)  # change 4
         # Two details: the embedding is not multiplied by sqrt(d_model), and nothing has a bias.
         self.embedding = nn.Embedding(vocab_size, d_model)
         for module in self.modules():
@@ -179,7 +180,7 @@ def llama_from(config: "dict[str, Any]", weights: "dict[str, torch.Tensor]") -> 
     sizes = "vocab_size num_hidden_layers hidden_size intermediate_size num_attention_heads max_position_embeddings"
     vocab_size, N, d_model, d_ff, head, context = (config[size] for size in sizes.split())
     kv_head, base = config.get("num_key_value_heads", head), config.get("rope_theta", 10000.0)
-    model: Any = Llama(vocab_size, N, d_model, d_ff, head, context, kv_head, base, config["rms_norm_eps"])
+    model: Any = Llama(vocab_size, N, d_model, d_ff, head, context, 0.0, kv_head, base, config["rms_norm_eps"])
     if config.get("tie_word_embeddings"):  # one matrix both reads and scores the tokens
         model.generator.linear.weight = model.embedding.weight
         weights["generator.linear.weight"] = weights["embedding.weight"]
@@ -188,7 +189,7 @@ def llama_from(config: "dict[str, Any]", weights: "dict[str, torch.Tensor]") -> 
 
 
 def load_pretrained(name: str) -> "tuple[Llama, Chat]":
-    """Read a model from a folder, or from the Hugging Face hub. Set HF_ENDPOINT to use a mirror."""
+    """Read a model from a folder or the Hugging Face hub. This only handles files: skip it on a first reading."""
     try:
         from huggingface_hub import snapshot_download
         from jinja2.sandbox import ImmutableSandboxedEnvironment

@@ -1,8 +1,8 @@
-"""Project 6: teach a chat model a new task with LoRA, training about 2% of its weights.
+"""Project 6: teach a chat model a new task with LoRA, training a small share of its weights.
 
     python -m dm_projects.p6_lora [HUB_NAME_OR_FOLDER CSV]
 
-To fine-tune every weight, Adam needs three more numbers for each: too much for a laptop. LoRA (low-rank
+Each weight that Adam trains needs a gradient and two running averages: four times the memory. LoRA (low-rank
 adaptation) FREEZES each matrix W, and trains two thin matrices beside it. Together they are the ADAPTER:
 
     y = x W + x A B * alpha / rank          A is [inputs, rank], B is [rank, outputs]
@@ -12,7 +12,7 @@ ordinary matrix, so the tuned model is no slower. We want the model to write ans
 the loss counts the answer's tokens alone.
 
 The model is one that project 5 can load, such as HuggingFaceTB/SmolLM2-135M-Instruct. CSV is a UTF-8
-file with a header, then a question and its answer in each row. For other formats, see docs/files.md.
+file with a header, then a question and its answer in each row. The labs read other formats.
 With no arguments, we first train a tiny Llama of our own.
 
     question,answer

@@ -50,10 +50,11 @@ def test_greedy_decoding_writes_what_was_learnt_and_each_row_stops_at_its_own_en
     assert torch.equal(greedy_decode(model, source), target)
 
 
-def test_an_empty_an_unknown_and_an_endless_text_each_get_one_translation():
+def test_an_empty_an_unknown_and_a_bare_text_each_get_one_translation_that_ends():
     vocab, model = Vocabulary([list("abcde")]), make_model(9, 9, 1, 8, 8, 2)
     model.generator.linear.bias.data[vocab.ids["a"]] = 100  # it never ends
-    assert translate(model, vocab, vocab, ["", "zebra", "a " * 6000]) == [" ".join("a" * 60)] * 3
+    assert translate(model, vocab, vocab, ["", "zebra", "a b"]) == [" ".join("a" * 22)] * 3
+    assert translate(model, vocab, vocab, "a b") == translate(model, vocab, vocab, ["a b"])
 
 
 def linear(model, x, y):

@@ -30,9 +30,9 @@ def test_pooling_averages_the_real_tokens_alone():
 
 def test_a_prediction_depends_on_neither_dropout_nor_the_rest_of_the_batch():
     vocab, texts = Vocabulary([list("abc")]), ["a b", "", "c zebra a b", "b " * 6000]
-    model = Classifier(len(vocab), 3, N=2, d_model=8, d_ff=8, head=2, dropout=0.5)
+    model = Classifier(len(vocab), 3, N=2, d_model=8, d_ff=8, head=2, dropout=0.5, max_length=9)
     for text, (label, probability) in zip(texts, predict(model.train(), vocab, list("xyz"), texts)):
-        assert predict(model, vocab, list("xyz"), [text]) == [(label, pytest.approx(probability, abs=1e-5))]
+        assert predict(model, vocab, list("xyz"), text) == [(label, pytest.approx(probability, abs=1e-5))]
 
 
 @pytest.mark.parametrize(
@@ -56,12 +56,13 @@ def test_reviews_are_read_as_people_save_them(tmp_path, content):
         (ROWS + "1,hot, fresh\n", "line 7"),
         (ROWS + '1,"never closed\n0,late\n', "line 7"),
         (ROWS.replace("label", "stars"), "no column named label"),
-        (ROWS + ",forgotten\n", "a label in every row"),
-        (ROWS.replace("0,", "1,"), "two or more labels"),
-        (ROWS.replace("label,review", "review,label"), "labels that repeat"),
+        (ROWS + ",forgotten\n", "labels ..', '0'"),
+        (ROWS.replace("0,", "1,"), "labels ..1'."),
+        (ROWS.replace("label,review", "review,label"), "labels ..cold"),
+        (ROWS * 2 + "1,x\nLabel,y\n", "'Label', 'label'"),
         ("label,review\n", "no examples"),
     ],
-    ids=["tabs", "three cells", "open quote", "header", "no label", "one label", "swapped", "empty"],
+    ids=["tabs", "three cells", "open quote", "header", "no label", "one label", "swapped", "two spellings", "empty"],
 )
 def test_another_format_gets_its_cause_and_the_format_expected(tmp_path, content, cause):
     (tmp_path / "a.csv").write_bytes(content.encode())

@@ -12,7 +12,7 @@ KINDS = pytest.mark.parametrize("kind", [GPT, Llama])
 
 def tiny(kind):
     torch.manual_seed(0)
-    return kind(11, N=2, d_model=8, d_ff=8, head=2, context=8).double().eval()
+    return kind(11, N=2, d_model=8, d_ff=8, head=2, context=8, dropout=0.0).double().eval()
 
 
 def test_without_a_cache_it_is_lesson_2s_attention():

@@ -30,7 +30,7 @@ HUB_LIBRARIES = {"huggingface_hub", "jinja2", "safetensors", "tokenizers"}
 USES = {
     "Vocabulary": "torch.tensor(Vocabulary([['a', 'b', 'b']], 2).encode(['a', 'b']))",
     "MeanPooling": "MeanPooling()(x, torch.tensor([[[1, 1, 0]]]))",
-    "Classifier": "Classifier(9, 2, 1, 8, 8, 2, 0.1)(ids)",
+    "Classifier": "Classifier(9, 2, 1, 8, 8, 2, 0.1, 9)(ids)",
     "LearnedPositions": "LearnedPositions(8)(x, 2)",
     "KeyValueCache": "KeyValueCache().extend(x, x)[0]",
     "CachedAttention": "CachedAttention(8, 2)(x, x, x)",
