@@ -17,6 +17,7 @@ import warnings
 from pathlib import Path
 from typing import Any, Iterator, NamedTuple, TextIO
 
+from dm_labs.homework.protection import protect
 from dm_labs.homework.results import Stopped
 
 
@@ -65,7 +66,6 @@ class Watchdog:
         label = f"{kind} {name}"
         if label in self.fatal:
             raise Stopped(self.fatal[label])
-        close_windows()
         outer = self.steps
         step = Step(label, self.limits[kind], time.monotonic(), time.process_time())
         self.send(step=label, patience=step.patience)
@@ -79,13 +79,6 @@ class Watchdog:
                 self.send(step=old.name, patience=old.patience)
 
 
-def close_windows() -> None:
-    """Keep `matplotlib.use("TkAgg")` and `plt.show()` from opening a window and waiting for a click."""
-    for module, names in (("matplotlib", ["use"]), ("matplotlib.pyplot", ["show", "pause"])):
-        for name in names if module in sys.modules else []:
-            setattr(sys.modules[module], name, lambda *args, **kwargs: None)
-
-
 def main() -> None:
     job = json.loads(sys.argv.pop())
     sys.argv[:] = [job["path"]]
@@ -93,6 +86,7 @@ def main() -> None:
     with open(job["log"], "w", encoding="ascii") as log:
         from dm_labs.homework.checker import check  # imports torch
 
+        protect(Path(job["log"]).parent)
         watchdog = Watchdog(log, job["limits"], job["fatal"])
         watchdog.send(results=check(Path(job["path"]), watchdog.guard))
     os._exit(0)  # without waiting for threads that the student's code started
