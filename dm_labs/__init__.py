@@ -8,14 +8,17 @@ dm_labs.load("runs/reviews").predict(["The soup was lovely"])
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Sequence
 
 from dm_labs.errors import LabError
 
 if TYPE_CHECKING:
+    from dm_labs.homework.grading import Grade
+    from dm_labs.homework.results import Result
     from dm_labs.tasks.base import Task
 
-__all__ = ["LabError", "load", "train"]
+__all__ = ["LabError", "check", "grade", "load", "train"]
 
 # torch is imported inside the functions, so that `--help` answers at once.
 
@@ -36,3 +39,20 @@ def load(folder: str | os.PathLike[str], *, device: str | None = None, plain: bo
     task = load_task(folder).to(pick_device(device)).eval()
     task.set_plain(plain)
     return task
+
+
+def check(path: str | os.PathLike[str]) -> list[Result]:
+    """Check a homework's file, folder or zip. Each result has the keys of `check --json` as attributes."""
+    from dm_labs.homework.command import check_path
+
+    if not isinstance(path, (str, os.PathLike)):
+        raise LabError(f"check takes the path of a file, notebook, folder or zip, not a {type(path).__name__}")
+    return check_path(Path(path).expanduser())
+
+
+def grade(folder: str | os.PathLike[str], *, out: str | os.PathLike[str], require: Sequence[str] = ()) -> list[Grade]:
+    """Check each entry of a folder, and write the table. Each grade has a `student` and their `results`."""
+    from dm_labs.homework import grading
+
+    pieces = [require] if isinstance(require, str) else require
+    return grading.grade(Path(folder).expanduser(), Path(out).expanduser(), pieces)

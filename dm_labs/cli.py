@@ -93,8 +93,13 @@ def make_parsers() -> tuple[Parser, dict[str, Parser]]:
     parser.add_argument("folder", metavar="DIR")
 
     parser = command("check", check, "find what is wrong in your own Transformer code (this runs the code)")
-    parser.add_argument("path", metavar="FILE_OR_FOLDER")
+    parser.add_argument("path", metavar="FILE_OR_FOLDER_OR_ZIP")
     parser.add_argument("--json", action="store_true", help="one JSON object a line")
+
+    parser = command("grade", grade, "check a whole class, and write a table of verdicts (this runs their code)")
+    parser.add_argument("folder", metavar="FOLDER", help="holds a file, notebook, folder or zip for each student")
+    parser.add_argument("--out", metavar="FILE.csv", required=True, help="feedback and a summary are put beside it")
+    parser.add_argument("--require", metavar="PIECE", nargs="+", action="extend", help="if absent, it is unwritten")
     return top, commands.choices
 
 
@@ -180,6 +185,12 @@ def check(arguments: argparse.Namespace) -> int:
     from dm_labs.homework import check_command
 
     return check_command(arguments.path, arguments.json)
+
+
+def grade(arguments: argparse.Namespace) -> None:
+    from dm_labs.homework.grading import summary
+
+    answer(summary(dm_labs.grade(arguments.folder, out=arguments.out, require=arguments.require or ())))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

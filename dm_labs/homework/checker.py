@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import os
 import re
 import sys
 from pathlib import Path
@@ -18,8 +19,8 @@ from dm_labs.homework.blanks import first_blank, functions_in
 from dm_labs.homework.loading import Definition, Guard, Homework, unguarded
 from dm_labs.homework.pieces import PIECES
 from dm_labs.homework.probes import PROBES
-from dm_labs.homework.results import VERDICTS, Misfit, Result, Stopped, Unchecked, Wrong
-from dm_labs.homework.sources import homework_files
+from dm_labs.homework.results import Misfit, Result, Stopped, Unchecked, Wrong
+from dm_labs.homework.sources import Chunk, homework_files
 from dm_labs.homework.stand_ins import standing_in
 
 MOST_ATTEMPTS = 48
@@ -37,22 +38,58 @@ class Attempt(NamedTuple):
 
 
 def check(path: Path, guard: Guard = unguarded) -> list[Result]:
-    """Check a file or folder in this process: one result a piece in the lessons' order, then files' own troubles."""
-    files = homework_files(path)
-    homework = Homework(files[0].parent, guard)
-    with homework.importable():
-        for file in files:
-            if file == path or any(chunk.pieces_named() for chunk, _ in homework.parse(file)):
-                homework.load(file)
-        order = list(PROBES)
-        findings = Findings(sorted(homework.definitions.values(), key=lambda found: order.index(found.piece.name)))
-        for definition in findings.definitions:
-            verdict, message = judge(definition, findings, homework)
-            findings.results[definition] = Result(definition.piece.name, verdict, message, definition.where)
-    results = [result for definition, result in findings.results.items() if definition.chunk.path in files]
-    results += [trouble for file in files for trouble in homework.troubles.get(file, [])]
-    worst = {result.piece: result for result in sorted(results, key=lambda result: VERDICTS.index(result.verdict))}
-    return [worst.pop(piece.name) for piece in PIECES if piece.name in worst] + list(worst.values())
+    """Check a file or folder in this process: the pieces in the lessons' order, then all that was not judged."""
+    path = Path(os.path.abspath(path))
+    files, root = homework_files(path), path if path.is_dir() else path.parent
+    results: dict[tuple[str, str, str], Result] = {}
+    parsed: dict[Path, list[tuple[Chunk, ast.Module]]] = {}
+    for folder in dict.fromkeys(file.parent for file in files):
+        homework = Homework(folder, root, guard)
+        with homework.importable():
+            for file in (file for file in files if file.parent == folder):
+                if any(chunk.pieces_named() for chunk, _ in homework.parse(file)) or file == path:
+                    homework.load(file)
+            findings = judge_all(homework)
+        # A single file's imports are judged too, so that it is not blamed for them; but they were not asked about.
+        asked = list(homework.parsed) if path.is_dir() else files
+        found = [result for definition, result in findings.results.items() if definition.chunk.path in asked]
+        for result in found + [trouble for file in asked for trouble in homework.troubles.get(file, [])]:
+            results.setdefault((result.file, result.piece, result.name), result)
+        parsed.update({file: homework.parsed[file] for file in asked})
+    order = {piece.name: number for number, piece in enumerate(PIECES)}
+    judged = sorted(results.values(), key=lambda result: order.get(result.piece, len(order)))
+    return judged + unjudged_modules([pair for pairs in parsed.values() for pair in pairs], judged)
+
+
+def judge_all(homework: Homework) -> Findings:
+    order = list(PROBES)
+    findings = Findings(sorted(homework.definitions.values(), key=lambda found: order.index(found.piece.name)))
+    for found in findings.definitions:
+        verdict, message = judge(found, findings, homework)
+        findings.results[found] = found.chunk.result(
+            found.piece.name, verdict, message, found.node.lineno, found.node.name
+        )
+    return findings
+
+
+def unjudged_modules(parsed: list[tuple[Chunk, ast.Module]], results: list[Result]) -> list[Result]:
+    """Every other nn.Module, so that silence never looks like a pass. Found in the text, as not every file is run."""
+    classes = [(chunk, node) for chunk, tree in parsed for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
+    modules = {name for name, value in vars(torch.nn).items() if isinstance(value, type)} - {"Parameter"}
+    modules |= {"LightningModule", "PreTrainedModel", *(piece.name for piece in PIECES if piece.is_class)}
+
+    def is_module(node: ast.ClassDef) -> bool:
+        return any(getattr(base, "attr", getattr(base, "id", None)) in modules for base in node.bases)
+
+    while not modules >= (subclasses := {node.name for _, node in classes if is_module(node)}):
+        modules |= subclasses
+    reported = {(result.file, result.name) for result in results}
+    why = "was not judged: the checker did not recognise it as one of the lessons' pieces."
+    return [
+        chunk.result(node.name, "unchecked", f"{chunk.where(node.lineno)}: `{node.name}` {why}", node.lineno, node.name)
+        for chunk, node in classes
+        if is_module(node) and (chunk.label, node.name) not in reported
+    ]
 
 
 def judge(subject: Definition, findings: Findings, homework: Homework) -> tuple[str, str]:
@@ -93,7 +130,7 @@ def best_attempt(subject: Definition, findings: Findings, sizes: Sizes) -> Attem
 
 def attempt_once(bench: Bench) -> Attempt:
     findings = bench.findings
-    faulty = [other for other, result in findings.results.items() if result.verdict in ("wrong", "unwritten")]
+    faulty = [other for other, result in findings.results.items() if result.failed]
     error: BaseException | None = None
     torch.manual_seed(0)
     with standing_in(bench, faulty), torch.no_grad(), calls_made() as calls:
@@ -166,7 +203,7 @@ def explain(attempt: Attempt, error: BaseException, findings: Findings, homework
         reason = homework.unbound.get(missing) or homework.unbound.get("*")
         return ("unchecked", f"it needs `{missing}`, but {reason}") if reason else ("wrong", observed)
     refused = any(re.match(r"\s*(assert|raise)\b", chunk.text.split("\n")[line - 1]) for chunk, line in frames[-1:])
-    elsewhere = isinstance(error, (ImportError, OSError, MemoryError)) or re.search("cuda|mps", str(error), re.I)
+    elsewhere = isinstance(error, (ImportError, OSError, MemoryError)) or re.search(r"cuda|\bmps\b", str(error), re.I)
     if bench.guessed or refused or elsewhere or not (frames or isinstance(error, Misfit)):
         return "unchecked", f"could not be run on the checker's small input: {observed}"
     return "wrong", observed if isinstance(error, Misfit) else f"crashed on a small valid input: {observed}"

@@ -1,48 +1,71 @@
-"""The `check` command: results in, lines and an exit status out."""
+"""The `check` command: a path in, lines and an exit status out."""
 
 from __future__ import annotations
 
 import json
+import math
 from pathlib import Path
-from typing import Sequence
+from typing import Iterator, Sequence
 
-from dm_labs.console import answer
+from dm_labs.console import answer, say, some
 from dm_labs.errors import LabError
+from dm_labs.homework.archives import unpacked
 from dm_labs.homework.pieces import BY_NAME
 from dm_labs.homework.results import VERDICTS, Result
 from dm_labs.homework.runner import check_in_child
-from dm_labs.homework.sources import homework_files
-
-TO_DO = ("wrong", "unwritten")
+from dm_labs.homework.sources import homework_files, unread_folders
 
 
 def check_command(path: str, as_json: bool = False) -> int:
-    """Check a student's file or folder, print the results, and return the exit status."""
-    target = Path(path).expanduser()
-    homework_files(target)  # a mistyped path is answered before torch is loaded
-    results = check_in_child(target)
+    """Check a student's file, folder or zip, print the results, and return the exit status."""
+    return report(check_path(Path(path).expanduser()), as_json)
+
+
+def check_path(path: Path, seconds: float = math.inf) -> list[Result]:
+    with unpacked(path) as target:
+        try:
+            files = homework_files(target)  # a mistyped path is answered before torch is loaded
+        except LabError as error:
+            raise LabError(str(error).replace(str(target), str(path))) from None
+        results = check_in_child(target, seconds=seconds)
+        unread = unread_folders(target, files)
+    if unread:
+        say(f"{path}: only imported files were read in {some(unread)}; to check a subfolder, name it")
     if not results:
-        raise LabError(
-            f"{path} defines none of the lessons' pieces. They are found by name: {', '.join(BY_NAME)}",
-        )
-    return report(results, as_json)
+        raise LabError(f"{path} defines none of the lessons' pieces. They are found by name: {', '.join(BY_NAME)}")
+    return results
 
 
 def report(results: Sequence[Result], as_json: bool) -> int:
+    for line in map(json_line, results) if as_json else report_lines(results):
+        answer(line)
+    if any(result.failed for result in results):
+        return 1
+    return 2 if all(result.verdict == "unchecked" for result in results) else 0
+
+
+def advice(result: Result) -> str:
+    lesson = f" See {BY_NAME[result.piece].lesson}." if result.failed and result.piece in BY_NAME else ""
+    return result.message + lesson
+
+
+def json_line(result: Result) -> str:
+    place = {"name": result.name, "file": result.file, "line": result.line, "cell": result.cell}
+    return json.dumps({"piece": result.piece, "verdict": result.verdict, "message": advice(result), **place})
+
+
+def report_lines(results: Sequence[Result]) -> Iterator[str]:
     width = max(len(result.piece) for result in results)
     for result in results:
-        message = result.message
-        if result.verdict in TO_DO:
-            message += f" See {BY_NAME[result.piece].lesson}."
-        if as_json:
-            answer(json.dumps({"piece": result.piece, "verdict": result.verdict, "message": message}))
-        else:
-            answer(f"{result.verdict:<10} {result.piece:<{width}}  {message}".rstrip())
+        text = advice(result)
+        if result.where and not text.startswith(f"{result.where}:"):
+            text = f"{result.where}: {text}" if text else result.where
+        if result.name not in ("", result.piece):
+            text = f"your {result.name}, {text}"
+        yield f"{result.verdict:<10} {result.piece:<{width}}  {text}".rstrip()
     verdicts = [result.verdict for result in results]
-    to_do = [result for result in results if result.verdict in TO_DO]
-    if not as_json:
-        answer("")
-        answer(", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in VERDICTS if verdict in verdicts))
-        for result in to_do[:1]:
-            answer(f"Next: {'fix' if result.verdict == 'wrong' else 'write'} {result.piece} ({result.where}).")
-    return 1 if to_do else 2 if set(verdicts) == {"unchecked"} else 0
+    yield ""
+    yield ", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in VERDICTS if verdict in verdicts)
+    for result in [result for result in results if result.failed][:1]:
+        place = f" ({result.where})" if result.where else ""
+        yield f"Next: {'fix' if result.verdict == 'wrong' else 'write'} {result.piece}{place}."

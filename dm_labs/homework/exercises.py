@@ -34,6 +34,8 @@ def exercises_command(directory: str) -> int:
         raise LabError(f"cannot write the exercises: {error.filename or directory}: {error.strerror}") from None
     answer(f"\nFill in each TODO, starting in {LESSON_MODULES[0]}.py. To see how far you are:")
     answer(f"    python -m dm_labs check {quoted(folder)}")
+    answer("Or, from inside that folder:")
+    answer(f"    python {quoted(LESSONS_FOLDER / 'dm_labs')} check .")
     return 0
 
 

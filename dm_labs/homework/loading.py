@@ -5,19 +5,20 @@ import __future__
 
 import ast
 import contextlib
+import importlib
 import sys
 import time
 import traceback
 from dataclasses import dataclass
 from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Callable, ContextManager, Iterator
 
 from dm_labs.homework.pieces import LESSON_MODULES, Piece, piece_called
 from dm_labs.homework.results import Result, Stopped
-from dm_labs.homework.sources import Chunk, Unreadable, read_chunks
+from dm_labs.homework.sources import Chunk, Unreadable, label_of, read_chunks
 
 # Called with a step's name and its kind ("import", "statement" or "piece"). It raises Stopped to cut the step short.
 Guard = Callable[[str, str], ContextManager[None]]
@@ -48,14 +49,20 @@ class Definition:
 
 
 class Homework(MetaPathFinder, Loader):
-    """The files of one folder. While it is `importable`, they import each other through it."""
+    """The files of one folder, in or below the `root` that is checked.
 
-    def __init__(self, folder: Path, guard: Guard = unguarded) -> None:
+    While it is `importable`, they import through it: from each other, from subfolders, and from above, up to the root.
+    """
+
+    def __init__(self, folder: Path, root: Path, guard: Guard = unguarded) -> None:
         self.folder = folder
+        self.root = root
+        self.search = [folder, *list(folder.parents)[: len(folder.relative_to(root).parts)]]
         self.guard = guard
         self.modules: dict[Path, ModuleType] = {}
         self.chunks: dict[str, Chunk] = {}
         self.definitions: dict[tuple[Path, str], Definition] = {}
+        self.parsed: dict[Path, list[tuple[Chunk, ast.Module]]] = {}
         self.troubles: dict[Path, list[Result]] = {}
         self.unbound: dict[str, str] = {}  # a name that a script might have had ("*": any) -> why it is missing here
         self.demo_seconds = 0.0
@@ -65,29 +72,54 @@ class Homework(MetaPathFinder, Loader):
         """Put the student's folder first on the path, and their dm01...dm09 in the place of ours."""
         ours = {name: sys.modules.pop(name) for name in LESSON_MODULES if name in sys.modules}
         sys.modules.update({name: module for name, module in ours.items() if not self.has(name)})
-        path = list(sys.path)
-        sys.path.insert(0, str(self.folder))
+        path, loaded = list(sys.path), set(sys.modules)
+        sys.path[:0] = map(str, self.search)
+        importlib.invalidate_caches()
         sys.meta_path.insert(0, self)
         try:
             yield
         finally:
             sys.meta_path.remove(self)
+            for name in sorted(sys.modules.keys() - loaded, reverse=True):  # a package after its modules
+                places = vars(sys.modules[name]).get("__path__", []) if hasattr(sys.modules[name], "__dict__") else []
+                is_package = any(str(base.joinpath(*name.split("."))) in places for base in self.search)
+                if is_package or any(sys.modules[name] is module for module in self.modules.values()):
+                    del sys.modules[name]
             sys.path[:] = path
-            for module in self.modules.values():
-                sys.modules.pop(module.__name__, None)
             sys.modules.update(ours)
 
     def has(self, name: str) -> bool:
         # Compared by listing, because Windows would let `import encoder` find Encoder.py.
         return any(file.name == f"{name}.py" for file in self.folder.iterdir())
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        return ModuleSpec(name, self) if path is None and self.has(name) else None
+    def find_spec(self, name: str, path: Any = None, target: object = None) -> ModuleSpec | None:
+        for base in self.search:
+            package = str(base.joinpath(*name.split(".")[:-1]))
+            spec = PathFinder.find_spec(name, [package]) if path is None or package in path else None
+            if spec and spec.origin and spec.origin.endswith(".py"):
+                spec.loader = self
+                return spec
+        return None
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+        """A file is run once, even if it is imported as both `layers` and `model.layers`."""
+        return self.modules.get(Path(spec.origin or ""))
 
     def exec_module(self, module: ModuleType) -> None:
-        self.run_file(self.folder / f"{module.__name__}.py", module)
+        if module not in self.modules.values():
+            self.run_file(Path(module.__file__ or ""), module)
+
+    def packages_of(self, path: Path) -> tuple[str, ...]:
+        """The folders above a file, from the outermost one that has an __init__.py, or else from the root."""
+        parts = path.relative_to(self.root).parts[:-1]
+        marked = [n for n in range(len(parts)) if self.root.joinpath(*parts[: n + 1], "__init__.py").exists()]
+        return parts[min(marked, default=0) :]
 
     def load(self, path: Path) -> None:
+        packages = self.packages_of(path)
+        if packages and path.suffix == ".py" and (path.parents[len(packages) - 1] / "__init__.py").exists():
+            with contextlib.suppress(ImportError):  # its package comes first, as in the student's own run
+                importlib.import_module(".".join([*packages, path.stem]))
         if path not in self.modules:
             taken = path.stem in sys.modules or path.suffix != ".py"
             module = ModuleType(f"homework_{len(self.modules)}" if taken else path.stem)
@@ -96,7 +128,7 @@ class Homework(MetaPathFinder, Loader):
 
     def run_file(self, path: Path, module: ModuleType) -> None:
         self.modules[path] = module
-        module.__file__ = str(path)
+        module.__file__, module.__package__ = str(path), ".".join(self.packages_of(path))
         for chunk, tree in self.parse(path):
             self.chunks[chunk.filename] = chunk
             for statement in tree.body:
@@ -104,32 +136,37 @@ class Homework(MetaPathFinder, Loader):
 
     def parse(self, path: Path) -> list[tuple[Chunk, ast.Module]]:
         """A file's chunks that are valid Python. The others go into `troubles`."""
-        parsed = []
+        if path in self.parsed:
+            return self.parsed[path]
+        parsed, label = self.parsed.setdefault(path, []), label_of(path, self.root)
         try:
-            for chunk in read_chunks(path):
+            for chunk in read_chunks(path, label):
                 try:
                     parsed.append((chunk, chunk.parse()))
                 except SyntaxError as error:
-                    reason = f"{chunk.where(error.lineno or 1)}: {type(error).__name__}: {error.msg}."
+                    line = error.lineno or 1
+                    reason = f"{chunk.where(line)}: {type(error).__name__}: {error.msg}."
                     self.unbound.setdefault("*", reason)
-                    for name in [piece.name for piece in chunk.pieces_named()] or [path.name]:
-                        self.note_trouble(path, name, reason)
+                    self.note_trouble(path, chunk.result(label, "wrong", reason, line))
+                    for name, piece in chunk.pieces_named().items():
+                        self.note_trouble(path, chunk.result(piece.name, "unchecked", reason, line, name))
         except Unreadable as error:
-            self.note_trouble(path, path.name, f"{path.name} {error}.")
+            self.note_trouble(path, Result(label, "wrong", f"{label} {error}.", file=label))
         return parsed
 
-    def note_trouble(self, path: Path, name: str, message: str) -> None:
+    def note_trouble(self, path: Path, trouble: Result) -> None:
         """Only the first for each name: the later ones usually follow from it."""
         troubles = self.troubles.setdefault(path, [])
-        if all(trouble.piece != name for trouble in troubles):
-            troubles.append(Result(name, "unchecked", message))
+        if all(other.piece != trouble.piece for other in troubles):
+            troubles.append(trouble)
 
     def run_statement(self, statement: ast.stmt, chunk: Chunk, namespace: dict[str, Any]) -> None:
         where = chunk.where(statement.lineno)
         is_import = any(isinstance(node, (ast.Import, ast.ImportFrom)) for node in top_level_nodes(statement))
         reason = f"only the code at {where} sets it, and that was not run (it is a demo, or under `if __name__`)."
         if self.demo_seconds < DEMO_SECONDS or not isinstance(statement, (ast.Expr, ast.For, ast.While)):
-            self.point_at_sibling(statement)
+            if chunk.path.parent == self.folder:
+                self.point_at_sibling(statement)
             started = time.process_time()
             try:
                 flags = __future__.annotations.compiler_flag  # a file's own __future__ line reaches no other statement
@@ -153,11 +190,13 @@ class Homework(MetaPathFinder, Loader):
     def note_failure(self, statement: ast.stmt, chunk: Chunk, error: BaseException, reason: str) -> None:
         if isinstance(statement, ast.ImportFrom) and statement.names[0].name == "*":
             self.unbound.setdefault("*", reason)
-        piece = piece_of(statement)
+        piece, line = piece_of(statement), statement.lineno
         if piece:
-            self.note_trouble(chunk.path, piece.name, f"could not be defined: {reason}")
+            name, message = getattr(statement, "name", ""), f"could not be defined: {reason}"
+            self.note_trouble(chunk.path, chunk.result(piece.name, "unchecked", message, line, name))
         elif not isinstance(error, (NotImplementedError, SystemExit)):  # a blank is reported with its own piece
-            self.note_trouble(chunk.path, chunk.path.name, f"{reason} The rest of the file was still run.")
+            message = f"{reason} The rest of the file was still run."
+            self.note_trouble(chunk.path, chunk.result(chunk.label, "unchecked", message, line))
 
     def point_at_sibling(self, statement: ast.stmt) -> None:
         """`from .dm01 import x`, and PyCharm's `from day08.dm01 import x`, mean the file next door."""

@@ -8,10 +8,18 @@ VERDICTS = ("ok", "differs", "unchecked", "unwritten", "wrong")  # from best to 
 
 
 class Result(NamedTuple):
-    piece: str  # the lessons' name, or a file's name for trouble outside any piece
+    piece: str  # the lessons' name; for anything else, the student's own name for the class or file
     verdict: str
     message: str
-    where: str = ""  # the student's file and line
+    where: str = ""  # the file, cell and line, as they are printed
+    name: str = ""  # the student's name for the piece
+    file: str = ""  # relative to the folder that was checked
+    line: int | None = None
+    cell: int | None = None  # in a notebook, lines are counted within a cell
+
+    @property
+    def failed(self) -> bool:
+        return self.verdict in ("wrong", "unwritten")
 
 
 class Wrong(Exception):

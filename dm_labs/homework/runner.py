@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -35,16 +36,20 @@ ENVIRONMENT = {
 }
 
 
-def check_in_child(path: Path, limits: dict[str, float] = LIMITS) -> list[Result]:
+def check_in_child(path: Path, limits: dict[str, float] = LIMITS, seconds: float = math.inf) -> list[Result]:
+    """`limits` are for each step, and `seconds` for the whole."""
+    end = time.monotonic() + seconds
     fatal: dict[str, str] = {}
     for _ in range(MOST_CHILDREN):
-        # Demos run in a scratch folder, so that a `torch.save` in one overwrites nothing of the student's.
+        # Demos run in a scratch folder, the only place where they may write.
         scratch = Path(tempfile.mkdtemp(prefix="dm-check-"))
         try:
             job = {"path": os.path.abspath(path), "log": str(scratch / "log"), "limits": limits, "fatal": fatal}
-            last, ending = run_child(job, scratch)
+            last, ending = run_child(job, scratch, end)
             if "results" in last:
                 return [Result(*fields) for fields in last["results"]]
+            if time.monotonic() > end:
+                return [Result(path.name, "unchecked", f"was stopped after {seconds:g} seconds in all.")]
             if "step" not in last:
                 lines = (scratch / "errors").read_text("utf-8", "replace").strip().splitlines()
                 raise LabError(f"the checker could not start: {lines[-1] if lines else ending}")
@@ -55,7 +60,7 @@ def check_in_child(path: Path, limits: dict[str, float] = LIMITS) -> list[Result
     return [Result(path.name, "unchecked", f"{places}.")]
 
 
-def run_child(job: dict[str, Any], scratch: Path) -> tuple[dict[str, Any], str]:
+def run_child(job: dict[str, Any], scratch: Path, end: float) -> tuple[dict[str, Any], str]:
     """The child's last message, and how it ended if that was not with results."""
     log = Path(job["log"])
     log.touch()
@@ -68,7 +73,7 @@ def run_child(job: dict[str, Any], scratch: Path) -> tuple[dict[str, Any], str]:
             stdout=subprocess.DEVNULL,
             stderr=errors,
             cwd=scratch / "work",
-            env={**os.environ, **ENVIRONMENT, "PYTHONPATH": os.pathsep.join(inherited)},
+            env={**os.environ, **ENVIRONMENT, "TMPDIR": str(scratch), "PYTHONPATH": os.pathsep.join(inherited)},
         )
         last: dict[str, Any] = {}
         unfinished = b""
@@ -82,7 +87,7 @@ def run_child(job: dict[str, Any], scratch: Path) -> tuple[dict[str, Any], str]:
                     deadline = time.monotonic() + last.get("patience", 0) + GRACE_SECONDS
                 if status is not None or "results" in last:
                     return last, f"ended Python itself (exit status {status})"
-                if time.monotonic() > deadline:
+                if time.monotonic() > min(deadline, end):
                     return last, "was stopped at the time limit, and would not be interrupted (an endless loop?)"
                 time.sleep(0.02)
         finally:

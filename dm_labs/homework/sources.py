@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import codecs
 import json
+import os
 import re
 import warnings
 from dataclasses import dataclass
@@ -12,8 +13,12 @@ from pathlib import Path
 
 from dm_labs.errors import LabError
 from dm_labs.homework.pieces import Piece, piece_called
+from dm_labs.homework.results import Result
 
 SUFFIXES = (".py", ".ipynb")
+CLUTTER = ("__pycache__", "__MACOSX", "node_modules", "site-packages", "Thumbs.db", "desktop.ini")
+# Notebooks, and scripts pasted from them, have lines like `%matplotlib inline`, `files = !ls` and `nn.Linear?`.
+NOT_PYTHON = re.compile(r"(?m)^([ \t]*)(?:(?:[\w, ]+=[ \t]*)?(?:%+[a-zA-Z]|![^=\n]).*|\?+[\w.]+|[\w.]+\?+[ \t]*)$")
 
 
 class Unreadable(Exception):
@@ -25,6 +30,7 @@ class Chunk:
     """A script, or one cell of a notebook."""
 
     path: Path
+    label: str  # its path within the folder that is checked
     text: str
     cell: int | None = None
 
@@ -34,12 +40,16 @@ class Chunk:
         return str(self.path) if self.cell is None else f"{self.path}#{self.cell}"
 
     def where(self, line: int) -> str:
-        return f"{self.path.name}:{line}" if self.cell is None else f"{self.path.name}, cell {self.cell}, line {line}"
+        return f"{self.label}:{line}" if self.cell is None else f"{self.label}, cell {self.cell}, line {line}"
 
-    def pieces_named(self) -> list[Piece]:
-        """Found in the text, so that it works on a file with a syntax error too."""
+    def result(self, piece: str, verdict: str, message: str, line: int, name: str = "") -> Result:
+        return Result(piece, verdict, message, self.where(line), name, self.label, line, self.cell)
+
+    def pieces_named(self) -> dict[str, Piece]:
+        """By the student's name. Found in the text, so that it works on a file with a syntax error too."""
         found = re.findall(r"^[ \t]*(class|def)[ \t]+(\w+)", self.text, re.MULTILINE)
-        return [piece for piece in (piece_called(name, kind == "class") for kind, name in found) if piece]
+        pieces = {name: piece_called(name, kind == "class") for kind, name in found}
+        return {name: piece for name, piece in pieces.items() if piece}
 
     def parse(self) -> ast.Module:
         with warnings.catch_warnings():
@@ -47,32 +57,72 @@ class Chunk:
             try:
                 return ast.parse(self.text, self.path.name)
             except SyntaxError:
-                # Notebooks, and scripts pasted from them, have lines like `%matplotlib inline` and `!pip install`.
-                return ast.parse(re.sub(r"(?m)^([ \t]*)[%!]+[a-zA-Z].*$", r"\1pass", self.text), self.path.name)
+                return ast.parse(NOT_PYTHON.sub(r"\1pass", self.text), self.path.name)
 
 
 def homework_files(path: Path) -> list[Path]:
-    """The file itself, or a folder's scripts and notebooks without its subfolders."""
+    """The file itself, or a folder's scripts and notebooks."""
     try:
         if path.is_dir():
-            files = sorted(
-                file
-                for file in path.iterdir()
-                if file.suffix.lower() in SUFFIXES and file.is_file() and not file.name.startswith(".")
-            )
+            files = files_under(path)
             if not files:
-                raise LabError(f"{path} has no .py or .ipynb file (subfolders are not read)")
+                raise LabError(f"{path} has no .py or .ipynb file")
             return files
         if not path.exists():
             raise LabError(f"{path} does not exist")
     except OSError as error:
         raise LabError(f"cannot read {path}: {error.strerror}") from None
     if path.suffix.lower() not in SUFFIXES:
-        raise LabError(f"{path} is not a .py file, a .ipynb notebook or a folder")
+        raise LabError(f"{path} is not a .py file, a .ipynb notebook, a folder or a .zip")
     return [path]
 
 
-def read_chunks(path: Path) -> list[Chunk]:
+def files_under(folder: Path) -> list[Path]:
+    """The folder's own files; and if they define no piece, its subfolders' files too."""
+    files = [file for file in sorted(folder.iterdir()) if file.suffix.lower() in SUFFIXES and file.is_file()]
+    files = [file for file in files if not is_clutter(file)]
+    if any(map(names_a_piece, files)):
+        return files
+    return files + [file for subfolder in subfolders(folder) for file in files_under(subfolder)]
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [path for path in sorted(folder.iterdir()) if path.is_dir() and not (path.is_symlink() or is_clutter(path))]
+
+
+def unread_folders(path: Path, files: list[Path]) -> list[str]:
+    """The subfolders with code in them that `homework_files` did not enter."""
+    folders = dict.fromkeys(file.parent for file in files if path.is_dir() and names_a_piece(file))
+    below = [subfolder for folder in folders for subfolder in subfolders(folder)]
+    return [label_of(f, path) for f in below if any(next(f.rglob(f"*{suffix}"), None) for suffix in SUFFIXES)]
+
+
+def is_clutter(path: Path) -> bool:
+    """What systems and tools leave in a folder, virtual environments included."""
+    is_environment = any(os.path.exists(path / mark) for mark in ("pyvenv.cfg", "conda-meta"))
+    return path.name.startswith(".") or path.name in CLUTTER or is_environment
+
+
+def names_a_piece(file: Path) -> bool:
+    try:
+        return any(chunk.pieces_named() for chunk in read_chunks(file, file.name))
+    except Unreadable:
+        return False
+
+
+def label_of(path: Path, root: Path) -> str:
+    return "/".join(decode_name(os.fsencode(part)) for part in path.relative_to(root).parts)
+
+
+def decode_name(name: bytes) -> str:
+    """A file's name. One made on Chinese Windows is in GBK, and may have stayed so."""
+    try:
+        return name.decode("utf-8")
+    except UnicodeDecodeError:
+        return name.decode("gb18030", "replace")
+
+
+def read_chunks(path: Path, label: str) -> list[Chunk]:
     try:
         text = decode(path.read_bytes())
     except OSError as error:
@@ -80,7 +130,7 @@ def read_chunks(path: Path) -> list[Chunk]:
     if "\0" in text:
         raise Unreadable("is not a text file")
     if path.suffix.lower() != ".ipynb":
-        return [Chunk(path, text)]
+        return [Chunk(path, label, text)]
     try:
         cells = [
             (number, "".join(cell["source"]))
@@ -90,7 +140,7 @@ def read_chunks(path: Path) -> list[Chunk]:
     except (ValueError, KeyError, TypeError):
         raise Unreadable("is not a notebook that can be read: open it in Jupyter and save it again") from None
     not_python = re.compile(r"\s*%%(?!time|capture|writefile)")
-    return [Chunk(path, source, number) for number, source in cells if not not_python.match(source)]
+    return [Chunk(path, label, source, number) for number, source in cells if not not_python.match(source)]
 
 
 def decode(data: bytes) -> str:

@@ -26,11 +26,12 @@ def test_the_exit_status_follows_the_verdicts(verdicts, status):
 def test_the_report_names_the_lesson_and_the_next_piece_on_any_console(monkeypatch):
     console = io.TextIOWrapper(io.BytesIO(), encoding="cp437")
     monkeypatch.setattr(sys, "stdout", console)
-    command.report([Result("clones", "ok", ""), Result("Encoder", "wrong", "Bad.", "作业.py:7")], as_json=False)
+    results = [Result("clones", "ok", "", "a.py:1", "get_clones"), Result("Encoder", "wrong", "Bad.", "作业.py:7")]
+    command.report(results, as_json=False)
     console.seek(0)
     assert console.read().splitlines() == [
-        "ok         clones",
-        "wrong      Encoder  Bad. See dm05.",
+        "ok         clones   your get_clones, a.py:1",
+        r"wrong      Encoder  \u4f5c\u4e1a.py:7: Bad. See dm05.",
         "",
         "1 ok, 1 wrong",
         r"Next: fix Encoder (\u4f5c\u4e1a.py:7).",
@@ -38,7 +39,7 @@ def test_the_report_names_the_lesson_and_the_next_piece_on_any_console(monkeypat
 
 
 def test_a_file_without_a_piece_is_the_users_mistake(tmp_path, monkeypatch):
-    monkeypatch.setattr(command, "check_in_child", lambda path: [])
+    monkeypatch.setattr(command, "check_in_child", lambda path, seconds: [])
     (tmp_path / "hw.py").touch()
     with pytest.raises(LabError, match="none of the lessons' pieces"):
         check_command(str(tmp_path))
@@ -53,7 +54,8 @@ def test_a_noisy_script_leaves_only_json_on_stdout_and_no_file_behind(tmp_path, 
     assert check_command(".", as_json=True) == 1
     out, err = capfd.readouterr()
     norm, file = map(json.loads, out.splitlines())
-    assert list(norm) == ["piece", "verdict", "message"]
+    assert list(norm) == ["piece", "verdict", "message", "name", "file", "line", "cell"]
+    assert (norm["name"], norm["file"], norm["line"]) == ("LayerNorm", "作业.py", 10)
     assert (norm["piece"], norm["verdict"]) == ("LayerNorm", "wrong")
     assert "作业.py:9: EOFError" in file["message"]
     assert not err and len(list(tmp_path.iterdir())) == 2

@@ -1,5 +1,9 @@
 """The exercises, and the worked answers in docs/homework.md."""
 
+import shlex
+import subprocess
+import sys
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -44,6 +48,13 @@ def test_the_exercises_keep_docstrings_and_shapes_but_not_the_answers(tmp_path):
     assert "# scores: [..., queries, keys]" in text
     for answer in ("key.transpose(-2, -1)", "torch.sin(angle)", ".tril()", "F.log_softmax", "copy.deepcopy(module)"):
         assert answer not in text and any(answer in lesson(number) for number in range(1, 10))
+
+
+def test_the_hint_works_from_inside_the_exercises_folder(tmp_path, capsys):
+    exercises_command(str(tmp_path))
+    hint = [word.strip('"') for word in shlex.split(capsys.readouterr().out.splitlines()[-1], posix=False)]
+    done = subprocess.run([sys.executable, *hint[1:]], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1 and "Next: write Embedding" in done.stdout
 
 
 def test_a_students_work_is_never_overwritten(tmp_path, capsys):

@@ -7,6 +7,7 @@ import pytest
 from homework_samples import IMPORTS, check_text, pieces_with, results_for, source_of
 
 from dm_labs.errors import LabError
+from dm_labs.homework.checker import check
 
 NORM = source_of(2, "LayerNorm")
 BELOW_IMPORTS = "hw.py:4"
@@ -26,14 +27,16 @@ def test_a_file_is_read_however_it_was_saved(tmp_path, encoding, newline):
 
 def test_a_notebook_is_checked_despite_magics_and_a_broken_cell(tmp_path):
     cells = [("markdown", "# Homework"), ("code", f"%matplotlib inline\n!pip install torch\n{IMPORTS}")]
+    cells[1] = ("code", cells[1][1] + "! pip list\nfiles = !ls\nnn.Linear?\n??torch.ones\nt = %timeit -o 1\n")
     cells += [("code", "%%bash\nls -l /"), ("code", "x = 1\ny = = 2"), ("code", f"%%time\n{NORM}")]
     results = check_text(tmp_path, notebook(*cells), "hw.ipynb")
     assert results["LayerNorm"].verdict == "ok"
     assert "hw.ipynb, cell 4, line 2: SyntaxError" in results["hw.ipynb"].message
 
 
-def test_a_damaged_notebook_is_unchecked(tmp_path):
-    assert "not a notebook" in check_text(tmp_path, '{"cells": [', "hw.ipynb")["hw.ipynb"].message
+def test_a_damaged_notebook_is_a_failure(tmp_path):
+    result = check_text(tmp_path, '{"cells": [', "hw.ipynb")["hw.ipynb"]
+    assert result.verdict == "wrong" and "not a notebook" in result.message
 
 
 def test_a_crashing_demo_is_reported_with_its_line_and_hides_nothing(tmp_path):
@@ -42,11 +45,12 @@ def test_a_crashing_demo_is_reported_with_its_line_and_hides_nothing(tmp_path):
     assert results["hw.py"].verdict == "unchecked" and f"{BELOW_IMPORTS}: RuntimeError" in results["hw.py"].message
 
 
-def test_a_syntax_error_leaves_its_pieces_and_their_users_unchecked(tmp_path):
+def test_a_syntax_error_fails_its_file_and_leaves_its_pieces_and_their_users_unchecked(tmp_path):
     (tmp_path / "hw.py").write_text(f"{IMPORTS}print(1，2)\n{NORM}", encoding="utf-8")
     (tmp_path / "user.py").write_text(f"{IMPORTS}from hw import *\n{source_of(3, 'SublayerConnection')}")
     results = results_for(tmp_path)
-    assert pieces_with(results, "unchecked") == list(results) == ["LayerNorm", "SublayerConnection"]
+    assert pieces_with(results, "unchecked") == ["LayerNorm", "SublayerConnection"]
+    assert pieces_with(results, "wrong") == ["hw.py"] and len(results) == 3
     assert all(f"{BELOW_IMPORTS}: SyntaxError" in result.message for result in results.values())
 
 
@@ -79,11 +83,68 @@ def test_subfolders_and_scripts_without_a_piece_are_not_run(tmp_path):
     assert list(results_for(tmp_path)) == ["LayerNorm"]
 
 
-def test_of_a_piece_in_two_files_the_worse_is_reported(tmp_path):
+def test_a_piece_in_two_files_is_judged_in_each(tmp_path):
     (tmp_path / "a.py").write_text(IMPORTS + NORM.replace("dim=-1", "dim=0"))
     (tmp_path / "b.py").write_text(IMPORTS + NORM)
-    result = results_for(tmp_path)["LayerNorm"]
-    assert result.verdict == "wrong" and result.message.startswith("a.py:")
+    assert [(result.file, result.verdict) for result in check(tmp_path)] == [("a.py", "wrong"), ("b.py", "ok")]
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
+
+
+@pytest.mark.parametrize("init", [None, "from .blocks.sub import SublayerConnection\n"])
+@pytest.mark.parametrize("module", ["net.parts.norm", "..parts.norm"])
+@pytest.mark.parametrize("top", ["", "repo-main/"])
+def test_subfolders_are_read_when_the_folder_defines_nothing(tmp_path, init, module, top):
+    files = {
+        "train.py": "1 / 0",
+        "net/parts/norm.py": IMPORTS + NORM.replace("dim=-1", "dim=0"),
+        "net/blocks/sub.py": f"{IMPORTS}from {module} import LayerNorm\n{source_of(3, 'SublayerConnection')}",
+        "venv/pyvenv.cfg": "",
+        "venv/lib/theirs.py": IMPORTS + NORM,
+        **({"net/__init__.py": init} if init else {}),
+    }
+    write(tmp_path / top, files)
+    found = [(result.file, result.verdict) for result in check(tmp_path)]
+    assert found == [(f"{top}net/parts/norm.py", "wrong"), (f"{top}net/blocks/sub.py", "ok")]
+    assert "net" not in sys.modules
+
+
+def test_an_import_is_followed_into_a_subfolder(tmp_path):
+    sublayer = f"{IMPORTS}from parts.norm import LayerNorm\n{source_of(3, 'SublayerConnection')}"
+    write(tmp_path, {"hw.py": sublayer, "parts/norm.py": IMPORTS + NORM.replace("dim=-1", "dim=0")})
+    assert [(result.where, result.verdict) for result in check(tmp_path)] == [
+        ("parts/norm.py:4", "wrong"),
+        ("hw.py:5", "ok"),
+    ]
+
+
+def test_two_subfolders_with_the_same_file_names_do_not_mix(tmp_path):
+    for day, axis in (("day1", 0), ("day2", -1)):
+        norm = f"{IMPORTS}from settings import axis\n{NORM.replace('dim=-1', 'dim=axis')}"
+        write(tmp_path / day, {"settings.py": f"axis = {axis}", "hw.py": norm})
+    assert [(result.file, result.verdict) for result in check(tmp_path)] == [
+        ("day1/hw.py", "wrong"),
+        ("day2/hw.py", "ok"),
+    ]
+
+
+def test_every_module_that_was_not_judged_is_listed_with_its_place(tmp_path):
+    others = "class Child(Head): pass\nclass Head(torch.nn.Module): pass\nclass Config: pass\n"
+    write(tmp_path, {"hw.py": f"{IMPORTS}class Mine(nn.Linear): pass\n{NORM}", "train.py": others})
+    assert [(result.name, result.verdict, result.where) for result in check(tmp_path)] == [
+        ("LayerNorm", "ok", "hw.py:5"),
+        ("Mine", "unchecked", "hw.py:4"),
+        ("Child", "unchecked", "train.py:1"),
+        ("Head", "unchecked", "train.py:2"),
+    ]
+
+
+def test_a_crash_that_only_mentions_temps_is_not_put_down_to_the_device(tmp_path):
+    assert check_text(tmp_path, IMPORTS + NORM.replace("+ self.eps", "+ self.temps"))["LayerNorm"].verdict == "wrong"
 
 
 @pytest.mark.parametrize("body", ["pass", "...", '"""To do."""', "raise NotImplementedError", "return None"])

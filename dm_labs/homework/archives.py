@@ -1,0 +1,64 @@
+"""Unpack a student's zip into a scratch folder, and nowhere else."""
+
+from __future__ import annotations
+
+import contextlib
+import lzma
+import shutil
+import tempfile
+import zipfile
+import zlib
+from pathlib import Path, PureWindowsPath
+from typing import Iterator
+
+from dm_labs.errors import LabError
+from dm_labs.homework.sources import SUFFIXES, decode_name
+
+MOST_FILES = 10_000
+MOST_BYTES = 200 * 2**20  # unpacked, in all
+MOST_DATA_BYTES = 5 * 2**20  # a larger file that is not code, such as weights, stays packed
+
+
+@contextlib.contextmanager
+def unpacked(path: Path) -> Iterator[Path]:
+    """A zip as a temporary folder. Any other path is given back as it is."""
+    if path.suffix.lower() != ".zip" or not path.is_file():
+        yield path
+        return
+    scratch = Path(tempfile.mkdtemp(prefix="dm-zip-"))
+    try:
+        unpack(path, scratch / path.name)
+        yield scratch / path.name
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def unpack(path: Path, folder: Path) -> None:
+    folder.mkdir()
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = [member for member in archive.infolist() if is_wanted(member)]
+            # zipfile never gives more bytes than a member declares, so these sums hold.
+            if len(members) > MOST_FILES or sum(member.file_size for member in members) > MOST_BYTES:
+                raise LabError(f"{path.name} unpacks to more than {MOST_BYTES >> 20} MB or {MOST_FILES:,} files")
+            for member in members:
+                name = PureWindowsPath(name_of(member))  # it knows both kinds of slash, and drives
+                if name.anchor or any(":" in part or not part.strip(". ") for part in name.parts):
+                    raise LabError(f"{path.name} holds a path that may lead out of its folder: {name_of(member)}")
+                target = folder.joinpath(*name.parts)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with archive.open(member) as source, open(target, "wb") as file:
+                    shutil.copyfileobj(source, file)
+    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError, ValueError) as error:
+        cause = "it needs a password" if "password" in str(error) else error
+        raise LabError(f"{path.name} cannot be unpacked ({cause}): make the zip again") from None
+
+
+def is_wanted(member: zipfile.ZipInfo) -> bool:
+    is_folder = member.filename.endswith(("/", "\\"))
+    return not is_folder and (member.file_size <= MOST_DATA_BYTES or member.filename.lower().endswith(SUFFIXES))
+
+
+def name_of(member: zipfile.ZipInfo) -> str:
+    """Unless a flag says UTF-8, zipfile reads a name as cp437; Chinese Windows writes GBK."""
+    return member.filename if member.flag_bits & 0x800 else decode_name(member.orig_filename.encode("cp437"))

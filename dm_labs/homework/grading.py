@@ -1,0 +1,153 @@
+"""The `grade` command: check each entry of a folder as one student, and write the class's table."""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+import re
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+from typing import NamedTuple, Sequence
+
+from dm_labs.atomic import replacing
+from dm_labs.console import say, some
+from dm_labs.errors import LabError
+from dm_labs.homework.command import check_path, report_lines
+from dm_labs.homework.pieces import BY_NAME, piece_called
+from dm_labs.homework.results import VERDICTS, Result
+from dm_labs.homework.sources import SUFFIXES, decode_name, is_clutter
+
+SECONDS_EACH = 90.0
+MOST_AT_ONCE = 4  # each child may take gigabytes
+
+
+class Grade(NamedTuple):
+    student: str
+    results: list[Result]
+
+    def verdict(self, piece: str) -> str:
+        """The worst, if the student wrote the piece more than once. Empty if they have none."""
+        return max((result.verdict for result in self.results if result.piece == piece), key=VERDICTS.index, default="")
+
+
+def grade(folder: Path, out: Path, require: Sequence[str] = ()) -> list[Grade]:
+    """Write the table as `out`, and beside it the summary and a folder of feedback."""
+    required = list(dict.fromkeys(map(lessons_name, require)))
+    if out.suffix.lower() != ".csv":
+        raise LabError(f"{out}: the table's name must end in .csv")
+    feedback, summary_file = out.with_name(f"{out.stem}-feedback"), out.with_name(f"{out.stem}-summary.txt")
+    submissions = submissions_in(folder, ours=[out, feedback, summary_file])
+    try:  # now, and not after the whole class has been checked
+        feedback.mkdir(parents=True, exist_ok=True)
+        if out.exists():
+            open(out, "ab").close()
+    except OSError as error:
+        raise LabError(f"cannot write {error.filename}: {error.strerror} (is it open in Excel?)") from None
+
+    found: dict[str, Grade] = {}
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_AT_ONCE)) as pool:
+        jobs = [pool.submit(grade_one, student, path, required) for student, path in submissions.items()]
+        try:
+            for job in as_completed(jobs):
+                one = found[job.result().student] = job.result()
+                write_text(feedback / f"{one.student}.txt", "\n".join([one.student, "", *report_lines(one.results)]))
+                say(f"{len(found)} of {len(jobs)}  {one.student}")
+        finally:
+            for job in jobs:
+                job.cancel()
+    grades = [found[student] for student in submissions]
+    write_text(summary_file, summary(grades))
+    write_text(out, table(grades))
+    say(f"wrote {out}, {summary_file} and {feedback}")
+    return grades
+
+
+def lessons_name(name: str) -> str:
+    piece = piece_called(name, name[:1].isupper()) or piece_called(name, not name[:1].isupper())
+    if piece is None:
+        raise LabError(f"--require {name}: there is no such piece. Choose from {', '.join(BY_NAME)}")
+    return piece.name
+
+
+def submissions_in(folder: Path, ours: list[Path]) -> dict[str, Path]:
+    """Each student's name and entry. An entry of a kind that cannot be checked still gets a row."""
+    if not folder.is_dir():
+        raise LabError(f"{folder} is not a folder: give one that holds a file, folder or zip for each student")
+    outputs = [path.resolve() for path in ours]
+    entries = [entry for entry in sorted(folder.iterdir()) if not is_clutter(entry) and entry.resolve() not in outputs]
+    if not entries:
+        raise LabError(f"{folder} is empty")
+    submissions: dict[str, Path] = {}
+    for entry in entries:
+        known = entry.is_file() and entry.suffix.lower() in (*SUFFIXES, ".zip")
+        short, whole = (decode_name(os.fsencode(name)) for name in (entry.stem if known else entry.name, entry.name))
+        shared = sum(short.lower() in (other.stem.lower(), other.name.lower()) for other in entries) > 1
+        student = whole if shared else short
+        while student.lower() in map(str.lower, submissions):  # on Windows, the two would share a feedback file
+            student += "_"
+        submissions[student] = entry
+    return submissions
+
+
+def grade_one(student: str, path: Path, required: list[str]) -> Grade:
+    try:
+        results = check_path(path, SECONDS_EACH)
+    except Exception as error:  # whatever one submission does, it costs only its own row
+        cause = str(error) if isinstance(error, LabError) else f"the checker failed: {error!r}"
+        results = [Result(student, "unchecked", cause.replace(str(path), path.name))]
+    for piece in required:
+        if all(result.piece != piece for result in results):
+            results.append(Result(piece, "unwritten", "it is required, and was not found."))
+    return Grade(student, results)
+
+
+def table(grades: list[Grade]) -> str:
+    """A column for each piece that anyone has, or must have."""
+    pieces = [piece for piece in BY_NAME if any(one.verdict(piece) for one in grades)]
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(["student", *pieces, "passed", "notes"])
+    for one in grades:
+        verdicts = [one.verdict(piece) for piece in pieces]
+        notes = " ".join(result.message for result in one.results if result.piece not in BY_NAME)[:1000]
+        passed = verdicts.count("ok") + verdicts.count("differs")
+        writer.writerow([as_text(one.student), *verdicts, passed, as_text(notes)])
+    return text.getvalue()
+
+
+def as_text(cell: str) -> str:
+    """Excel would run a cell such as =1+1 as a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+def summary(grades: list[Grade]) -> str:
+    faults: Counter[tuple[str, str]] = Counter()
+    for one in grades:
+        faults.update(list(dict.fromkeys(map(kind_of_fault, (r for r in one.results if r.failed)))))
+    failed = sum(any(result.failed for result in one.results) for one in grades)
+    lines = [f"{len(grades)} submissions; {failed} with something wrong or unwritten."]
+    unjudged = [one.student for one in grades if not any(r.verdict in ("ok", "differs", "wrong") for r in one.results)]
+    if unjudged:
+        lines.append(f"Nothing could be judged in {len(unjudged)}: {some(unjudged, 20)}")
+    if faults:
+        lines += ["", "The commonest faults, by number of students:"]
+        lines += [f"{count:>4}  {piece}: {cause}" for (piece, cause), count in faults.most_common(10)]
+    return "\n".join(lines)
+
+
+def kind_of_fault(result: Result) -> tuple[str, str]:
+    """What two students with the same fault have in common: the message, less its place and its own numbers."""
+    if result.piece not in BY_NAME:
+        return "a file", "cannot be read as Python."
+    if result.verdict == "unwritten":
+        return result.piece, "not written."
+    cause = re.sub(rf"{re.escape(result.file)}(:\d+|, cell \d+, line \d+): ", "", result.message)
+    return result.piece, re.sub(r"-?\d+\.\d+(e[+-]\d+)?", "#", cause)
+
+
+def write_text(path: Path, text: str) -> None:
+    """With the mark that tells Excel and Notepad that it is UTF-8."""
+    with replacing(path) as file:
+        file.write((text.rstrip("\n") + "\n").encode("utf-8-sig", "replace"))

@@ -1,0 +1,111 @@
+"""A whole class at once, and the zips that it hands in."""
+
+import csv
+import json
+import os
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from homework_samples import IMPORTS, source_of
+
+import dm_labs
+from dm_labs.homework import archives, grading
+from dm_labs.homework.runner import check_in_child
+
+RIGHT = IMPORTS + source_of(2, "LayerNorm")
+FAULTY = RIGHT.replace("dim=-1", "dim=0")
+
+
+def write_zip(path, files):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    return Path(path)
+
+
+def test_each_entry_is_one_student_and_a_bad_one_costs_only_its_own_row(cli):
+    Path("class/c/src").mkdir(parents=True)
+    Path("class/a.py").write_text(FAULTY)
+    Path("class/b.ipynb").write_text(json.dumps({"cells": [{"cell_type": "code", "source": ["\n", FAULTY]}]}))
+    Path("class/c/src/hw.py").write_text(f"import os\nos._exit(1)\n{RIGHT}{source_of(2, 'clones')}")
+    Path("class/=d.docx").touch()
+    Path("class/e.zip").write_text("cut")
+    Path("class/.DS_Store").touch()
+    gbk = write_zip("class/学生.zip", {"XXXX/hw.py": RIGHT, "__MACOSX/XXXX/._hw.py": "\0"})
+    gbk.write_bytes(gbk.read_bytes().replace(b"XXXX", "作业".encode("gbk")))
+
+    status, output, progress = cli("grade", "class", "--out", "class/grades.csv", "--require", "clones")
+    assert status == 0 and "6 of 6" in progress
+    assert Path("class/grades.csv").read_bytes().startswith(b"\xef\xbb\xbf")
+    with open("class/grades.csv", encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.reader(file))
+    assert [row[:4] for row in rows] == [
+        ["student", "clones", "LayerNorm", "passed"],
+        ["'=d.docx", "unwritten", "", "0"],
+        ["a", "unwritten", "wrong", "0"],
+        ["b", "unwritten", "wrong", "0"],
+        ["c", "ok", "ok", "2"],
+        ["e", "unwritten", "", "0"],
+        ["学生", "unwritten", "ok", "1"],
+    ]
+    assert rows[1][4].startswith("'=d.docx is not a .py") and "cannot be unpacked" in rows[5][4]
+    assert "作业/hw.py:4" in Path("class/grades-feedback/学生.txt").read_text(encoding="utf-8")
+    assert "   2  LayerNorm: " in output and "   5  clones: not written" in output and "judged in 2" in output
+    assert Path("class/grades-summary.txt").read_text(encoding="utf-8-sig") == output
+    ours = [Path("class", name) for name in ("grades.csv", "grades-feedback", "grades-summary.txt")]
+    assert len(grading.submissions_in(Path("class"), ours)) == 6
+
+
+def test_a_submission_that_only_waits_is_stopped_at_the_limit_for_the_whole(tmp_path):
+    (tmp_path / "hw.py").write_text(f"{RIGHT}import time\n" + "time.sleep(1)\n" * 100)
+    (result,) = check_in_child(tmp_path, seconds=2)
+    assert result.verdict == "unchecked" and "after 2 seconds" in result.message
+
+
+def test_entries_of_one_name_stay_apart(tmp_path):
+    (tmp_path / "x").mkdir()
+    for name in ("x.py", "x.zip", "y.v2.py"):
+        (tmp_path / name).touch()
+    assert list(grading.submissions_in(tmp_path, [])) == ["x", "x.py", "x.zip", "y.v2"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a name stay in GBK")
+def test_a_name_left_in_gbk_is_read(tmp_path):
+    (tmp_path / os.fsdecode("学生.py".encode("gbk"))).write_text(RIGHT)
+    (grade,) = dm_labs.grade(tmp_path, out=tmp_path / "grades.csv")
+    assert (grade.student, grade.results[0].file, grade.verdict("LayerNorm")) == ("学生", "学生.py", "ok")
+
+
+@pytest.mark.parametrize(
+    "arguments, cause",
+    [
+        ("nowhere --out g.csv", "not a folder"),
+        ("class --out class/a.py", "must end in .csv"),
+        ("class --out class/a.py/g.csv", "cannot write"),
+        ("class --out g.csv --require Atention", "no such piece"),
+    ],
+)
+def test_a_teachers_slip_gets_one_line_before_any_checking(cli, arguments, cause):
+    Path("class").mkdir()
+    Path("class/a.py").write_text(RIGHT)
+    status, _, progress = cli("grade", *arguments.split())
+    assert status == 2 and cause in progress and progress.count("\n") == 1
+
+
+@pytest.mark.parametrize("name", ["../out.py", "a/../../out.py", "/out.py", "..\\out.py", "C:out.py", "a/C:/out.py"])
+def test_a_zip_with_a_path_that_leads_out_is_refused(tmp_path, name):
+    with pytest.raises(dm_labs.LabError, match="lead out"):
+        archives.unpack(write_zip(tmp_path / "hw.zip", {name: RIGHT}), tmp_path / "scratch")
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["hw.zip", "scratch"]
+
+
+def test_large_weights_stay_packed_and_too_much_code_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(archives, "MOST_DATA_BYTES", 10)
+    monkeypatch.setattr(archives, "MOST_BYTES", 100)
+    with archives.unpacked(write_zip(tmp_path / "a.zip", {"./hw.py": "x" * 50, "model.pt": "x" * 500})) as folder:
+        assert [path.name for path in folder.iterdir()] == ["hw.py"]
+    assert not folder.exists()
+    with pytest.raises(dm_labs.LabError, match="b.zip unpacks to more than"):
+        dm_labs.check(write_zip(tmp_path / "b.zip", {"hw.py": "x" * 500}))
