@@ -99,7 +99,7 @@ class Bench:
         """A value for each role that is a plain number."""
         sizes = self.sizes
         vocabularies = {"source_vocab": sizes.vocab + 9, "target_vocab": sizes.vocab}
-        usual = {"dropout": 0.3, "eps": 1e-6, "pad": 0, "count": 2, "device": torch.device("cpu")}
+        usual = {"dropout": 0.3, "eps": 1e-6, "pad": 0, "count": 2, "norm_first": False, "device": torch.device("cpu")}
         return {**sizes._asdict(), **vocabularies, **usual, "d_k": sizes.width // sizes.heads}
 
     def caller(self, function: Callable[..., Any], piece: str | None = None) -> Caller:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import difflib
 import os
 import re
 import sys
@@ -12,10 +13,12 @@ from types import FrameType
 from typing import Any, Iterator, NamedTuple, Sequence
 
 import torch
+import torch.nn as nn
 
 from dm_labs.homework import roles
 from dm_labs.homework.bench import Bench, Findings, Sizes
 from dm_labs.homework.blanks import first_blank, functions_in
+from dm_labs.homework.exercises import EXERCISE_MARK
 from dm_labs.homework.loading import Definition, Guard, Homework, unguarded
 from dm_labs.homework.pieces import PIECES
 from dm_labs.homework.probes import PROBES
@@ -50,6 +53,7 @@ def check(path: Path, guard: Guard = unguarded) -> list[Result]:
                 if any(chunk.pieces_named() for chunk, _ in homework.parse(file)) or file == path:
                     homework.load(file)
             findings = judge_all(homework)
+            run_finished_exercises(homework, findings)
         # A single file's imports are judged too, so that it is not blamed for them; but they were not asked about.
         asked = list(homework.parsed) if path.is_dir() else files
         found = [result for definition, result in findings.results.items() if definition.chunk.path in asked]
@@ -72,10 +76,24 @@ def judge_all(homework: Homework) -> Findings:
     return findings
 
 
+def run_finished_exercises(homework: Homework, findings: Findings) -> None:
+    """An exercise's own demo needs more than right numbers, such as bool masks for `&`, and `attn` to draw."""
+    for path in sorted(homework.modules):
+        if any(result.failed for found, result in findings.results.items() if found.chunk.path == path):
+            return  # the later ones are built on it
+        for chunk, tree in homework.parsed[path]:
+            if EXERCISE_MARK in chunk.text and tree.body and isinstance(tree.body[-1], ast.If):
+                error = homework.run_demo(tree.body[-1], chunk)
+                if error:
+                    message = f"its pieces pass, but running the file fails: {homework.describe(error, chunk.label)}."
+                    homework.note_trouble(path, chunk.result(chunk.label, "wrong", message, tree.body[-1].lineno))
+                    return
+
+
 def unjudged_modules(parsed: list[tuple[Chunk, ast.Module]], results: list[Result]) -> list[Result]:
     """Every other nn.Module, so that silence never looks like a pass. Found in the text, as not every file is run."""
     classes = [(chunk, node) for chunk, tree in parsed for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
-    modules = {name for name, value in vars(torch.nn).items() if isinstance(value, type)} - {"Parameter"}
+    modules = {name for name, value in vars(nn).items() if isinstance(value, type)} - {"Parameter"}
     modules |= {"LightningModule", "PreTrainedModel", *(piece.name for piece in PIECES if piece.is_class)}
 
     def is_module(node: ast.ClassDef) -> bool:
@@ -96,6 +114,8 @@ def judge(subject: Definition, findings: Findings, homework: Homework) -> tuple[
     blank = first_blank(subject)
     if blank:
         return "unwritten", f"{subject.chunk.where(blank.lineno)}: `{blank.name}` is still blank."
+    if getattr(subject.value, "forward", None) is nn.Module.forward:
+        return without_forward(subject)
     try:
         with homework.guard(subject.where, "piece"):
             attempt = best_attempt(subject, findings, Sizes())
@@ -114,6 +134,17 @@ def judge(subject: Definition, findings: Findings, homework: Homework) -> tuple[
     if bench.stood_in:
         remarks.append(f"checked with the lessons' {names(bench.stood_in)} in the place of yours")
     return "differs" if notes else "ok", sentences([*notes, *remarks])
+
+
+def without_forward(subject: Definition) -> tuple[str, str]:
+    methods = functions_in(subject.node)
+    for node in (node for method in methods for node in ast.walk(method)):
+        if isinstance(node, ast.FunctionDef) and difflib.get_close_matches(node.name.lower(), ["forward"], cutoff=0.8):
+            cause = "is misspelt" if node in methods else "is indented inside another method"
+            return "wrong", f"{subject.chunk.where(node.lineno)}: the class has no `forward`: `{node.name}` {cause}."
+    if any(method.name == "__call__" or not method.name.startswith("_") for method in methods):
+        return "unchecked", f"{subject.where}: it has no `forward`, and its other methods were not tested."
+    return "unwritten", f"{subject.where}: it has no `forward` yet."
 
 
 def best_attempt(subject: Definition, findings: Findings, sizes: Sizes) -> Attempt:
@@ -187,6 +218,7 @@ def explain(attempt: Attempt, error: BaseException, findings: Findings, homework
     bench = attempt.bench
     where = bench.subject.where
     doubtful = [other for other in attempt.used if not bench.is_sound(other) and other.piece != bench.subject.piece]
+    doubtful += filter(holds_a_norm, bench.stood_in)
     if doubtful or (attempt.crashed and bench.stood_in and not isinstance(error, NotImplementedError)):
         causes = doubtful or bench.stood_in
         return "unchecked", f"it is built on {names(causes)} ({causes[0].where}): see to that first."
@@ -207,6 +239,13 @@ def explain(attempt: Attempt, error: BaseException, findings: Findings, homework
     if bench.guessed or refused or elsewhere or not (frames or isinstance(error, Misfit)):
         return "unchecked", f"could not be run on the checker's small input: {observed}"
     return "wrong", observed if isinstance(error, Misfit) else f"crashed on a small valid input: {observed}"
+
+
+def holds_a_norm(part: Definition) -> bool:
+    """An attention or network with Add & Norm inside it. Its stand-in has none, so its users cannot be blamed."""
+    attributes = [node.attr for node in ast.walk(part.node) if isinstance(node, ast.Attribute)]
+    is_sublayer = part.piece.name in ("MultiHeadAttention", "FeedForward")
+    return is_sublayer and any(re.search("(?i)norm(?!al_)|^ln", attribute) for attribute in attributes)
 
 
 def names(definitions: Sequence[Definition]) -> str:

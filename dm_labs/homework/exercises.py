@@ -12,6 +12,7 @@ from dm_labs.errors import LabError
 from dm_labs.homework.pieces import BY_NAME, LESSON_MODULES, LESSONS_FOLDER
 
 GIVEN = ("align_mask", "check_ids")  # they only check their input
+EXERCISE_MARK = "# Once the pieces above pass, `check` runs this demo too."
 
 
 def exercises_command(directory: str) -> int:
@@ -48,7 +49,7 @@ def exercise_from(lesson: str) -> str:
             start -= 1
         blank = ["# TODO: write this.", *shape_hints(lines[start:end]), f'raise NotImplementedError("{name}")']
         lines[start:end] = [" " * body[0].col_offset + line for line in blank]
-    return "\n".join(lines)
+    return "\n".join(lines).replace("\nif __name__ ==", f"\n{EXERCISE_MARK}\nif __name__ ==")
 
 
 def core_bodies(tree: ast.Module) -> Iterator[tuple[str, list[ast.stmt]]]:

@@ -187,6 +187,16 @@ class Homework(MetaPathFinder, Loader):
                 self.unbound.setdefault(node.name, reason)
                 self.record(node, chunk, namespace)
 
+    def run_demo(self, main: ast.If, chunk: Chunk) -> Exception | None:
+        """Run a file's `if __name__ == "__main__":` block, and return its error. Being slow is none."""
+        code = compile(ast.Module(main.body, []), chunk.filename, "exec", dont_inherit=True)
+        try:
+            with contextlib.suppress(Stopped), self.guard(chunk.where(main.lineno), "import"):
+                exec(code, dict(vars(self.modules[chunk.path])))
+        except Exception as error:
+            return error
+        return None
+
     def note_failure(self, statement: ast.stmt, chunk: Chunk, error: BaseException, reason: str) -> None:
         if isinstance(statement, ast.ImportFrom) and statement.names[0].name == "*":
             self.unbound.setdefault("*", reason)

@@ -18,9 +18,10 @@ _ATTENTION = r"(attn|atten|attention|att|mha)"
 # Matched against the whole name, in lower case and without underscores. The first role on offer that matches wins.
 PATTERNS = {
     "source_mask": rf"{_SOURCE}.*mask|(pad|padding)mask",
-    "target_mask": rf"({_TARGET}|self|causal|lookahead|future|subsequent).*mask",
+    "target_mask": rf"(?!.*(enc|src|source|mem|cross))({_TARGET}|self|causal|lookahead|future|subsequent).*mask",
     "mask": r".*mask",
     "dropout": r".*drop.*|p|rate",
+    "norm_first": r"normfirst|pre(layer)?(norm|ln)|normalizebefore",
     "eps": r".*eps(ilon)?",
     "pad": r"pad.*|.*pad(id|idx|index)",
     "max_len": r"max.*|(seq|sequence|context)len(gth)?|npositions?",
@@ -112,12 +113,13 @@ def plans(parameters: Sequence[Parameter], needed: Sequence[str], optional: Sequ
     unknown.sort(key=list(parameters).index)
     free = [role for role in needed if role not in roles.values()]
     required = [parameter for parameter in unknown if parameter.default is Parameter.empty]
-    if len(required) == len(free) + 1 and "dropout" in optional and "dropout" not in roles.values():
+    one_over = len(required) == len(free) + 1 and "dropout" in optional and "dropout" not in roles.values()
+    if one_over:
         roles[required.pop().name] = "dropout"
     if len(required) > len(free):
         return []
     spare = [parameter for parameter in unknown if parameter.default is None or type(parameter.default) is int]
     slots = [parameter.name for parameter in [*required, *spare][: len(free)]]
-    guessed = len(free) > 1 or len(slots) < len(free)
+    guessed = bool(free) or one_over  # some role was not found by its name
     orders = itertools.islice(itertools.permutations(free, len(slots)), 24)
     return [Plan(parameters, {**roles, **dict(zip(slots, order))}, guessed) for order in orders]

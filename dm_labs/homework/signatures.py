@@ -7,7 +7,7 @@ from typing import Dict, Sequence, Tuple
 # Each entry is a list of forms, "needed roles / optional roles". The first is the lessons' own.
 Table = Dict[str, Tuple[str, ...]]
 
-_LAYER_BY_SIZES = "width heads d_ff / dropout d_k eps"
+_LAYER_BY_SIZES = "width heads d_ff / dropout d_k eps norm_first"
 _STACK = ("layer count / width dropout", "layers / width dropout", "width heads d_ff count / dropout d_k eps")
 _MODEL_BY_SIZES = "source_vocab target_vocab count width d_ff heads / dropout vocab max_len pad"
 _MODEL_PARTS = "source_embed encoder target_embed decoder generator"
@@ -18,10 +18,10 @@ CONSTRUCTORS: Table = {
     "MultiHeadAttention": ("width heads / dropout d_k",),
     "FeedForward": ("width d_ff / dropout",),
     "LayerNorm": ("width / eps",),
-    "SublayerConnection": ("width / dropout eps",),
-    "EncoderLayer": ("width self_attn feed_forward / dropout", _LAYER_BY_SIZES),
+    "SublayerConnection": ("width / dropout eps norm_first",),
+    "EncoderLayer": ("width self_attn feed_forward / dropout norm_first", _LAYER_BY_SIZES),
     "Encoder": _STACK,
-    "DecoderLayer": ("width self_attn src_attn feed_forward / dropout", _LAYER_BY_SIZES),
+    "DecoderLayer": ("width self_attn src_attn feed_forward / dropout norm_first", _LAYER_BY_SIZES),
     "Decoder": _STACK,
     "Generator": ("width vocab /",),
     "EncoderDecoder": (

@@ -63,6 +63,38 @@ def test_a_layer_handed_in_alone_is_checked_with_the_lessons_parts(tmp_path):
     assert pieces_with(results, "ok") == list(results) == ["DecoderLayer", "EncoderDecoder"]
 
 
+def test_positions_that_take_ids_and_return_the_table_are_judged(tmp_path):
+    text = IMPORTS + source_of(1, "PositionEncoding").replace(
+        "x.size(1), self", "x.view(len(x), x.shape[1]).size(1), self"
+    )
+    text = text.replace("self.dropout(x + self.pe[:, :length])", "self.pe[0, :length]")
+    assert check_text(tmp_path, text)["PositionEncoding"].verdict == "differs"
+    assert check_text(tmp_path, text.replace("torch.cos", "torch.sin"))["PositionEncoding"].verdict == "wrong"
+
+
+def test_a_mask_named_after_both_sides_is_not_taken_for_the_targets(tmp_path):
+    edit(copy_of("lessons", tmp_path), "DecoderLayer", "source_mask", "dec_to_enc_mask")
+    edit(tmp_path, "DecoderLayer", "target_mask", "own_mask")
+    assert pieces_with(results_for(tmp_path), "ok") == list(BY_NAME)
+
+
+def test_a_crash_under_a_guessed_argument_is_not_the_students_fault(tmp_path):
+    text = source_of(2, "LayerNorm").replace("features: int", "config").replace("(features)", "(config.width)")
+    assert check_text(tmp_path, IMPORTS + text)["LayerNorm"].verdict == "unchecked"
+
+
+def test_a_model_with_encode_and_decode_but_no_forward_is_no_failure(tmp_path):
+    text = IMPORTS + source_of(9, "EncoderDecoder").replace("def forward", "def score")
+    assert check_text(tmp_path, text)["EncoderDecoder"].verdict == "unchecked"
+
+
+def test_a_layer_is_not_blamed_for_the_add_and_norm_that_a_faulty_parts_stand_in_lacks(tmp_path):
+    edit(copy_of("lessons", tmp_path), "FeedForward", "self.dropout = ", "self.norm = nn.LayerNorm(d_model); _ = ")
+    edit(tmp_path, "FeedForward", "self.linear2(self.dropout(hidden))", "self.norm(x + self.linear2(hidden).flip(1))")
+    edit(tmp_path, "EncoderLayer", "self.sublayer[1](x, self.feed_forward)", "self.feed_forward(x)")
+    assert pieces_with(results_for(tmp_path), "wrong") == ["FeedForward"]
+
+
 def test_a_signature_that_cannot_be_understood_is_unchecked(tmp_path):
     text = source_of(2, "LayerNorm").replace("features: int,", "features, config, registry,")
     result = check_text(tmp_path, IMPORTS + text)["LayerNorm"]

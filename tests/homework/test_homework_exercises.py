@@ -50,6 +50,24 @@ def test_the_exercises_keep_docstrings_and_shapes_but_not_the_answers(tmp_path):
         assert answer not in text and any(answer in lesson(number) for number in range(1, 10))
 
 
+@pytest.mark.parametrize(
+    "old, new, failed",
+    [
+        ("", "", []),
+        ("size, dtype=torch.bool, ", "size, ", ["dm02_encoder_element.py"]),
+        ("self.attn = weights.detach()", "pass", ["dm02_encoder_element.py"]),
+    ],
+)
+def test_an_exercise_that_passes_also_runs(tmp_path, monkeypatch, old, new, failed):
+    monkeypatch.chdir(tmp_path)
+    exercises_command(".")
+    for number, module in enumerate(LESSON_MODULES[:2], start=1):
+        given = (tmp_path / f"{module}.py").read_text(encoding="utf-8")
+        answer = lesson(number).replace(old, new).split("\nif __name__")[0]
+        (tmp_path / f"{module}.py").write_text(answer + given[given.index("\n# Once the pieces") :], encoding="utf-8")
+    assert pieces_with(results_for(tmp_path), "wrong") == failed
+
+
 def test_the_hint_works_from_inside_the_exercises_folder(tmp_path, capsys):
     exercises_command(str(tmp_path))
     hint = [word.strip('"') for word in shlex.split(capsys.readouterr().out.splitlines()[-1], posix=False)]

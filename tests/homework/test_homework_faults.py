@@ -11,6 +11,7 @@ SPLIT = "x.reshape(batch, length, self.head, self.d_k).transpose(1, 2)"
 POST_NORM = "self.norm(x + self.dropout(sublayer(x)))"
 CROSS = "(x, encoder_output, encoder_output, source_mask)"
 CLONES = "nn.ModuleList([copy.deepcopy(module) for _ in range(N)])"
+NORMED = "centred * torch.rsqrt(variance + self.eps) * self.weight + self.bias"
 MHA = "MultiHeadAttention"
 
 # fault: (class or function, text, its replacement, words of the diagnosis)
@@ -95,12 +96,37 @@ IN_THE_LESSONS = {
     "source unread": ("DecoderLayer", CROSS, "(x, x, x, target_mask)", "changed nothing"),
     "source mask dropped": ("DecoderLayer", CROSS, "(x, encoder_output, encoder_output)", "source mask"),
     "future leaks": ("DecoderLayer", "x, x, x, target_mask", "x, x, x", "target mask"),
-    "one attention twice": ("DecoderLayer", "self.src_attn(", "self.self_attn(", "share one set"),
+    "one attention twice": ("DecoderLayer", "self.src_attn(", "self.self_attn(", "`src_attn` has no effect"),
     "stack swaps masks": ("Decoder", "source_mask, target_mask)", "target_mask, source_mask)", "masks are swapped"),
     "softmax over positions": ("Generator", "dim=-1", "dim=1", "wrong axis"),
     "plain probabilities": ("Generator", "log_softmax", "softmax", "probabilities"),
     "one embedding twice": ("EncoderDecoder", "self.target_embed(", "self.source_embed(", "target_embed"),
     "encoder gets no mask": ("EncoderDecoder", "(source_x), source_mask)", "(source_x), None)", "source mask"),
+    "masked copy added": ("attention", FILL, FILL.replace("scores =", "scores +="), "+="),
+    "attention's dropout dropped": ("attention", "kept @ value", "weights @ value", "thrown away"),
+    "network's dropout dropped": ("FeedForward", "self.dropout(hidden)", "(self.dropout(hidden), hidden)[1]", "thrown"),
+    "softmax without dim": ("attention", "softmax(scores, dim=-1)", "softmax(scores)", "heads axis"),
+    "shift before scale": ("LayerNorm", NORMED, f"({NORMED.replace('* self.weight ', '')}) * self.weight", "shift"),
+    "norm_first ignored": ("SublayerConnection", "if self.norm_first:", "if False:", "ignored or inverted"),
+    "norm_first inverted": ("SublayerConnection", "if self.norm_first:", "if not self.norm_first:", "or inverted"),
+    "norm_first not passed": ("EncoderLayer", ", norm_first=norm_first", "", "not passed on"),
+    "sublayer detached": ("SublayerConnection", "sublayer(x))", "sublayer(x).detach())", "through the sublayer"),
+    "residual detached": ("SublayerConnection", "self.norm(x + ", "self.norm(x.detach() + ", "through the residual"),
+    "lambda ignores its argument": ("DecoderLayer", "lambda x: self.src", "lambda _: self.src", "ignore its argument"),
+    "network first": (
+        "EncoderLayer",
+        "x = self.sublayer[0](x, lambda x: self.self_attn(x, x, x, mask))\n"
+        "        return self.sublayer[1](x, self.feed_forward)",
+        "return self.sublayer[1](self.sublayer[0](x, self.feed_forward), lambda x: self.self_attn(x, x, x, mask))",
+        "before attention",
+    ),
+    "forward misspelt": ("Generator", "def forward", "def foward", "misspelt"),
+    "forward indented": (
+        "Generator",
+        "    def forward(self, x: torch.Tensor) -> torch.Tensor:\n",
+        "        def forward(self, x):\n    ",
+        "indented",
+    ),
     "no source positions": (
         "make_model",
         "(source_vocab, d_model), PositionEncoding(d_model, dropout)",
@@ -125,6 +151,7 @@ IN_THE_COURSE = {
     "mask.unsqueeze(0)": ("MultiHeadedAttention", "unsqueeze(1)", "unsqueeze(0)", "head axis"),
     "fill is -1e-9": ("attention", "-1e9", "-1e-9", "hugely negative"),
     "fill's result dropped": ("attention", "scores = scores.masked_fill", "scores.masked_fill", "ignored"),
+    "dropout on the scores": ("attention", "-1e9)", "-1e9); scores = (dropout or nn.Identity())(scores)", "train mode"),
     "triangle not flipped": ("subsequent_mask", "1 - future", "future", "upside down"),
     "layer swaps masks": (
         "DecoderLayer",
@@ -149,6 +176,7 @@ IN_THE_TORCH_STYLE = {
         "        return self.norm2(src + self.down(self.up(h).relu()))",
         "residual",
     ),
+    "second norm unused": ("EncoderLayer", "return self.norm2(", "return (", "`norm2` has no effect"),
     "inline activation lost": ("DecoderLayer", "nn.ReLU(), ", "", "activation"),
     "model swaps masks": ("Transformer", "src, tgt_mask, src_mask", "src, src_mask, tgt_mask", "mask"),
 }

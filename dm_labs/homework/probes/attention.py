@@ -19,6 +19,7 @@ from dm_labs.homework.probes.masking import (
     attempt,
     causal,
     check_masking,
+    check_masking_in_training,
     hides_future,
     padded,
     sees_others,
@@ -91,6 +92,8 @@ def mask_cause(attend: Attend, width: int) -> Callable[[Style], str]:
         other, before = changed_at(x, slice(None), slice(3, None)), attend.run(x, x, x, mask)
         if not bool(before.isfinite().all()) or float(before.abs().max()) > 1e4:
             return "the output is huge or NaN. Is the mask applied after the softmax? It belongs before"
+        if attend.cross and all(close(attend.run(x, k, v, mask), before) for k, v in ((x, other), (other, x))):
+            return "the hidden keys are hidden, but the others' scores changed too. Is the masked copy added, with +=?"
         if attend.cross and close(attend.run(x, x, other, mask), before):
             return "the weights no longer sum to 1. The mask is applied after the softmax; it belongs before"
         if attend.cross and close(attend.run(x, other, x, mask), before):
@@ -175,6 +178,11 @@ def function(bench: Bench) -> None:
         return
     style = check_masking(bench, attend.on_itself, mask_cause(attend, bench.sizes.width))
     note_edge_cases(bench, attend, style)
+    if defaults:
+        dropout = 0.5 if isinstance(dropout, float) else nn.Dropout(0.5)  # the three forms above pass it on
+        check_masking_in_training(bench, attend.on_itself, style)
+        if isinstance(dropout, nn.Dropout):
+            measure.dropout_has_effect([dropout], lambda: attend.unmasked(bench, *inputs))
 
 
 def multi_head(bench: Bench) -> None:
@@ -206,6 +214,8 @@ def multi_head(bench: Bench) -> None:
         bench.notes.append("takes no mask, so it can hide neither padding nor the future")
     else:
         style = check_masking(bench, attend.on_itself, mask_cause(attend, bench.sizes.width))
+        with measure.training(module):
+            check_masking_in_training(bench, attend.on_itself, style)
         if follows_formula and not adds_its_input:
             with measure.constant_weights(module, 1.0):
                 note_edge_cases(bench, attend, style)

@@ -92,6 +92,10 @@ def layer_norm(bench: Bench) -> None:
         raise Wrong("its scale or shift is a plain tensor, so it would never train: wrap it in nn.Parameter")
     if not list(module.parameters()):
         bench.notes.append("has no learnt scale and shift")
+    for weight in module.parameters():
+        weight.data = weight.data + 2  # a scale of 3 and a shift of 2
+    if close(run(x), (output + 2) * 3):
+        raise Wrong("it computes (x + shift) * scale, so the shift is scaled too: write x * scale + shift")
 
     def has_finite_gradient() -> bool:
         with torch.enable_grad():
@@ -100,6 +104,25 @@ def layer_norm(bench: Bench) -> None:
 
     if attempt(has_finite_gradient) is False:
         bench.notes.append("a constant vector gives a NaN gradient: the lessons put eps under the root")
+
+
+def check_gradient_paths(run: Callable[[Tensor, Map], Tensor], x: Tensor) -> None:
+    before, inside = nn.Parameter(torch.ones(1)), nn.Parameter(torch.ones(1))
+    reached = {id(weight) for weight in measure.weights_used(lambda: run(x * before, lambda h: x * inside))}
+    for weight, path in ((inside, "the sublayer"), (before, "the residual")):
+        if id(weight) not in reached:
+            raise Wrong(f"no gradient passes through {path}, so what is behind it never trains: remove the .detach()")
+
+
+def check_norm_first(bench: Bench, x: Tensor) -> None:
+    """The sublayer is given normalised words just when the flag asks for pre-norm."""
+    for flag in (True, False) if "norm_first" in bench.given else ():
+        seen: list[Tensor] = []
+        bench.caller(build(bench, norm_first=flag))(x.shape, x=x, sublayer=lambda h, seen=seen: seen.append(h) or h)
+        if seen and close(seen[0], x) == flag:
+            raise Wrong(
+                f"with norm_first={flag} it is {'post' if flag else 'pre'}-norm: the flag is ignored or inverted"
+            )
 
 
 def sublayer_connection(bench: Bench) -> None:
@@ -136,6 +159,9 @@ def sublayer_connection(bench: Bench) -> None:
         elif unmoved(run(torch.zeros_like), output):
             cause = "the sublayer's result is not used"
         raise Wrong(f"with f(x) = x * x, {cause}")
+    if not takes_result:
+        check_gradient_paths(lambda x, f: call(x.shape, x=x, sublayer=f), x)
+        check_norm_first(bench, x)
     module.train()
     if not close(run(torch.zeros_like), run(torch.zeros_like)):
         bench.notes.append("in training, dropout hits the residual too. The paper drops only the sublayer's output")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import torch
+import torch.nn as nn
 from torch import Tensor
 
 from dm_labs.homework.bench import Bench
@@ -58,13 +59,22 @@ def waves(length: int, width: int) -> Tensor:
     return torch.where(feature % 2 == 0, angle.sin(), angle.cos())
 
 
-def position_encoding(bench: Bench) -> None:
-    width = bench.sizes.width
-    module = build(bench)
-    call = bench.caller(module)
-    x = torch.randn(2, 7, width)
-    if call(None, x=x).shape == x.shape[1:]:
-        raise Unchecked("it returns the table alone, and leaves the adding to its caller")
+def positions_added(bench: Bench, module: nn.Module) -> Tensor:
+    """[2, 7, width]: what the module adds to the words, or gives its caller to add."""
+    call, width = bench.caller(module), bench.sizes.width
+    x, ids = torch.randn(2, 7, width), torch.randint(4, 20, (2, 7))
+
+    def is_table(given: Tensor) -> bool:
+        table = call(None, x=given)
+        return table.shape[-2:] == x.shape[1:] and unmoved(table, call(None, x=measure.changed_at(given, slice(None))))
+
+    takes_vectors = attempt(is_table, x) is not None
+    if not takes_vectors and attempt(is_table, ids) is False:
+        raise Unchecked("it takes token ids, and its result depends on them: it is more than the lessons' positions")
+    if call(None, x=x).dim() == 2 if takes_vectors else attempt(is_table, ids):
+        bench.notes.append("returns the table alone, and leaves the adding to its caller")
+        bench.given -= {"width", "max_len"}  # the checks on the table's edges pass vectors
+        return call(None, x=x if takes_vectors else ids).expand_as(x)
     if unmoved(call(None, x=x), call(None, x=-x)):
         raise Wrong("the output does not depend on the words: return x + the positions, not the positions alone")
     measure.trains_and_repeats(module, lambda: call(x.shape, x=x))
@@ -74,6 +84,12 @@ def position_encoding(bench: Bench) -> None:
         bench.notes.append("multiplies the words by sqrt(d_model) itself, so Embedding must not do so too")
     elif not close(words, x):
         raise Wrong("the output is not the words plus a pattern of positions: they should be added, x + pe")
+    return added
+
+
+def position_encoding(bench: Bench) -> None:
+    width, module = bench.sizes.width, build(bench)
+    added = positions_added(bench, module)
     expected = waves(7, width)
     if any(weight.requires_grad for weight in module.parameters()):
         bench.notes.append("learns its positions, where the paper's are fixed. It trains fine")

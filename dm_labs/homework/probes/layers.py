@@ -15,7 +15,7 @@ from dm_labs.homework.building import build
 from dm_labs.homework.probes import measure
 from dm_labs.homework.probes.decoding import Decoding
 from dm_labs.homework.probes.elements import NORMS, Map, normalise
-from dm_labs.homework.probes.masking import LENGTH, check_masking, sees_others, without_mask
+from dm_labs.homework.probes.masking import LENGTH, attempt, check_masking, sees_others, without_mask
 from dm_labs.homework.probes.measure import close, is_matrix
 from dm_labs.homework.results import Wrong
 
@@ -101,13 +101,13 @@ def parts_of(module: nn.Module) -> list[nn.Module]:
 
 
 def check_layer(bench: Bench, module: nn.Module, run: Map, x: Tensor) -> None:
-    check_no_sharing(module, lambda: run(x))
     idle = measure.weights_idle(module, lambda: run(x))
     attentions = 2 if bench.subject.piece.name == "DecoderLayer" else 1
     used = measure.count(filter(is_matrix, measure.weights_used(lambda: run(x))))
     if used < bench.sizes.width * (4 * attentions * bench.sizes.width + 2 * bench.sizes.d_ff):
         for name in measure.children_idle(module, idle):
             raise Wrong(f"`{name}` has no effect on the output: a sublayer is skipped, or its result is dropped")
+    check_no_sharing(module, lambda: run(x))
     with measure.constant_weights(module, 0.0):
         words = normalise(x)
         if not float(F.cosine_similarity(run(words), words, dim=-1).min()) > 0.99:
@@ -122,6 +122,49 @@ def check_layer(bench: Bench, module: nn.Module, run: Map, x: Tensor) -> None:
         if idle or len(set(listed)) < len(listed):
             raise Wrong(f"`{name}` serves two sublayers, which share one set of weights: each needs its own norm")
         bench.notes.append("uses one norm for all its sublayers, where the lessons give each its own")
+    check_norms_are_used(module, lambda: run(x), attentions + 1)
+    check_order(bench, module, lambda: run(x))
+    if "norm_first" in bench.given and not bench.stood_in:
+        check_pre_norm(bench, module, x, attentions + 1)
+
+
+def check_norms_are_used(module: nn.Module, run: measure.Run, sublayers: int) -> None:
+    """A spare norm is no fault while each sublayer has one that works."""
+    idle = {id(weight) for weight in measure.weights_idle(module, run).values()}
+    norms = {
+        name: part
+        for name, part in module.named_modules()
+        if list(part.parameters(recurse=False)) and not any(map(is_matrix, part.parameters()))
+    }
+    unused = [name for name, norm in norms.items() if all(id(weight) in idle for weight in norm.parameters())]
+    working = [norm for name, norm in norms.items() if name not in unused]
+    if unused and len(measure.record_calls(working, run)[1]) < sublayers:
+        raise Wrong(
+            f"the norm `{unused[0]}` has no effect on the output: it is never called, or its result is dropped. "
+            "Does a lambda ignore its argument, and use the x from outside?"
+        )
+
+
+def check_order(bench: Bench, module: nn.Module, run: measure.Run) -> None:
+    linears = [part for part in module.modules() if isinstance(part, nn.Linear)]
+    widens = [call.output.size(-1) == bench.sizes.d_ff for call in measure.record_calls(linears, run)[1]]
+    if len(widens) > 2 and widens[0] and not any(widens[2:]):
+        raise Wrong("the feed-forward network runs before attention: the words should look at each other first")
+
+
+def check_pre_norm(bench: Bench, post_norm: nn.Module, x: Tensor, sublayers: int) -> None:
+    """Build the layer again with norm_first=True, and the same weights."""
+    pre_norm = build(bench, norm_first=True)
+    pre_norm.load_state_dict(post_norm.state_dict(), strict=False)
+
+    def run(layer: nn.Module) -> Tensor:
+        return bench.caller(layer)(x.shape, x=x, memory=x, mask=None, source_mask=None, target_mask=None)
+
+    same = attempt(lambda: close(run(pre_norm), run(post_norm)))  # None if it insists on masks
+    if same:
+        raise Wrong("norm_first=True and False gave the same output: the flag is not passed on")
+    if same is False:
+        check_norms_are_used(pre_norm, lambda: run(pre_norm), sublayers)
 
 
 def check_activation(module: nn.Module, run: Map, x: Tensor) -> None:

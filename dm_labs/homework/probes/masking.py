@@ -89,6 +89,22 @@ def hides_future(run: Masked, x: Tensor, style: Style) -> bool:
     return close(after[:, :2], before[:, :2]) and not unmoved(after[:, 3:], before[:, 3:])
 
 
+def check_masking_in_training(bench: Bench, run: Masked, style: Style) -> None:
+    """`run` has its dropout on. With the same random draws, a later word must still change nothing before it."""
+    square, x = style._replace(axes=style.axes.replace("Q", "q")), torch.randn(2, LENGTH, bench.sizes.width)
+
+    def seeded(x: Tensor) -> Tensor:
+        torch.manual_seed(1)
+        return run(x, square.write(causal(2), LENGTH))[:, :2]
+
+    later_changed = changed_at(x, slice(None), slice(2, None))
+    if style.axes != "bk" and attempt(lambda: close(seeded(x), seeded(later_changed))) is False:
+        raise Wrong(
+            "in train mode, a word's output changed with a hidden word: dropout on the masked scores turns some "
+            "of them into 0, which softmax lets through. Apply dropout to the weights, after the softmax"
+        )
+
+
 def check_masking(bench: Bench, run: Masked, cause: Callable[[Style], str]) -> Style:
     """A padded sentence must equal itself run alone, and a causal mask must hide the future."""
     # A batch as large as the number of heads is where a mask can land on the heads without an error.

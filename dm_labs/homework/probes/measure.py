@@ -154,6 +154,27 @@ def trains_and_repeats(module: nn.Module, run: Run) -> None:
             "the same input gave different outputs after .eval(): dropout is still active. "
             "Make nn.Dropout in __init__, or pass training=self.training to F.dropout"
         )
+    with training(module):
+        dropout_has_effect([part for part in module.modules() if isinstance(part, nn.Dropout)], run)
+
+
+@contextlib.contextmanager
+def training(module: nn.Module) -> Iterator[None]:
+    module.train()
+    try:
+        yield
+    finally:
+        module.eval()
+
+
+def dropout_has_effect(dropouts: list[nn.Dropout], run: Run) -> None:
+    """If dropout ran and dropped something, two passes must differ."""
+    try:
+        (first, calls), (second, again) = (record_calls(dropouts, run) for _ in range(2))
+    except Exception:
+        return  # it may need more than the probe gives in train mode, and that proves nothing
+    if torch.equal(first, second) and any(not torch.equal(a.output, b.output) for a, b in zip(calls, again)):
+        raise Wrong("dropout is called, but changes nothing in train mode: its result is thrown away. Keep it")
 
 
 def changed_at(x: Tensor, *index: Any) -> Tensor:
