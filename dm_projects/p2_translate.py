@@ -26,6 +26,7 @@ Try:
 
 import math
 import sys
+import tempfile
 from collections import Counter
 from pathlib import Path
 from typing import Any, Callable
@@ -136,7 +137,7 @@ def train(
     except KeyboardInterrupt:
         print("stopped early by Ctrl-C")
     if best_epoch == 0:
-        sys.exit("no epoch ended with a finite loss, so there is nothing to keep; after nan, lower the learning rate")
+        sys.exit("there is no finished epoch to keep. If the loss was nan, lower the learning rate")
     show("kept the best epoch", f"{best_epoch}, with validation loss {best_loss:.4f}")
     if best_epoch < len(history) / 2:
         print("After that it overfits. Try more dropout, a smaller model or more data.")
@@ -195,11 +196,15 @@ def bleu(outputs: "list[list[str]]", references: "list[list[str]]") -> float:
 
 def save(name: str, **contents: object) -> Path:
     """Save under runs/. Weights alone are not enough: a model also needs its sizes and its vocabularies."""
-    Path("runs").mkdir(exist_ok=True)
     path, copies = Path("runs", f"{name}.pt"), 1
     while path.exists():  # never overwrite an earlier run
         copies += 1
         path = Path("runs", f"{name}_{copies}.pt")
+    try:
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+    except OSError:  # a read-only folder must not cost you the training
+        path = Path(tempfile.mkdtemp(), path.name)
     with open(path, "wb") as file:
         torch.save(contents, file)
     show("model saved as", path)

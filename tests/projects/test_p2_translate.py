@@ -95,3 +95,11 @@ def test_a_loss_that_is_never_finite_gets_advice():
 def test_a_second_run_never_overwrites_the_first(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert [torch.load(path)["run"] for path in [save("模型", run=run) for run in range(3)]] == [0, 1, 2]
+
+
+def test_a_model_is_saved_elsewhere_if_runs_cannot_be_written(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    (tmp_path / "runs").write_text("a file is in the way")
+    path = save("model", run=1)
+    assert torch.load(path) == {"run": 1} and str(path) in capsys.readouterr().out

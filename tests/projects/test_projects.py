@@ -152,7 +152,10 @@ def test_importing_prints_nothing_leaves_the_seed_alone_and_needs_no_other_libra
 
 @pytest.mark.parametrize("project", PROJECTS)
 def test_a_project_is_built_on_the_lessons_and_earlier_projects(project):
-    allowed = {*"collections copy csv io json math pathlib random re sys time typing unicodedata".split(), *LESSONS}
+    allowed = {
+        *"collections copy csv io json math pathlib random re sys tempfile time typing unicodedata".split(),
+        *LESSONS,
+    }
     allowed |= {"torch", "matplotlib", *(HUB_LIBRARIES if project == "p5_llama" else ())}
     earlier = [f"dm_projects.{name}" for name in PROJECTS[: PROJECTS.index(project)]]
     for node in ast.walk(ast.parse((ROOT / "dm_projects" / f"{project}.py").read_bytes())):
