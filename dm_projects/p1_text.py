@@ -193,8 +193,8 @@ def draw_grid(grid: torch.Tensor, rows: "list[str]", columns: "list[str]", name:
     axes.set(xticks=range(len(columns)), yticks=range(len(rows)), **titles)
     for axis, labels in ((axes.xaxis, columns), (axes.yaxis, rows)):  # a bare "$" would start a formula
         axis.set_ticklabels([text.replace("$", r"\$") for text in labels], fontproperties=FontProperties(fname=font))
-    for label in axes.get_xticklabels():
-        label.set_rotation(90 if len(label.get_text()) > 3 else 0)
+    for label, text in zip(axes.get_xticklabels(), columns):
+        label.set_rotation(0 if len(text) == 1 or text.isdigit() else 90)  # Chinese characters stay upright
     save_figure(figure, name)
 
 
