@@ -15,13 +15,25 @@ from dm_labs.homework.results import VERDICTS, Result
 from dm_labs.homework.runner import check_in_child
 from dm_labs.homework.sources import homework_files, unread_folders
 
+NO_PIECES = f"defines none of the lessons' pieces. They are found by name: {', '.join(BY_NAME)}"
+
 
 def check_command(path: str, as_json: bool = False) -> int:
     """Check a student's file, folder or zip, print the results, and return the exit status."""
     return report(check_path(Path(path).expanduser()), as_json)
 
 
-def check_path(path: Path, seconds: float = math.inf) -> list[Result]:
+def check_path(path: Path) -> list[Result]:
+    results, note = results_and_note(path)
+    if note:
+        say(note)
+    if not results:
+        raise LabError(f"{path} {NO_PIECES}")
+    return results
+
+
+def results_and_note(path: Path, seconds: float = math.inf) -> tuple[list[Result], str]:
+    """The note names the subfolders that were passed over, if any."""
     with unpacked(path) as target:
         try:
             files = homework_files(target)  # a mistyped path is answered before torch is loaded
@@ -29,11 +41,7 @@ def check_path(path: Path, seconds: float = math.inf) -> list[Result]:
             raise LabError(str(error).replace(str(target), str(path))) from None
         results = check_in_child(target, seconds=seconds)
         unread = unread_folders(target, files)
-    if unread:
-        say(f"{path}: only imported files were read in {some(unread)}; to check a subfolder, name it")
-    if not results:
-        raise LabError(f"{path} defines none of the lessons' pieces. They are found by name: {', '.join(BY_NAME)}")
-    return results
+    return results, f"Only imported files were read in {some(unread)}: to check a subfolder, name it." if unread else ""
 
 
 def report(results: Sequence[Result], as_json: bool) -> int:
@@ -58,7 +66,7 @@ def report_lines(results: Sequence[Result]) -> Iterator[str]:
     width = max(len(result.piece) for result in results)
     for result in results:
         text = advice(result)
-        if result.where and not text.startswith(f"{result.where}:"):
+        if result.where and not text.startswith(result.file or result.where):
             text = f"{result.where}: {text}" if text else result.where
         if result.name not in ("", result.piece):
             text = f"your {result.name}, {text}"

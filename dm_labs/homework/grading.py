@@ -6,7 +6,8 @@ import csv
 import io
 import os
 import re
-from collections import Counter
+import shutil
+import tempfile
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import NamedTuple, Sequence
@@ -14,7 +15,7 @@ from typing import NamedTuple, Sequence
 from dm_labs.atomic import replacing
 from dm_labs.console import say, some
 from dm_labs.errors import LabError
-from dm_labs.homework.command import check_path, report_lines
+from dm_labs.homework.command import NO_PIECES, report_lines, results_and_note
 from dm_labs.homework.pieces import BY_NAME, piece_called
 from dm_labs.homework.results import VERDICTS, Result
 from dm_labs.homework.sources import SUFFIXES, decode_name, is_clutter
@@ -37,8 +38,10 @@ def grade(folder: Path, out: Path, require: Sequence[str] = ()) -> list[Grade]:
     required = list(dict.fromkeys(map(lessons_name, require)))
     if out.suffix.lower() != ".csv":
         raise LabError(f"{out}: the table's name must end in .csv")
-    feedback, summary_file = out.with_name(f"{out.stem}-feedback"), out.with_name(f"{out.stem}-summary.txt")
-    submissions = submissions_in(folder, ours=[out, feedback, summary_file])
+    if out.exists() and not is_our_table(out):
+        raise LabError(f"{out} exists, and is not a table as `grade` wrote it: choose another --out")
+    _, feedback, summary_file = outputs(out)
+    submissions = submissions_in(folder, out)
     try:  # now, and not after the whole class has been checked
         feedback.mkdir(parents=True, exist_ok=True)
         if out.exists():
@@ -64,6 +67,18 @@ def grade(folder: Path, out: Path, require: Sequence[str] = ()) -> list[Grade]:
     return grades
 
 
+def outputs(out: Path) -> list[Path]:
+    return [out, out.with_name(f"{out.stem}-feedback"), out.with_name(f"{out.stem}-summary.txt")]
+
+
+def is_our_table(path: Path) -> bool:
+    """Not a teacher's own file, nor one of ours to which they have added a column of marks."""
+    if path.suffix.lower() != ".csv" or not path.is_file():
+        return False
+    with open(path, encoding="utf-8-sig", errors="replace") as file:
+        return bool(re.fullmatch(r"student,(\w+,)*passed,failed,notes\n", file.readline(1000)))
+
+
 def lessons_name(name: str) -> str:
     piece = piece_called(name, name[:1].isupper()) or piece_called(name, not name[:1].isupper())
     if piece is None:
@@ -71,12 +86,12 @@ def lessons_name(name: str) -> str:
     return piece.name
 
 
-def submissions_in(folder: Path, ours: list[Path]) -> dict[str, Path]:
+def submissions_in(folder: Path, out: Path) -> dict[str, Path]:
     """Each student's name and entry. An entry of a kind that cannot be checked still gets a row."""
     if not folder.is_dir():
         raise LabError(f"{folder} is not a folder: give one that holds a file, folder or zip for each student")
-    outputs = [path.resolve() for path in ours]
-    entries = [entry for entry in sorted(folder.iterdir()) if not is_clutter(entry) and entry.resolve() not in outputs]
+    ours = [path.resolve() for table in [out, *filter(is_our_table, folder.iterdir())] for path in outputs(table)]
+    entries = [entry for entry in sorted(folder.iterdir()) if not is_clutter(entry) and entry.resolve() not in ours]
     if not entries:
         raise LabError(f"{folder} is empty")
     submissions: dict[str, Path] = {}
@@ -93,13 +108,21 @@ def submissions_in(folder: Path, ours: list[Path]) -> dict[str, Path]:
 
 def grade_one(student: str, path: Path, required: list[str]) -> Grade:
     try:
-        results = check_path(path, SECONDS_EACH)
+        with tempfile.TemporaryDirectory() as alone:  # beside the others, a lone file could import a classmate's
+            is_lone_file = path.is_file() and path.suffix.lower() in SUFFIXES
+            results, note = results_and_note(
+                Path(shutil.copyfile(path, Path(alone, path.name))) if is_lone_file else path, SECONDS_EACH
+            )
     except Exception as error:  # whatever one submission does, it costs only its own row
         cause = str(error) if isinstance(error, LabError) else f"the checker failed: {error!r}"
-        results = [Result(student, "unchecked", cause.replace(str(path), path.name))]
+        results, note = [Result(path.name, "unchecked", cause.replace(str(path), path.name))], ""
+    was_read = not results or any(result.file for result in results)
+    notes = [note] if results else [f"It {NO_PIECES}.", note]
+    results += [Result("note", "unchecked", text) for text in notes if text]
     for piece in required:
         if all(result.piece != piece for result in results):
-            results.append(Result(piece, "unwritten", "it is required, and was not found."))
+            verdict, why = ("unwritten", "was not found") if was_read else ("unchecked", "could not be looked for")
+            results.append(Result(piece, verdict, f"it is required, and {why}."))
     return Grade(student, results)
 
 
@@ -108,12 +131,14 @@ def table(grades: list[Grade]) -> str:
     pieces = [piece for piece in BY_NAME if any(one.verdict(piece) for one in grades)]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["student", *pieces, "passed", "notes"])
+    writer.writerow(["student", *pieces, "passed", "failed", "notes"])
     for one in grades:
         verdicts = [one.verdict(piece) for piece in pieces]
         notes = " ".join(result.message for result in one.results if result.piece not in BY_NAME)[:1000]
         passed = verdicts.count("ok") + verdicts.count("differs")
-        writer.writerow([as_text(one.student), *verdicts, passed, as_text(notes)])
+        writer.writerow(
+            [as_text(one.student), *verdicts, passed, sum(result.failed for result in one.results), as_text(notes)]
+        )
     return text.getvalue()
 
 
@@ -123,9 +148,11 @@ def as_text(cell: str) -> str:
 
 
 def summary(grades: list[Grade]) -> str:
-    faults: Counter[tuple[str, str]] = Counter()
+    faults: dict[tuple[str, str], list[str]] = {}  # a kind of fault -> each student's wording of it
     for one in grades:
-        faults.update(list(dict.fromkeys(map(kind_of_fault, (r for r in one.results if r.failed)))))
+        found = [fault_of(result) for result in one.results if result.failed]
+        for kind, cause in {(piece, re.sub(r"-?\d+\.\d+", "", cause)): cause for piece, cause in found}.items():
+            faults.setdefault(kind, []).append(cause)
     failed = sum(any(result.failed for result in one.results) for one in grades)
     lines = [f"{len(grades)} submissions; {failed} with something wrong or unwritten."]
     unjudged = [one.student for one in grades if not any(r.verdict in ("ok", "differs", "wrong") for r in one.results)]
@@ -133,18 +160,18 @@ def summary(grades: list[Grade]) -> str:
         lines.append(f"Nothing could be judged in {len(unjudged)}: {some(unjudged, 20)}")
     if faults:
         lines += ["", "The commonest faults, by number of students:"]
-        lines += [f"{count:>4}  {piece}: {cause}" for (piece, cause), count in faults.most_common(10)]
+        commonest = sorted(faults.items(), key=lambda fault: -len(fault[1]))[:10]
+        lines += [f"{len(causes):>4}  {piece}: {causes[0]}" for (piece, _), causes in commonest]
     return "\n".join(lines)
 
 
-def kind_of_fault(result: Result) -> tuple[str, str]:
-    """What two students with the same fault have in common: the message, less its place and its own numbers."""
+def fault_of(result: Result) -> tuple[str, str]:
+    """What two students with the same fault have in common: the piece, and the message less its place."""
     if result.piece not in BY_NAME:
         return "a file", "cannot be read as Python."
     if result.verdict == "unwritten":
         return result.piece, "not written."
-    cause = re.sub(rf"{re.escape(result.file)}(:\d+|, cell \d+, line \d+): ", "", result.message)
-    return result.piece, re.sub(r"-?\d+\.\d+(e[+-]\d+)?", "#", cause)
+    return result.piece, re.sub(rf"{re.escape(result.file)}(:\d+|, cell \d+, line \d+): ", "", result.message)
 
 
 def write_text(path: Path, text: str) -> None:

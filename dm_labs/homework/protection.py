@@ -51,11 +51,11 @@ def protect(scratch: Path) -> None:
         if isinstance(path, (str, bytes, os.PathLike)):  # else it is a file that is open already
             real = Path(os.path.realpath(os.fsdecode(path)))
             if not allowed & {real, *real.parents}:
-                raise PermissionError(errno.EACCES, "the checker lets no file be changed", real.name)
+                raise PermissionError(errno.EACCES, "no fault of yours: the checker lets no file be changed", real.name)
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
         if event in STARTS:
-            raise PermissionError(errno.EACCES, "the checker starts no other program")
+            raise PermissionError(errno.EACCES, "no fault of yours: the checker starts no other program")
         if event == "open" and not arguments[2] & WRITING or event == "os.mkdir" and os.path.isdir(arguments[0]):
             return
         for position in CHANGES.get(event, ()):

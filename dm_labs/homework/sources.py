@@ -17,8 +17,13 @@ from dm_labs.homework.results import Result
 
 SUFFIXES = (".py", ".ipynb")
 CLUTTER = ("__pycache__", "__MACOSX", "node_modules", "site-packages", "Thumbs.db", "desktop.ini")
-# Notebooks, and scripts pasted from them, have lines like `%matplotlib inline`, `files = !ls` and `nn.Linear?`.
-NOT_PYTHON = re.compile(r"(?m)^([ \t]*)(?:(?:[\w, ]+=[ \t]*)?(?:%+[a-zA-Z]|![^=\n]).*|\?+[\w.]+|[\w.]+\?+[ \t]*)$")
+# Notebooks, and scripts pasted from them, have lines that only IPython reads.
+IPYTHON_LINES = [
+    r"(?:[\w, ]+=[ \t]*)?(?:%+[a-zA-Z]|![^=\n]).*",  # %matplotlib inline, ! pip list, files = !ls
+    r"\?+[\w.]+|[\w.]+\?+[ \t]*",  # nn.Linear?
+    r"(?:pip|conda|cd|ls|mkdir|cat|run|matplotlib|load_ext)[ \t]+[^=\s].*",  # the same without their %
+]
+NOT_PYTHON = re.compile(rf"(?m)^([ \t]*)(?:{'|'.join(IPYTHON_LINES)})$")
 
 
 class Unreadable(Exception):

@@ -27,7 +27,10 @@ def test_a_file_is_read_however_it_was_saved(tmp_path, encoding, newline):
 
 def test_a_notebook_is_checked_despite_magics_and_a_broken_cell(tmp_path):
     cells = [("markdown", "# Homework"), ("code", f"%matplotlib inline\n!pip install torch\n{IMPORTS}")]
-    cells[1] = ("code", cells[1][1] + "! pip list\nfiles = !ls\nnn.Linear?\n??torch.ones\nt = %timeit -o 1\n")
+    cells[1] = (
+        "code",
+        cells[1][1] + "! pip list\nfiles = !ls\nnn.Linear?\n??torch.ones\nt = %timeit -o 1\npip install x\n",
+    )
     cells += [("code", "%%bash\nls -l /"), ("code", "x = 1\ny = = 2"), ("code", f"%%time\n{NORM}")]
     results = check_text(tmp_path, notebook(*cells), "hw.ipynb")
     assert results["LayerNorm"].verdict == "ok"

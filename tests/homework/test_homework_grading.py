@@ -43,19 +43,30 @@ def test_each_entry_is_one_student_and_a_bad_one_costs_only_its_own_row(cli):
         rows = list(csv.reader(file))
     assert [row[:4] for row in rows] == [
         ["student", "clones", "LayerNorm", "passed"],
-        ["'=d.docx", "unwritten", "", "0"],
+        ["'=d.docx", "unchecked", "", "0"],
         ["a", "unwritten", "wrong", "0"],
         ["b", "unwritten", "wrong", "0"],
         ["c", "ok", "ok", "2"],
-        ["e", "unwritten", "", "0"],
+        ["e", "unchecked", "", "0"],
         ["学生", "unwritten", "ok", "1"],
     ]
-    assert rows[1][4].startswith("'=d.docx is not a .py") and "cannot be unpacked" in rows[5][4]
+    assert rows[1][5].startswith("'=d.docx is not a .py") and "cannot be unpacked" in rows[5][5]
     assert "作业/hw.py:4" in Path("class/grades-feedback/学生.txt").read_text(encoding="utf-8")
-    assert "   2  LayerNorm: " in output and "   5  clones: not written" in output and "judged in 2" in output
+    assert "   2  LayerNorm: " in output and "   3  clones: not written" in output and "judged in 2" in output
     assert Path("class/grades-summary.txt").read_text(encoding="utf-8-sig") == output
-    ours = [Path("class", name) for name in ("grades.csv", "grades-feedback", "grades-summary.txt")]
-    assert len(grading.submissions_in(Path("class"), ours)) == 6
+    assert [row[4] for row in rows] == ["failed", "0", "2", "2", "0", "0", "1"]
+    assert len(grading.submissions_in(Path("class"), Path("again.csv"))) == 6
+
+
+def test_a_student_gets_no_help_from_a_classmates_file_and_is_told_of_an_unread_subfolder(tmp_path):
+    (tmp_path / "utils.py").write_text("axis = -1")
+    (tmp_path / "a.py").write_text("from utils import axis\n" + RIGHT.replace("dim=-1", "dim=axis"))
+    (tmp_path / "b" / "layers").mkdir(parents=True)
+    for name in ("hw.py", "layers/more.py"):
+        (tmp_path / "b" / name).write_text(RIGHT)
+    a, b, utils = dm_labs.grade(tmp_path, out=tmp_path / "grades.csv", require="LayerNorm")
+    assert [one.verdict("LayerNorm") for one in (a, b, utils)] == ["unchecked", "ok", "unwritten"]
+    assert "read in layers" in (tmp_path / "grades.csv").read_text(encoding="utf-8")
 
 
 def test_a_submission_that_only_waits_is_stopped_at_the_limit_for_the_whole(tmp_path):
@@ -68,7 +79,7 @@ def test_entries_of_one_name_stay_apart(tmp_path):
     (tmp_path / "x").mkdir()
     for name in ("x.py", "x.zip", "y.v2.py"):
         (tmp_path / name).touch()
-    assert list(grading.submissions_in(tmp_path, [])) == ["x", "x.py", "x.zip", "y.v2"]
+    assert list(grading.submissions_in(tmp_path, tmp_path / "grades.csv")) == ["x", "x.py", "x.zip", "y.v2"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a name stay in GBK")
@@ -84,12 +95,14 @@ def test_a_name_left_in_gbk_is_read(tmp_path):
         ("nowhere --out g.csv", "not a folder"),
         ("class --out class/a.py", "must end in .csv"),
         ("class --out class/a.py/g.csv", "cannot write"),
+        ("class --out marks.csv", "choose another --out"),
         ("class --out g.csv --require Atention", "no such piece"),
     ],
 )
 def test_a_teachers_slip_gets_one_line_before_any_checking(cli, arguments, cause):
     Path("class").mkdir()
     Path("class/a.py").write_text(RIGHT)
+    Path("marks.csv").write_text("student,clones,passed,failed,notes,my mark\n")
     status, _, progress = cli("grade", *arguments.split())
     assert status == 2 and cause in progress and progress.count("\n") == 1
 
