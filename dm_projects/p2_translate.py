@@ -219,6 +219,10 @@ def load(path: "str | Path") -> "tuple[EncoderDecoder, Vocabulary, Vocabulary]":
     return model.eval(), source_vocab, target_vocab
 
 
+def count_parameters(module: nn.Module) -> int:
+    return sum(p.numel() for p in module.parameters())
+
+
 def draw_curves(history: "list[tuple[float, ...]]", name: str) -> None:
     figure, epochs = new_figure(9, 3.5), range(1, len(history) + 1)
     for column, (axes, title) in enumerate(zip(figure.subplots(1, 2), ("loss", "accuracy"))):
@@ -254,7 +258,7 @@ if __name__ == "__main__":
     show("training, validation, test pairs", [len(train_pairs), len(valid_pairs), len(test_pairs)])
     show("too long to train on", len(all_train_pairs) - len(train_pairs))
     show("source and target vocabulary", [len(source_vocab), len(target_vocab)])
-    show("parameters", f"{sum(p.numel() for p in model.parameters()):,} on {device}")
+    show("parameters", f"{count_parameters(model):,} on {device}")
 
     train_ids = [(encode(source, source_vocab), encode(target, target_vocab)) for source, target in train_pairs]
     valid_ids = [(encode(source, source_vocab), encode(target, target_vocab)) for source, target in valid_pairs]

@@ -43,7 +43,7 @@ from dm02_encoder_element import FeedForward, MultiHeadAttention, padding_mask
 from dm04_encoder_layer import EncoderLayer
 from dm05_encoder import Encoder
 from dm_projects.p1_text import Vocabulary, arguments, draw_grid, make_loader, read_text, split, tokenize
-from dm_projects.p2_translate import draw_curves, save, train
+from dm_projects.p2_translate import count_parameters, draw_curves, save, train
 
 SIZES: "dict[str, Any]" = dict(N=2, d_model=64, d_ff=128, head=4, dropout=0.1, max_length=80)
 EPOCHS = 6
@@ -201,7 +201,7 @@ if __name__ == "__main__":
     counts = Counter(label for _, label in train_set)
     show("vocabulary", len(vocab))
     show("training texts of each label", dict(counts))
-    show("parameters", f"{sum(p.numel() for p in model.parameters()):,} on {device}")
+    show("parameters", f"{count_parameters(model):,} on {device}")
 
     train_ids = [(encode(text, vocab), [labels.index(label)]) for text, label in train_set]
     valid_ids = [(encode(text, vocab), [labels.index(label)]) for text, label in valid_set]

@@ -42,7 +42,7 @@ from dm04_encoder_layer import EncoderLayer
 from dm05_encoder import Encoder
 from dm08_output import Generator
 from dm_projects.p1_text import Vocabulary, arguments, read_text
-from dm_projects.p2_translate import draw_curves, save, train
+from dm_projects.p2_translate import count_parameters, draw_curves, save, train
 
 SIZES: "dict[str, Any]" = dict(N=3, d_model=128, d_ff=512, head=4, context=64, dropout=0.0)
 EPOCHS = 10
@@ -202,7 +202,7 @@ if __name__ == "__main__":
     ids = torch.tensor(vocab.encode(list(text)))
     model, prompt = GPT(len(vocab), **SIZES).to(device), ids[:13].tolist()
     show("characters, and different ones", [len(text), len(set(text))])
-    show("parameters", f"{sum(p.numel() for p in model.parameters()):,} on {device}")
+    show("parameters", f"{count_parameters(model):,} on {device}")
     print("\nBefore training:\n" + "".join(vocab.decode(prompt + generate(model, prompt, 100, TEMPERATURE, TOP_K))))
 
     # unfold(0, width, step) cuts windows of `width` characters, and starts a new one every `step` characters.

@@ -36,6 +36,7 @@ if not __package__:  # run by its path, as an editor does: the lessons are one f
 from dm01_input import show
 from dm02_encoder_element import FeedForward, LayerNorm, attention
 from dm_projects.p1_text import arguments
+from dm_projects.p2_translate import count_parameters
 from dm_projects.p4_gpt import GPT, CachedAttention, generate
 
 QUESTION = "What is the capital of France?"
@@ -233,10 +234,6 @@ def load_pretrained(name: str) -> "tuple[Llama, Chat]":
         tokenizer.decode,
         tuple(ends) if isinstance(ends, list) else (ends,),
     )
-
-
-def count_parameters(module: nn.Module) -> int:
-    return sum(p.numel() for p in module.parameters())
 
 
 if __name__ == "__main__":

@@ -41,10 +41,10 @@ if not __package__:  # run by its path, as an editor does: the lessons are one f
 
 from dm01_input import show
 from dm_projects.p1_text import Vocabulary, arguments, make_loader, pad_batch, split
-from dm_projects.p2_translate import draw_curves, run_epoch, save, train, trained_weights
+from dm_projects.p2_translate import count_parameters, draw_curves, run_epoch, save, train, trained_weights
 from dm_projects.p3_sentiment import read_csv
 from dm_projects.p4_gpt import GPT
-from dm_projects.p5_llama import Chat, Llama, chat_template, count_parameters, load_pretrained, reply
+from dm_projects.p5_llama import Chat, Llama, chat_template, load_pretrained, reply
 
 RANK = 8
 ALPHA = 16

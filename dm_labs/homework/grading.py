@@ -49,18 +49,17 @@ def grade(folder: Path, out: Path, require: Sequence[str] = ()) -> list[Grade]:
     except OSError as error:
         raise LabError(f"cannot write {error.filename}: {error.strerror} (is it open in Excel?)") from None
 
-    found: dict[str, Grade] = {}
     with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_AT_ONCE)) as pool:
         jobs = [pool.submit(grade_one, student, path, required) for student, path in submissions.items()]
         try:
-            for job in as_completed(jobs):
-                one = found[job.result().student] = job.result()
+            for done, job in enumerate(as_completed(jobs), start=1):
+                one = job.result()
                 write_text(feedback / f"{one.student}.txt", "\n".join([one.student, "", *report_lines(one.results)]))
-                say(f"{len(found)} of {len(jobs)}  {one.student}")
+                say(f"{done} of {len(jobs)}  {one.student}")
         finally:
             for job in jobs:
                 job.cancel()
-    grades = [found[student] for student in submissions]
+    grades = [job.result() for job in jobs]
     write_text(summary_file, summary(grades))
     write_text(out, table(grades))
     say(f"wrote {out}, {summary_file} and {feedback}")

@@ -68,13 +68,19 @@ def positions_added(bench: Bench, module: nn.Module) -> Tensor:
         table = call(None, x=given)
         return table.shape[-2:] == x.shape[1:] and unmoved(table, call(None, x=measure.changed_at(given, slice(None))))
 
-    takes_vectors = attempt(is_table, x) is not None
-    if not takes_vectors and attempt(is_table, ids) is False:
-        raise Unchecked("it takes token ids, and its result depends on them: it is more than the lessons' positions")
-    if call(None, x=x).dim() == 2 if takes_vectors else attempt(is_table, ids):
+    if attempt(is_table, x) is not None:  # it takes vectors
+        given, table_alone = x, call(None, x=x).dim() == 2
+    else:
+        from_ids = attempt(is_table, ids)
+        if from_ids is False:
+            raise Unchecked(
+                "it takes token ids, and its result depends on them: it is more than the lessons' positions"
+            )
+        given, table_alone = ids, bool(from_ids)
+    if table_alone:
         bench.notes.append("returns the table alone, and leaves the adding to its caller")
         bench.given -= {"width", "max_len"}  # the checks on the table's edges pass vectors
-        return call(None, x=x if takes_vectors else ids).expand_as(x)
+        return call(None, x=given).expand_as(x)
     if unmoved(call(None, x=x), call(None, x=-x)):
         raise Wrong("the output does not depend on the words: return x + the positions, not the positions alone")
     measure.trains_and_repeats(module, lambda: call(x.shape, x=x))
