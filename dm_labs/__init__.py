@@ -41,13 +41,15 @@ def load(folder: str | os.PathLike[str], *, device: str | None = None, plain: bo
     return task
 
 
-def check(path: str | os.PathLike[str]) -> list[Result]:
-    """Check a homework's file, folder or zip. Each result has the keys of `check --json` as attributes."""
-    from dm_labs.homework.command import check_path
+def check(path: Any) -> list[Result]:
+    """Check a file, folder or zip; or a class, function or model. Results have the keys of `check --json`."""
+    from dm_labs.homework.command import Report, check_path
 
-    if not isinstance(path, (str, os.PathLike)):
-        raise LabError(f"check takes the path of a file, notebook, folder or zip, not a {type(path).__name__}")
-    return check_path(Path(path).expanduser())
+    if isinstance(path, (str, os.PathLike)):
+        return Report(check_path(Path(path).expanduser()))
+    from dm_labs.homework.live import check_object
+
+    return Report(check_object(path))
 
 
 def grade(folder: str | os.PathLike[str], *, out: str | os.PathLike[str], require: Sequence[str] = ()) -> list[Grade]:

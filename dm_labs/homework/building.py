@@ -1,54 +1,145 @@
-"""Build a student's module, with sound parts inside it."""
+"""Build and call a student's code, whatever its signatures.
+
+An argument is filled by its role. One that has none gets what the student's own model passes there, which is
+recorded while that model runs; failing that, a constant of the same name from anywhere in their code.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+import contextlib
+import copy
+import inspect
+import sys
+from types import FrameType
+from typing import Any, Callable, Iterator, Mapping, Sequence
 
+import torch
 import torch.nn as nn
+from torch import Tensor
 
-from dm_labs.homework import signatures
+from dm_labs.homework import roles
 from dm_labs.homework.bench import Bench
-from dm_labs.homework.loading import Definition
-from dm_labs.homework.pieces import BY_NAME
-from dm_labs.homework.results import Unchecked
+from dm_labs.homework.definitions import Definition
+from dm_labs.homework.pieces import BY_NAME, Piece
+from dm_labs.homework.results import Misfit, Unchecked
 from dm_labs.homework.stand_ins import stand_in
+from dm_labs.homework.values import MISSING, Config
 
-PART_FOR_ROLE = {
-    "self_attn": "MultiHeadAttention",
-    "src_attn": "MultiHeadAttention",
-    "feed_forward": "FeedForward",
-    "encoder": "Encoder",
-    "decoder": "Decoder",
-    "generator": "Generator",
-    "source_position": "PositionEncoding",
-    "target_position": "PositionEncoding",
-}
+STREAMS = ("x", "query", "key", "value", "memory", "source", "target", "labels")
+IN_ANY_CONSTRUCTOR = ["config", "norm_first", "as_passed", "flag", *roles.NUMBERS]
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[dict[Any, dict[str, Any]]]:
+    """The file and first line of each function that is entered, and the arguments of its first call."""
+    calls: dict[Any, dict[str, Any]] = {}
+
+    def trace(frame: FrameType, event: str, argument: Any) -> None:
+        place = frame.f_code.co_filename, frame.f_code.co_firstlineno
+        if place not in calls:
+            calls[place] = dict(frame.f_locals)
+
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        yield calls
+    finally:
+        sys.settrace(previous)
+
+
+def as_passed(bench: Bench, function: Any, shape: Sequence[int] = (2, 5)) -> dict[str, Any]:
+    """The arguments that a function or constructor gets in the largest of the student's models that reaches it."""
+    code = getattr(inspect.unwrap(function.__init__ if isinstance(function, type) else function), "__code__", None)
+    place, findings = code and (code.co_filename, code.co_firstlineno), bench.findings
+    hosts = [host for host in findings.definitions if host.piece.name and bench.subject in host.within()[1:]]
+    for host in [] if bench.is_host else sorted(hosts, key=lambda host: -len(host.within())):
+        key = (host, bench.sizes, *shape)
+        if key not in findings.recordings:
+            with recording() as findings.recordings[key], contextlib.suppress(Exception), torch.random.fork_rng([]):
+                run_host(Bench(host, findings, bench.way._replace(as_passed=False, length_first=False)), shape)
+        if place in findings.recordings[key]:
+            return findings.recordings[key][place]
+    return {}
+
+
+def run_host(bench: Bench, shape: Sequence[int]) -> None:
+    bench.is_host = True
+    call = Caller(bench, build(bench))
+    ids, vectors = torch.full(tuple(shape), 4), torch.randn(*shape, bench.sizes.width)
+    values = {**dict.fromkeys(STREAMS, vectors), "source": ids, "target": ids, "labels": None}
+    for mask in (None, torch.ones(shape[0], 1, shape[1], dtype=torch.bool)):
+        for x in (ids, vectors) if bench.subject.says("Embedding", deep=True) else (vectors,):
+            with contextlib.suppress(Exception):
+                return call.raw(**{**values, "x": x}, mask=mask, source_mask=mask, target_mask=mask)
+
+
+def arguments(bench: Bench, function: Any, plan: roles.Plan, values: Mapping[str, Any], *shape: int) -> dict[str, Any]:
+    """From values by role to values by parameter."""
+    found = {}
+    for parameter in plan.parameters:
+        name, role, is_required = parameter.name, plan.roles.get(parameter.name), parameter.default is parameter.empty
+        if role == "config":
+            found[name] = Config(bench, {**bench.settings(), **values})
+        elif role in values:
+            found[name] = values[role or ""]
+        elif is_required and role is None and "act" in name:
+            found[name] = bench.choose(name, [as_passed(bench, function).get(name), nn.ReLU(), "relu", nn.ReLU])
+        elif is_required or (role == "as_passed" and "cache" not in name and "past" not in name):
+            passed = as_passed(bench, function, shape or (2, 5))
+            if name in passed:
+                found[name] = copy.deepcopy(passed[name]) if isinstance(passed[name], nn.Module) else passed[name]
+            elif is_required:
+                found[name] = last_resort(bench, name, role, shape)
+    return found
+
+
+def last_resort(bench: Bench, name: str, role: str | None, shape: Sequence[int]) -> Any:
+    own = bench.findings.literals.get(name, MISSING)
+    if role == "positions" and shape:
+        return bench.choose(name, [torch.arange(shape[1]), torch.arange(shape[1]).repeat(shape[0], 1)])
+    if role == "scale":
+        return bench.choose(name, [bench.settings()["d_k"] ** 0.5, bench.settings()["d_k"] ** -0.5])
+    if role in ("flag", "dropout") or isinstance(own, (bool, str)):
+        return own if isinstance(own, (bool, str)) else None
+    bench.made_up.append(name)
+    return bench.choose(name, [None, 0.1, 2] if own is MISSING else [own, None])
 
 
 def build(bench: Bench, **overrides: Any) -> nn.Module:
     """The piece under test, in eval mode."""
-    return construct(bench, bench.subject.piece.name, bench.subject.value, overrides)
+    if bench.way.live and bench.findings.live is not None:
+        return copy.deepcopy(bench.findings.live).cpu().float().eval()
+    return construct(bench, bench.subject, overrides)
 
 
-def construct(bench: Bench, piece: str, maker: Any, overrides: dict[str, Any]) -> nn.Module:
-    plan = bench.plan(maker, signatures.CONSTRUCTORS, piece)
-    taken = list(plan.roles.values())
+def construct(bench: Bench, definition: Definition, overrides: dict[str, Any]) -> nn.Module:
+    maker, piece = definition.value, definition.piece
+    parts = [*roles.PARTS] if piece.stage > 4 else []
+    plan = bench.plan(maker, piece.built, [*IN_ANY_CONSTRUCTOR, *parts])
+    if piece.stage > 3 and definition.says("Embedding", deep=True) and "vocab" not in " ".join(plan.roles.values()):
+        sides = {"input_dim": "source_vocab", "input_size": "source_vocab", "output_dim": "vocab"}
+        plan = plan._replace(roles={**plan.roles, **{name: sides[name] for name in sides if name in plan.roles}})
+    taken = {plan.roles[p.name] for p in plan.parameters if p.name in plan.roles}
+    taken -= {plan.roles.get(p.name, "") for p in plan.parameters if p.default is None} & {*roles.PARTS}
     values = {**bench.settings(), **overrides}
-    for role in taken:
-        if role in PART_FOR_ROLE:
-            values[role] = part(bench, PART_FOR_ROLE[role], overrides)
-        elif role == "layer":
-            values[role] = part(bench, f"{piece}Layer", overrides)
-        elif role == "layers":
-            values[role] = nn.ModuleList(part(bench, f"{piece}Layer", overrides) for _ in range(values["count"]))
-        elif role in ("source_embed", "target_embed"):
-            side = role.split("_")[0]
-            values[role] = part(bench, "Embedding", {**overrides, "vocab": values[f"{side}_vocab"]}, ours=True)
-            if f"{side}_position" not in taken:
-                values[role] = nn.Sequential(values[role], part(bench, "PositionEncoding", overrides, ours=True))
-    if maker is bench.subject.value:
-        bench.given = set(taken)
-    module = plan.call(maker, values)
+    for role in sorted(taken & {*roles.PARTS}):
+        layer = "DecoderLayer" if piece.name == "Decoder" else "EncoderLayer"
+        kind = BY_NAME[layer if role.startswith("layer") else roles.PARTS[role]]
+        side = {**overrides, "vocab": values["source_vocab" if role in ("source_embed", "encoder") else "vocab"]}
+        values[role] = part(bench, kind, side)
+        if role == "layers":
+            layers = nn.ModuleList(part(bench, kind, side) for _ in range(values["count"]))
+            values[role] = bench.choose("layers, or their number", [layers, values["count"]])
+        elif role.endswith("embed") and role.replace("embed", "position") not in taken:
+            values[role] = nn.Sequential(values[role], part(bench, BY_NAME["PositionEncoding"], side))
+    found = arguments(bench, maker, plan, values)
+    if definition is bench.subject and bench.way.as_passed:
+        passed = as_passed(bench, maker)
+        found = {p.name: passed[p.name] for p in plan.parameters if p.name in passed} or found
+        found = {name: copy.deepcopy(v) if isinstance(v, nn.Module) else v for name, v in found.items()}
+    elif definition is bench.subject:
+        bench.given |= taken
+    module = plan.call(maker, found)
     if isinstance(module, tuple) and module:
         module = module[0]
     if not isinstance(module, nn.Module):
@@ -57,10 +148,61 @@ def construct(bench: Bench, piece: str, maker: Any, overrides: dict[str, Any]) -
     return module
 
 
-def part(bench: Bench, piece: str, overrides: dict[str, Any], ours: bool = False) -> nn.Module:
-    """The student's own version if it passed, for it fits their other code best. Else the lessons'."""
-    theirs: Definition | None = None if ours else bench.find(piece)
-    if theirs is not None and bench.is_sound(theirs):
-        return construct(bench, piece, theirs.value, overrides)
-    maker = stand_in(bench, BY_NAME[piece], theirs, built_by_us=True)
-    return construct(bench, piece, maker, overrides)
+def part(bench: Bench, piece: Piece, overrides: dict[str, Any]) -> nn.Module:
+    """The student's own version, for it fits their other code best. The lessons' if theirs is missing or faulty."""
+    theirs = None if piece.module == "dm01_input" else bench.find(piece.name)
+    if theirs is not None and not bench.replaces(theirs):
+        bench.used += theirs.within()
+        return construct(bench, theirs, overrides)
+    return stand_in(bench, piece, theirs, {**bench.settings(), **overrides})().eval()
+
+
+class Caller:
+    """Calls a student's function or module with values given by role."""
+
+    def __init__(self, bench: Bench, function: Callable[..., Any], piece: Piece | None = None) -> None:
+        self.bench = bench
+        self.function = function
+        self.target = function.forward if isinstance(function, nn.Module) else function
+        piece = piece or bench.subject.piece
+        optional = piece.extras.split()
+        self.shape: Sequence[int] = ()  # (batch, length), if the first two axes of the input are not those
+        self.plan = bench.plan(self.target, piece.called, [*roles.IN_ANY_CALL, *optional])
+
+    def takes(self, role: str) -> bool:
+        return role in self.plan.roles.values()
+
+    def raw(self, **values: Any) -> Any:
+        tensors = [values[role] for role in STREAMS if self.takes(role) and isinstance(values.get(role), Tensor)]
+        shape = self.shape or (tensors[0].shape[:2] if tensors and tensors[0].dim() > 1 else ())
+        for role, value in values.items():
+            if isinstance(value, Tensor):  # a copy, because the student's `x += ...` must not change our inputs
+                turn = self.bench.way.length_first and role in STREAMS
+                values[role] = value.transpose(0, 1).contiguous() if turn else value.clone()
+        settings = {role: value for role, value in self.bench.settings().items() if role != "dropout"}
+        return self.plan.call(
+            self.function, arguments(self.bench, self.target, self.plan, {**settings, **values}, *shape)
+        )
+
+    def __call__(self, shape: Sequence[int] | None, **values: Any) -> Tensor:
+        """The result; of several, the first whose shape starts as expected."""
+        result = self.raw(**values)
+        self.bench.calls += 1
+        if result is None:
+            raise Misfit("returned None: is the `return` missing?")
+        items = list(result.values()) if isinstance(result, dict) else getattr(result, "logits", result)
+        tensors = [item for item in (items if isinstance(items, (tuple, list)) else [items]) if torch.is_tensor(item)]
+        if not tensors:
+            raise Unchecked(f"returned a {type(result).__name__}, not a tensor")
+        for tensor in tensors:
+            if shape is not None and len(shape) == 2 and tensor.dim() == 2 and len(tensor) == shape[0] * shape[1]:
+                tensor = tensor.reshape(
+                    *(shape[::-1] if self.bench.way.length_first else shape), -1
+                )  # flat, for a loss
+            if self.bench.way.length_first and tensor.dim() == 3:
+                tensor = tensor.transpose(0, 1)
+            if shape is None or (
+                list(tensor.shape[: len(shape)]) == list(shape) and tensor.dim() == max(len(shape), 3)
+            ):
+                return tensor
+        raise Misfit(f"returned shape {list(tensors[0].shape)} where {list(shape or ())} was expected")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from pathlib import Path
-from typing import Iterator, Sequence
+from typing import Any, Iterator, List, Sequence
 
 from dm_labs.console import answer, say, some
 from dm_labs.errors import LabError
@@ -15,7 +15,17 @@ from dm_labs.homework.results import VERDICTS, Result
 from dm_labs.homework.runner import check_in_child
 from dm_labs.homework.sources import homework_files, unread_folders
 
-NO_PIECES = f"defines none of the lessons' pieces. They are found by name: {', '.join(BY_NAME)}"
+NO_PIECES = f"defines none of the lessons' pieces: {', '.join(BY_NAME)}"
+
+
+class Report(List[Result]):
+    """A list that a notebook shows as `check` prints it."""
+
+    def __repr__(self) -> str:
+        return "\n".join(report_lines(self)) if self else "[]"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(repr(self))
 
 
 def check_command(path: str, as_json: bool = False) -> int:

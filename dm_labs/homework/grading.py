@@ -79,7 +79,7 @@ def is_our_table(path: Path) -> bool:
 
 
 def lessons_name(name: str) -> str:
-    piece = piece_called(name, name[:1].isupper()) or piece_called(name, not name[:1].isupper())
+    piece = BY_NAME.get(name) or piece_called(name)
     if piece is None:
         raise LabError(f"--require {name}: there is no such piece. Choose from {', '.join(BY_NAME)}")
     return piece.name

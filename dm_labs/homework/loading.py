@@ -6,19 +6,20 @@ import __future__
 import ast
 import contextlib
 import importlib
+import re
 import sys
 import time
 import traceback
-from dataclasses import dataclass
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Callable, ContextManager, Iterator
 
-from dm_labs.homework.pieces import LESSON_MODULES, Piece, piece_called
-from dm_labs.homework.results import Result, Stopped
-from dm_labs.homework.sources import Chunk, Unreadable, label_of, read_chunks
+from dm_labs.homework.definitions import Definition
+from dm_labs.homework.pieces import LESSON_MODULES
+from dm_labs.homework.results import Result, Stopped, is_plain_slip
+from dm_labs.homework.sources import Chunk, Unreadable, label_of, pieces_named, read_chunks
 
 # Called with a step's name and its kind ("import", "statement" or "piece"). It raises Stopped to cut the step short.
 Guard = Callable[[str, str], ContextManager[None]]
@@ -28,24 +29,6 @@ DEMO_SECONDS = 4.0  # once demos have used this much processor time in all, top-
 
 def unguarded(step: str, kind: str) -> ContextManager[None]:
     return contextlib.nullcontext()
-
-
-@dataclass(eq=False)
-class Definition:
-    """One of the lessons' pieces, as a student wrote it."""
-
-    piece: Piece
-    value: Any
-    node: ast.ClassDef | ast.FunctionDef
-    chunk: Chunk
-    namespace: dict[str, Any]
-
-    @property
-    def where(self) -> str:
-        return self.chunk.where(self.node.lineno)
-
-    def holds(self, filename: str, line: int) -> bool:
-        return filename == self.chunk.filename and self.node.lineno <= line <= (self.node.end_lineno or line)
 
 
 class Homework(MetaPathFinder, Loader):
@@ -135,20 +118,20 @@ class Homework(MetaPathFinder, Loader):
                 self.run_statement(statement, chunk, vars(module))
 
     def parse(self, path: Path) -> list[tuple[Chunk, ast.Module]]:
-        """A file's chunks that are valid Python. The others go into `troubles`."""
+        """What is valid Python in each of a file's chunks. The rest goes into `troubles`."""
         if path in self.parsed:
             return self.parsed[path]
         parsed, label = self.parsed.setdefault(path, []), label_of(path, self.root)
         try:
             for chunk in read_chunks(path, label):
-                try:
-                    parsed.append((chunk, chunk.parse()))
-                except SyntaxError as error:
+                tree, errors = chunk.parse()
+                parsed.append((chunk, tree))
+                for error, lost in errors:
                     line = error.lineno or 1
                     reason = f"{chunk.where(line)}: {type(error).__name__}: {error.msg}."
-                    self.unbound.setdefault("*", reason)
                     self.note_trouble(path, chunk.result(label, "wrong", reason, line))
-                    for name, piece in chunk.pieces_named().items():
+                    self.unbound.update(dict.fromkeys(re.findall(r"(?m)^(?:class |def )?(\w+)", lost) or "*", reason))
+                    for name, piece in pieces_named(lost).items():
                         self.note_trouble(path, chunk.result(piece.name, "unchecked", reason, line, name))
         except Unreadable as error:
             self.note_trouble(path, Result(label, "wrong", f"{label} {error}.", file=label))
@@ -157,7 +140,7 @@ class Homework(MetaPathFinder, Loader):
     def note_trouble(self, path: Path, trouble: Result) -> None:
         """Only the first for each name: the later ones usually follow from it."""
         troubles = self.troubles.setdefault(path, [])
-        if all(other.piece != trouble.piece for other in troubles):
+        if all(other.name != trouble.name for other in troubles):
             troubles.append(trouble)
 
     def run_statement(self, statement: ast.stmt, chunk: Chunk, namespace: dict[str, Any]) -> None:
@@ -179,13 +162,13 @@ class Homework(MetaPathFinder, Loader):
             if not is_import:
                 self.demo_seconds += time.process_time() - started
         for node in top_level_nodes(statement):
-            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-                self.unbound.setdefault(node.id, reason)
-            elif isinstance(node, ast.alias) and node.name != "*":
-                self.unbound.setdefault(node.asname or node.name.split(".")[0], reason)
-            elif isinstance(node, (ast.ClassDef, ast.FunctionDef)):
-                self.unbound.setdefault(node.name, reason)
+            if isinstance(node, (ast.ClassDef, ast.FunctionDef)):
                 self.record(node, chunk, namespace)
+            is_bound = isinstance(node, (ast.ClassDef, ast.FunctionDef, ast.alias))
+            name = (getattr(node, "asname", None) or node.name).split(".")[0] if is_bound else None  # type: ignore[attr-defined]
+            name = node.id if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) else name
+            if name and name != "*" and name not in namespace:
+                self.unbound.setdefault(name, reason)
 
     def run_demo(self, main: ast.If, chunk: Chunk) -> Exception | None:
         """Run a file's `if __name__ == "__main__":` block, and return its error. Being slow is none."""
@@ -200,11 +183,13 @@ class Homework(MetaPathFinder, Loader):
     def note_failure(self, statement: ast.stmt, chunk: Chunk, error: BaseException, reason: str) -> None:
         if isinstance(statement, ast.ImportFrom) and statement.names[0].name == "*":
             self.unbound.setdefault("*", reason)
-        piece, line = piece_of(statement), statement.lineno
-        if piece:
-            name, message = getattr(statement, "name", ""), f"could not be defined: {reason}"
-            self.note_trouble(chunk.path, chunk.result(piece.name, "unchecked", message, line, name))
-        elif not isinstance(error, (NotImplementedError, SystemExit)):  # a blank is reported with its own piece
+        line = statement.lineno
+        for name, piece in pieces_named(chunk.text.split("\n")[line - 1]).items():
+            message = f"could not be defined: {reason}"
+            verdict = "wrong" if is_plain_slip(error) and not isinstance(error, NameError) else "unchecked"
+            self.note_trouble(chunk.path, chunk.result(piece.name, verdict, message, line, name))
+            return
+        if not isinstance(error, (NotImplementedError, SystemExit)):  # a blank is reported with its own piece
             message = f"{reason} The rest of the file was still run."
             self.note_trouble(chunk.path, chunk.result(chunk.label, "unchecked", message, line))
 
@@ -217,10 +202,10 @@ class Homework(MetaPathFinder, Loader):
                 statement.module, statement.level = name, 0
 
     def record(self, node: ast.ClassDef | ast.FunctionDef, chunk: Chunk, namespace: dict[str, Any]) -> None:
-        """Keep a piece as soon as it is defined: a demo may reuse its name."""
-        piece, value = piece_of(node), namespace.get(node.name)
-        if piece and getattr(value, "__module__", None) == namespace.get("__name__"):
-            self.definitions[chunk.path, node.name] = Definition(piece, value, node, chunk, namespace)
+        """Keep a class or function as soon as it is defined: a demo may reuse its name."""
+        value = namespace.get(node.name)
+        if callable(value) and getattr(value, "__module__", None) == namespace.get("__name__"):
+            self.definitions[chunk.path, node.name] = Definition(value, node, chunk, namespace)
 
     def frames(self, error: BaseException) -> list[tuple[Chunk, int]]:
         """The student's own lines that an error passed through, the innermost last."""
@@ -232,12 +217,6 @@ class Homework(MetaPathFinder, Loader):
             where = chunk.where(line)
         text = " ".join(str(error).split())[:200].rstrip(".")
         return f"{where}: {text}" if isinstance(error, Stopped) else f"{where}: {type(error).__name__}: {text}"
-
-
-def piece_of(node: ast.AST) -> Piece | None:
-    if isinstance(node, (ast.ClassDef, ast.FunctionDef)):
-        return piece_called(node.name, isinstance(node, ast.ClassDef))
-    return None
 
 
 def top_level_nodes(node: ast.AST) -> Iterator[ast.AST]:

@@ -1,7 +1,8 @@
-"""The pieces that the lessons define, and the other names that students give them."""
+"""One record for each piece that the checker knows. To add a piece, add its record and its probe."""
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,56 +12,84 @@ LESSONS_FOLDER = Path(__file__).resolve().parents[2]
 
 class Piece(NamedTuple):
     name: str
-    module: str
-    aliases: str = ""
+    module: str  # where it is taught
+    probe: str  # in the package `probes`
+    stage: int  # a piece is judged after those of earlier stages, on which its verdict may depend
+    hint: str  # names that suggest it, in lower case and without underscores
+    built: str = "width"  # the roles that its constructor needs, in the lessons' order; `|` parts other forms
+    called: str = "x"  # the same for a call
+    extras: str = ""  # roles that a call gets only if it names them
 
     @property
     def lesson(self) -> str:
-        return self.module[:4]
+        return self.module if "." in self.module else self.module[:4]
 
     @property
     def is_class(self) -> bool:
-        return self.name[0].isupper()
+        return self.name[:1].isupper()
 
 
-PIECES = (
-    Piece("Embedding", "dm01_input", "Embeddings InputEmbedding InputEmbeddings TokenEmbedding WordEmbedding"),
-    Piece("PositionEncoding", "dm01_input", "PositionalEncoding PositionalEncoder SinusoidalPositionalEncoding"),
-    Piece("padding_mask", "dm02_encoder_element", "make_padding_mask create_padding_mask make_pad_mask"),
-    Piece("subsequent_mask", "dm02_encoder_element", "causal_mask make_causal_mask create_causal_mask"),
-    Piece("attention", "dm02_encoder_element", "scaled_dot_product_attention"),
-    Piece("clones", "dm02_encoder_element", "get_clones"),
-    Piece(
-        "MultiHeadAttention",
-        "dm02_encoder_element",
-        "MultiHeadedAttention MutiHeadAttention MultiHeadSelfAttention MultiHeadAttentionBlock",
-    ),
-    Piece(
-        "FeedForward",
-        "dm02_encoder_element",
-        "PositionwiseFeedForward FeedForwardNetwork FeedForwardBlock PositionwiseFFN FFN",
-    ),
-    Piece("LayerNorm", "dm02_encoder_element", "LayerNormalization"),
-    Piece("SublayerConnection", "dm03_encoder_sublayer", "ResidualConnection"),
-    Piece("EncoderLayer", "dm04_encoder_layer", "EncoderBlock TransformerEncoderLayer"),
-    Piece("Encoder", "dm05_encoder", "TransformerEncoder"),
-    Piece("DecoderLayer", "dm06_decoder_layer", "DecoderBlock TransformerDecoderLayer"),
-    Piece("Decoder", "dm07_decoder", "TransformerDecoder"),
-    Piece("Generator", "dm08_output"),
-    Piece("EncoderDecoder", "dm09_transformer", "Transformer"),
-    Piece("make_model", "dm09_transformer"),
+DM01, DM02 = "dm01_input", "dm02_encoder_element"
+P4, P5 = "dm_projects.p4_gpt", "dm_projects.p5_llama"
+LAYER, ENCODE, TRANSLATE = (
+    "(layer|block|cell)",
+    "x mask | query key value mask",
+    "source target source_mask target_mask",
 )
+DECODE = "x memory source_mask target_mask | x key value source_mask target_mask"
+BY_SIZES = "source_vocab target_vocab count width d_ff heads"
+STACK = "layer count | layers | width heads d_ff count"
+
+# fmt: off
+PIECES = (
+    Piece("Embedding", DM01, "inputs.embedding", 4, r"(?!.*(patch|segment|time)).*emb(ed|edd?ings?|edder)?(layer)?",
+          "vocab width"),
+    Piece("PositionEncoding", DM01, "inputs.position_encoding", 3,
+          r"(?!.*(rel|word|token)).*(pos(?!.*wise)|sinus).*(enc|emb|table|cod|pe$).*|.*positions",
+          extras="max_len width"),
+    Piece("padding_mask", DM02, "masks.padding_mask", 2, r".*(pad|src|source).*mask", called="x | query key"),
+    Piece("subsequent_mask", DM02, "masks.subsequent_mask", 2,
+          r".*(subsequen|causal|casual|ahead|nope[ae]k|future).*mask", called="max_len | x"),
+    Piece("attention", DM02, "heads.any_attention", 1, r"attention|.*dot.*(attention|attn)|sdpa", "",
+          "query key value mask | x mask", "heads"),
+    Piece("clones", DM02, "elements.clones", 0, r"(get)?clones?(modules?|layers?)?", called="layer count"),
+    Piece("MultiHeadAttention", DM02, "heads.any_attention", 1,
+          rf"(mul?t|self|causal|cross|group|masked).*(att|head)[a-z]*?(ion|n|head)?{LAYER}?|mha", "width heads",
+          "query key value mask | x mask | x memory mask"),
+    Piece("FeedForward", DM02, "elements.feed_forward", 0, r".*(feedfor?ward|ffn).*|pos.*wise.*|ff", "width d_ff"),
+    Piece("LayerNorm", DM02, "norms.layer_norm", 0, r"(?!.*(add|res|rms)).*layernorm.*"),
+    Piece("SublayerConnection", "dm03_encoder_sublayer", "elements.sublayer_connection", 4,
+          r"(sublayer|residual|skip)conn.*|add(and)?(layer)?norm.*", called="x sublayer"),
+    Piece("EncoderLayer", "dm04_encoder_layer", "layers.encoder_layer", 5, rf".*encoder.*{LAYER}",
+          "width self_attn feed_forward | width heads d_ff", ENCODE),
+    Piece("Encoder", "dm05_encoder", "layers.encoder", 6, r"(transformer)?encoder(stack)?", STACK, ENCODE),
+    Piece("DecoderLayer", "dm06_decoder_layer", "layers.decoder_layer", 5, rf".*decoder.*{LAYER}",
+          "width self_attn src_attn feed_forward | width heads d_ff", DECODE),
+    Piece("Decoder", "dm07_decoder", "layers.decoder", 6, r"(transformer)?decoder(stack)?", STACK, DECODE, "source"),
+    Piece("Generator", "dm08_output", "model.generator", 0, r"generator", "width vocab"),
+    Piece("EncoderDecoder", "dm09_transformer", "model.translator", 7, r"encoderdecoder|transformer",
+          f"source_embed encoder target_embed decoder generator | {BY_SIZES}", TRANSLATE),
+    Piece("make_model", "dm09_transformer", "model.translator", 8, r"makemodel", BY_SIZES, TRANSLATE),
+    Piece("CausalLayer", P4, "layers.causal_layer", 5, rf".*(causal|gpt|llama).*{LAYER}",
+          "width heads d_ff | width self_attn feed_forward", ENCODE),
+    Piece("LanguageModel", P4, "model.language_model", 7,
+          r"(?!.*(bert|masked|bigram|config|args))(.*(gpt\d?|llama\d?|languagemodel|llm|decoderonly)(model)?|.*lm)",
+          "vocab count width heads", "x mask", "labels"),
+    Piece("RMSNorm", P5, "norms.rms_norm", 0, r".*(rms|rootmeansquare).*norm.*"),
+    Piece("SwiGLU", P5, "elements.swiglu", 0, r".*swiglu.*", "width d_ff"),
+    Piece("RotaryPositions", P5, "rotary.rotary_positions", 0, r"(?!.*(att|freq|cache|matri|param|comp|half))"
+          r".*(rotary|rope).*", "d_k", "x | query key", "max_len"),
+)
+# fmt: on
+OTHER = Piece("", "", "", 0, "")  # any class or function that is none of them
 BY_NAME = {piece.name: piece for piece in PIECES}
-LESSON_MODULES = tuple(dict.fromkeys(piece.module for piece in PIECES))
+LESSON_MODULES = tuple(dict.fromkeys(piece.module for piece in PIECES if "." not in piece.module))
 
 
-def piece_called(name: str, is_class: bool) -> Piece | None:
-    """The piece that a class or function of this name stands for. Case and underscores don't count."""
+def plain(name: str) -> str:
+    return name.lower().replace("_", "")
 
-    def plain(text: str) -> str:
-        return text.lower().replace("_", "")
 
-    for piece in PIECES:
-        if piece.is_class == is_class and plain(name) in plain(f"{piece.name} {piece.aliases}").split():
-            return piece
-    return None
+def piece_called(name: str) -> Piece | None:
+    """The piece that a name suggests. Of several, the last: a RotaryEmbedding is no Embedding."""
+    return next((piece for piece in PIECES[::-1] if re.fullmatch(piece.hint, plain(name).rstrip("0123456789"))), None)

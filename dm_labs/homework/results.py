@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 VERDICTS = ("ok", "differs", "unchecked", "unwritten", "wrong")  # from best to worst
@@ -34,5 +35,16 @@ class Unchecked(Exception):
     """Why nothing can be said."""
 
 
+class LengthFirst(Unchecked):
+    """It seems to take [length, batch, width]."""
+
+
 class Stopped(BaseException):
     """The student's code was cut short. Not an Exception, so that their `except Exception` can't swallow it."""
+
+
+def is_plain_slip(error: BaseException) -> bool:
+    """A misspelt name or a miscounted argument, which is wrong on any machine and for any input."""
+    slips = r"^(Name|UnboundLocal)Error|^AttributeError: (module '(torch|math)|cannot assign|'super')|^TypeError: .*"
+    slips += r"(missing \w+ required|too many positional|takes .* positional argument|unexpected keyword|multiple values|super\()"
+    return bool(re.search(slips, f"{type(error).__name__}: {error}"))

@@ -6,39 +6,57 @@ nothing, every order is offered, the lessons' first.
 
 from __future__ import annotations
 
+import functools
 import inspect
 import itertools
 import re
-from typing import Any, Callable, Mapping, NamedTuple, Sequence
+from typing import Any, Callable, Container, Mapping, NamedTuple, Sequence
 
-_SOURCE = r"(source|src|enc|encoder|input|in|memory|mem|cross|x)"
+from dm_labs.homework.pieces import plain
+
+_SOURCE = r"(source|src|enc|encoder|input|inp|in|memory|mem|cross|context|x)"
 _TARGET = r"(target|tgt|trg|tar|dec|decoder|output|out|y)"
 _ATTENTION = r"(attn|atten|attention|att|mha)"
+_SIZE = r"(dim|dims|dimension|size|features?|channels?|width|units?)"
+_TOKENS = r"(x|y|ids?|idx|tokens?|seqs?|sequences?|inp|inputs?|inputids|batch|words?|sent.*|data|tensor|emb.*)?"
 
 # Matched against the whole name, in lower case and without underscores. The first role on offer that matches wins.
 PATTERNS = {
-    "source_mask": rf"{_SOURCE}.*mask|(pad|padding)mask",
-    "target_mask": rf"(?!.*(enc|src|source|mem|cross))({_TARGET}|self|causal|lookahead|future|subsequent).*mask",
-    "mask": r".*mask",
-    "dropout": r".*drop.*|p|rate",
+    "config": r".*(config|cfg|hparams?)(uration)?|(model)?(args|params?)|opts?|options|hp|conf|settings",
+    "source_mask": rf"(?!.*self)({_SOURCE}.*mask|.*(enc|src|source|mem|cross).*mask|mask{_SOURCE})|(pad|padding|e)mask",
+    "target_mask": rf"({_TARGET}|self|slf|causal|lookahead|future|subsequent|d).*mask|mask{_TARGET}",
+    "mask": r".*mask.*|validlens?",
+    "dropout": r".*drop.*|p|rate|dp",
     "norm_first": r"normfirst|pre(layer)?(norm|ln)|normalizebefore",
     "eps": r".*eps(ilon)?",
-    "pad": r"pad.*|.*pad(id|idx|index)",
-    "max_len": r"max.*|(seq|sequence|context)len(gth)?|npositions?",
-    "source_vocab": rf"n?{_SOURCE}.*voca.*",
-    "target_vocab": rf"n?{_TARGET}.*voca.*",
-    "vocab": r".*voca.*|(n|num)(embeddings|tokens?|words|classes)",
-    "d_k": r"d[kqv]|headdim|dhead|headsize|dim[kv]",
-    "heads": r"h|(n|num|nb)?(attention)?heads?(num|count|n)?",
-    "count": r"n|(n|num)(encoder|decoder|enc|dec)?(layers?|blocks?)|layers?(num|count)|depth",
-    "d_ff": r"(d|dim)?(ff|ffn|feedforward|inner|intermediate)(hidden)?(dim|size)|(d|dim)(ff|ffn|feedforward|inner)"
-    r"|ffn?hidden",
-    "width": r"dmodel|dimmodel|model(dim|size)|d?(emb|embed|embedding)(dim|size)|demb(ed)?|nembd|d|dim|width|size"
-    r"|(n|num)?features?(size|dim)?|normalizedshape|(in|input)(dim|size|features)|d?hidden(size|dim)?",
+    "pad": r".*pad.*",
+    "device": r"device|dev",
+    "base": r".*(theta|base).*",
+    "scale": r"scal(e|ing)(factor)?|temp(erature)?|divfactor",
+    "start": r"start.*|.*offset|i|(layer|block)(id|idx|index)",
+    "positions": r"(token|input)?pos(itions?)?(ids?|idx|indices)?",
+    "labels": r"targets?|labels?|y",
+    "as_passed": r".*(freq|rope|rotary|cache|past).*|(cos|sin).*|positionembeddings",
+    "flag": r"(is|use|return|need|output)[a-z]+(?<!dim)(?<!size)|train(ing)?|.*bias|.*causal",
+    "batch": r"(max)?batchsize",
+    "factor": r".*(expan|ratio|mult(?!i)|multipl).*",
+    "max_len": r"max(?!.*(batch|iter|step|epoch|norm|new|vocab)).*|.*(seq|sequence|context|ctx|sent).*(len|size|window).*"
+    r"|.*maxlen.*|n(um)?(pos|positions?|ctx)|blocksize|context",
+    "source_vocab": rf"(n|num)?{_SOURCE}.*(voca|dict).*|.*voca.*{_SOURCE}(size)?",
+    "target_vocab": rf"(n|num)?{_TARGET}.*(voca|dict).*|.*voca.*{_TARGET}(size)?",
+    "vocab": r".*(voca|dictionary).*|(n|num)(embeddings|tokens?|words|class(es)?|labels)|classes",
+    "d_k": rf"(d|dim)[kqv]|[kqv]dim|(att.*)?head{_SIZE}|(d|dim)(per)?head|d(key|value|feature)s?|qkv.*{_SIZE}",
+    "kv_heads": r".*(kv|keyvalue).*(heads?|groups?)",
+    "heads": r"n?h|.*heads?(num|count|n)?",
+    "count": r"n|nx|(n|num|nb|no).*(layers?|blocks?|coders?|stacks?)|.*(layer|block)s?(num|count)|depth",
+    "d_ff": rf"(?!.*(input|output))((d|dim|n)?(ff|ffn|pf|fc|feedforward|inner|intermediate|mlp|filter|linear).*"
+    rf"({_SIZE}|hid.*)|(d|dim|n|hidden)(ff|ffn|pf|feedforward|inner|h|mlp).*)",
+    "width": rf".*{_SIZE}(?<!batchsize)(?<!kernelsize)|(d|n|num|dim)?(model|emb|embd|embed|embedding|hid|hiddens?)"
+    r"|d(in|out|wordvec)?|features?(in|out)|norm.*shape|ffnnum(in|out)puts?",
     "src_attn": rf"({_SOURCE}|encdec).*{_ATTENTION}(block|layer)?",
-    "self_attn": rf"(self|masked|mask).*{_ATTENTION}(block|layer)?",
+    "self_attn": rf"(self|masked|mask|multihead)?{_ATTENTION}(block|layer)?|(self|mask).*{_ATTENTION}.*",
     "feed_forward": r"(pos|positionwise)?(ff|ffn|feedforward|mlp)(block|layer|net|network)?",
-    "layers": r"layers|blocks",
+    "layers": r"(encoder|decoder|enc|dec)?(layers|blocks)",
     "layer": r"(encoder|decoder|enc|dec)?(layer|block)|module",
     "source_position": rf"{_SOURCE}(pos.*|pe)",
     "target_position": rf"{_TARGET}(pos.*|pe)",
@@ -46,16 +64,25 @@ PATTERNS = {
     "target_embed": rf"{_TARGET}emb.*",
     "encoder": r"enc(oder)?",
     "decoder": r"dec(oder)?",
-    "generator": r"gen(erator)?|proj.*|output(layer)?",
-    "query": r"q|query|queries|(x|input)q",
-    "key": r"k|keys?|(x|input)k",
-    "value": r"v|values?|(x|input)v",
-    "memory": r"m|mem|memory|context|(enc|encoder|e)(out|outputs?|result|src|hidden|states)?",
-    "source": r"(source|src|enc)(x|ids|tokens|seq|inputs?)?",
-    "target": r"(target|tgt|trg|dec)(y|ids|tokens|seq|inputs?)?",
-    "sublayer": r"sub(layer)?(fn|func)?|f|fn|func",
-    "x": r"x|y|inputs?|(input|token)?ids|tokens|seq|data|hidden(states)?|src|tgt|trg|target|(enc|dec)inputs?",
-    "device": r"device",
+    "generator": r"gen(erator)?|proj(ection)?(layer)?|output(layer)?",
+    "query": r"x?q|query|queries|inputq|q(uery)?(in|inputs?|states?)",
+    "key": r"x?k|keys?|inputk|k(ey)?(in|inputs?|states?)",
+    "value": r"x?v|values?|inputv|v(alue)?(in|inputs?|states?)",
+    "memory": r"m|z|mem|memory|context|x?kv|(enc|encoder|encoded|e)(layer)?(outs?|outputs?|result|src|hidden.*|states?)?",
+    "source": rf"(source|src|enc|encoder){_TOKENS}",
+    "target": rf"(target|tgt|trg|tar|dec|decoder){_TOKENS}",
+    "sublayer": r"sub(layer)?(fn|func|out.*)?|f|fn|func",
+    "x": rf"(input|in|token|src|source|enc|encoder|tgt|trg|target|dec|decoder)?{_TOKENS}|hidden(states?)?|h|(token)?indices",
+}
+NUMBERS = ["dropout", "eps", "pad", "device", "base", "scale", "start", "batch", "factor", "max_len", "source_vocab"]
+NUMBERS += ["target_vocab", "vocab", "d_k", "kv_heads", "heads", "count", "d_ff", "width"]
+IN_ANY_CALL = ["config", "dropout", "pad", "device", "start", "positions", "as_passed", "flag", "d_k", "scale"]
+PARTS = {  # the roles that are modules themselves
+    **dict.fromkeys(["self_attn", "src_attn"], "MultiHeadAttention"),
+    **dict.fromkeys(["layer", "layers"], "EncoderLayer"),
+    **dict.fromkeys(["source_embed", "target_embed"], "Embedding"),
+    **dict.fromkeys(["source_position", "target_position"], "PositionEncoding"),
+    **{"feed_forward": "FeedForward", "encoder": "Encoder", "decoder": "Decoder", "generator": "Generator"},
 }
 
 Parameter = inspect.Parameter
@@ -66,24 +93,27 @@ class Plan(NamedTuple):
 
     parameters: Sequence[Parameter]
     roles: dict[str, str]  # parameter name -> role
-    guessed: bool
+    guessed: bool  # some role was not found by its name
 
     def call(self, function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
-        """By position where possible: a wrapper round the function may not know its keywords."""
+        """With values by parameter. By position where possible: a wrapper may not know the keywords."""
         args, kwargs, by_position = [], {}, True
         for parameter in self.parameters:
-            role = self.roles.get(parameter.name)
-            by_position = by_position and role is not None and parameter.kind != Parameter.KEYWORD_ONLY
-            if role is not None and by_position:
-                args.append(values[role])
-            elif role is not None:
-                kwargs[parameter.name] = values[role]
+            by_position = by_position and parameter.name in values and parameter.kind != Parameter.KEYWORD_ONLY
+            if by_position:
+                args.append(values[parameter.name])
+            elif parameter.name in values:
+                kwargs[parameter.name] = values[parameter.name]
         return function(*args, **kwargs)
 
 
-def role_of(name: str, offered: Sequence[str]) -> str | None:
-    plain = name.lower().replace("_", "")
-    return next((role for role, pattern in PATTERNS.items() if role in offered and re.fullmatch(pattern, plain)), None)
+@functools.lru_cache(maxsize=None)
+def roles_of(name: str) -> list[str]:
+    return [role for role, pattern in PATTERNS.items() if re.fullmatch(pattern, plain(name))]
+
+
+def role_of(name: str, offered: Container[str]) -> str | None:
+    return next((role for role in roles_of(name) if role in offered), None)
 
 
 def parameters_of(function: Callable[..., Any]) -> list[Parameter]:
@@ -97,29 +127,34 @@ def parameters_of(function: Callable[..., Any]) -> list[Parameter]:
     ]
 
 
-def plans(parameters: Sequence[Parameter], needed: Sequence[str], optional: Sequence[str] = ()) -> list[Plan]:
-    """The ways to hand out the roles. None, if a parameter without a default would be left over."""
+def roles_by_name(parameters: Sequence[Parameter], needed: Sequence[str], optional: Sequence[str]) -> dict[str, str]:
     roles: dict[str, str] = {}
-    unknown = []
-    # "hidden" comes last, so that FeedForward(hidden, d_model) finds the width taken.
-    for parameter in sorted(parameters, key=lambda parameter: "hidden" in parameter.name):
-        role = role_of(parameter.name, [*needed, *optional])
-        if role == "width" and role in roles.values() and "d_ff" in [*needed, *optional]:
-            role = "d_ff"
-        if role and (role not in roles.values() or role in ("dropout", "d_k", "count", "pad")):
+    for parameter in parameters:
+        role, annotation = role_of(parameter.name, [*needed, *optional]), str(parameter.annotation)
+        if re.search("Config|Args|Params", annotation):
+            role = "config"
+        elif role in PARTS and (type(parameter.default) is int or re.search(r"\bint\b", annotation)):
+            role = "count" if role == "layers" else None
+        if role != "norm_first" and isinstance(parameter.default, (bool, str)) and role != "device":
+            roles[parameter.name] = "as_it_is"
+        elif role and (role not in roles.values() or role in NUMBERS or role in IN_ANY_CALL):
             roles[parameter.name] = role
-        else:
-            unknown.append(parameter)
-    unknown.sort(key=list(parameters).index)
+    widths = [name for name, role in roles.items() if role == "width"]
+    hidden = [name for name in widths if "hid" in name.lower()]
+    if hidden and len(widths) > 1 and "d_ff" in needed and "d_ff" not in roles.values():
+        roles[hidden[-1]] = "d_ff"  # as in FeedForward(d_model, hidden)
+    return roles
+
+
+def plans(parameters: Sequence[Parameter], needed: Sequence[str], optional: Sequence[str]) -> list[Plan]:
+    """The ways to hand out the needed roles that no name asked for. A parameter may be left without a role."""
+    roles = roles_by_name(parameters, needed, optional)
+    unknown = [parameter for parameter in parameters if parameter.name not in roles]
     free = [role for role in needed if role not in roles.values()]
-    required = [parameter for parameter in unknown if parameter.default is Parameter.empty]
-    one_over = len(required) == len(free) + 1 and "dropout" in optional and "dropout" not in roles.values()
-    if one_over:
-        roles[required.pop().name] = "dropout"
-    if len(required) > len(free):
-        return []
-    spare = [parameter for parameter in unknown if parameter.default is None or type(parameter.default) is int]
-    slots = [parameter.name for parameter in [*required, *spare][: len(free)]]
-    guessed = bool(free) or one_over  # some role was not found by its name
-    orders = itertools.islice(itertools.permutations(free, len(slots)), 24)
-    return [Plan(parameters, {**roles, **dict(zip(slots, order))}, guessed) for order in orders]
+    required = [parameter.name for parameter in unknown if parameter.default is Parameter.empty]
+    spare = [parameter.name for parameter in unknown if parameter.default is None or type(parameter.default) is int]
+    found = []
+    for slots in dict.fromkeys([(*required, *spare)[: len(free)], (*required,)[: len(free)]]):
+        for order in itertools.islice(itertools.permutations(free, len(slots)), 24):
+            found.append(Plan(parameters, {**roles, **dict(zip(slots, order))}, bool(slots)))
+    return found

@@ -50,19 +50,53 @@ class Chunk:
     def result(self, piece: str, verdict: str, message: str, line: int, name: str = "") -> Result:
         return Result(piece, verdict, message, self.where(line), name, self.label, line, self.cell)
 
-    def pieces_named(self) -> dict[str, Piece]:
-        """By the student's name. Found in the text, so that it works on a file with a syntax error too."""
-        found = re.findall(r"^[ \t]*(class|def)[ \t]+(\w+)", self.text, re.MULTILINE)
-        pieces = {name: piece_called(name, kind == "class") for kind, name in found}
-        return {name: piece for name, piece in pieces.items() if piece}
+    def may_hold_pieces(self) -> bool:
+        """Told from the text, as a file is only run if it may."""
+        has_module = re.search(r"(?m)^class +\w+ *\(.*(Module|Sequential)", self.text)
+        return bool(pieces_named(self.text) or (has_module and re.search(r"Linear|Embedding|\.sin|softmax", self.text)))
 
-    def parse(self) -> ast.Module:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # "C:\data" in a string is not our business
+    def parse(self) -> tuple[ast.Module, list[tuple[SyntaxError, str]]]:
+        """The top-level statements that are valid, moved to the CPU; and each error, with the text that it costs."""
+        errors: list[tuple[SyntaxError, str]] = []
+        text = self.text
+        while True:
             try:
-                return ast.parse(self.text, self.path.name)
-            except SyntaxError:
-                return ast.parse(NOT_PYTHON.sub(r"\1pass", self.text), self.path.name)
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")  # "C:\data" in a string is not our business
+                    return on_the_cpu(ast.parse(text, self.path.name)), errors
+            except SyntaxError as error:
+                lines = text.split("\n")
+                starts = [n for n, line in enumerate(lines) if re.match(r"class |def |import |from |\w+ *=", line)]
+                start = max([0, *(n for n in starts if n < (error.lineno or 1))])
+                end = min([len(lines), *(n for n in starts if n > start)])
+                if not errors and NOT_PYTHON.search(text):
+                    text = NOT_PYTHON.sub(r"\1pass", text)
+                    continue
+                if not any(lines[start:end]):
+                    start, end = 0, len(lines)
+                errors.append((error, "\n".join(lines[start:end])))
+                text = "\n".join([*lines[:start], *[""] * (end - start), *lines[end:]])
+
+
+def on_the_cpu(tree: ast.Module) -> ast.Module:
+    for node in ast.walk(tree):
+        if (
+            isinstance(node, ast.Constant)
+            and isinstance(node.value, str)
+            and re.fullmatch(r"cuda(:\d)?|mps", node.value)
+        ):
+            node.value = "cpu"
+        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "cuda":
+            node.func.attr, node.args, node.keywords = "cpu", [], []
+    return tree
+
+
+def pieces_named(text: str) -> dict[str, Piece]:
+    """The top-level classes and functions whose names suggest a piece."""
+    pieces = {name: (kind, piece_called(name)) for kind, name in re.findall(r"(?m)^(class|def)[ \t]+(\w+)", text)}
+    return {
+        name: piece for name, (kind, piece) in pieces.items() if piece and (kind == "class" or not 3 < piece.stage < 8)
+    }
 
 
 def homework_files(path: Path) -> list[Path]:
@@ -82,13 +116,13 @@ def homework_files(path: Path) -> list[Path]:
     return [path]
 
 
-def files_under(folder: Path) -> list[Path]:
-    """The folder's own files; and if they define no piece, its subfolders' files too."""
+def files_under(folder: Path, at_any_depth: bool = False) -> list[Path]:
+    """The folder's own files; and if they define no piece, those of all the folders below it too."""
     files = [file for file in sorted(folder.iterdir()) if file.suffix.lower() in SUFFIXES and file.is_file()]
     files = [file for file in files if not is_clutter(file)]
-    if any(map(names_a_piece, files)):
+    if not at_any_depth and any(map(names_a_piece, files)):
         return files
-    return files + [file for subfolder in subfolders(folder) for file in files_under(subfolder)]
+    return files + [file for subfolder in subfolders(folder) for file in files_under(subfolder, True)]
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -97,8 +131,7 @@ def subfolders(folder: Path) -> list[Path]:
 
 def unread_folders(path: Path, files: list[Path]) -> list[str]:
     """The subfolders with code in them that `homework_files` did not enter."""
-    folders = dict.fromkeys(file.parent for file in files if path.is_dir() and names_a_piece(file))
-    below = [subfolder for folder in folders for subfolder in subfolders(folder)]
+    below = subfolders(path) if path.is_dir() and all(file.parent == path for file in files) else []
     return [label_of(f, path) for f in below if any(next(f.rglob(f"*{suffix}"), None) for suffix in SUFFIXES)]
 
 
@@ -110,7 +143,7 @@ def is_clutter(path: Path) -> bool:
 
 def names_a_piece(file: Path) -> bool:
     try:
-        return any(chunk.pieces_named() for chunk in read_chunks(file, file.name))
+        return any(chunk.may_hold_pieces() for chunk in read_chunks(file, file.name))
     except Unreadable:
         return False
 
@@ -134,7 +167,7 @@ def read_chunks(path: Path, label: str) -> list[Chunk]:
         raise Unreadable(f"cannot be read: {error.strerror}") from None
     if "\0" in text:
         raise Unreadable("is not a text file")
-    if path.suffix.lower() != ".ipynb":
+    if path.suffix.lower() != ".ipynb" or not text.strip():
         return [Chunk(path, label, text)]
     try:
         cells = [

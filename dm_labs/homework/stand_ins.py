@@ -5,120 +5,172 @@ With a stand-in in the place of each faulty piece, the pieces built on it are ju
 
 from __future__ import annotations
 
-import contextlib
-import importlib
+import ast
 import inspect
-from typing import Any, Callable, Iterator
+from typing import Any, Callable
 
 import torch.nn as nn
 
-from dm_labs.homework import roles, signatures
+import dm01_input as dm01
+import dm02_encoder_element as dm02
+from dm03_encoder_sublayer import SublayerConnection
+from dm04_encoder_layer import EncoderLayer
+from dm05_encoder import Encoder
+from dm06_decoder_layer import DecoderLayer
+from dm07_decoder import Decoder
+from dm08_output import Generator
+from dm_labs.homework import roles
 from dm_labs.homework.bench import Bench
-from dm_labs.homework.loading import Definition
-from dm_labs.homework.pieces import PIECES, Piece
-
-# Imported now, before a student's files of the same names take their place.
-LESSONS = {piece.name: getattr(importlib.import_module(piece.module), piece.name) for piece in PIECES}
-
-MAY_RETURN_WEIGHTS = ("attention", "MultiHeadAttention")
+from dm_labs.homework.definitions import Definition
+from dm_labs.homework.pieces import Piece, piece_called
+from dm_labs.homework.recognition import CAUSAL, NORM
+from dm_projects.p5_llama import RotaryPositions
 
 
-def by_role(
-    bench: Bench, piece: Piece, table: signatures.Table, theirs: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> dict[str, Any]:
+def lessons_version(name: str, settings: dict[str, Any]) -> Any:
+    """A function, or a module without dropout."""
+    width, heads, d_ff, vocab, count = (settings[role] for role in ("width", "heads", "d_ff", "vocab", "count"))
+
+    def make(*names: str) -> list[Any]:
+        return [lessons_version(name, settings) for name in names]
+
+    makers: dict[str, Callable[[], Any]] = {
+        "Embedding": lambda: dm01.Embedding(vocab, width),
+        "PositionEncoding": lambda: dm01.PositionEncoding(width, max_len=100),
+        "MultiHeadAttention": lambda: dm02.MultiHeadAttention(width, heads),
+        "FeedForward": lambda: dm02.FeedForward(width, d_ff),
+        "LayerNorm": lambda: dm02.LayerNorm(width),
+        "SublayerConnection": lambda: SublayerConnection(width, norm_first=settings["norm_first"]),
+        "EncoderLayer": lambda: EncoderLayer(width, *make("MultiHeadAttention", "FeedForward")),
+        "DecoderLayer": lambda: DecoderLayer(width, *make("MultiHeadAttention", "MultiHeadAttention", "FeedForward")),
+        "Encoder": lambda: Encoder(*make("EncoderLayer"), count),
+        "Decoder": lambda: Decoder(*make("DecoderLayer"), count),
+        "RotaryPositions": RotaryPositions,
+        "Generator": lambda: Generator(width, vocab),
+    }
+    like = {"SwiGLU": "FeedForward", "RMSNorm": "LayerNorm", "CausalLayer": "EncoderLayer"}.get(name, name)
+    if like not in makers:
+        return getattr(dm02, name)
+    module = makers[like]()
+    for dropout in (part for part in module.modules() if isinstance(part, nn.Dropout)):
+        dropout.p = 0.0
+    return module
+
+
+def by_role(bench: Bench, piece: Piece, theirs: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
     """Sort one call's arguments into roles: as the student's signature says, or without one, as the lessons' does."""
+    needed = piece.called.split("|")[0].split()
     if theirs is None:
-        needed, optional = signatures.forms(table, piece.name)[0]
-        offered = [*needed, *optional]
-        return {**dict(zip(offered, args)), **{roles.role_of(name, offered) or name: kwargs[name] for name in kwargs}}
-    plan = bench.plan(theirs, table, piece.name)
-    bound = inspect.Signature(plan.parameters).bind(*args, **kwargs)
+        return {**dict(zip(needed, args)), **{roles.role_of(name, needed) or name: kwargs[name] for name in kwargs}}
+    plan = bench.plan(theirs, piece.called, [*roles.IN_ANY_CALL, *piece.extras.split()])
+    bound = inspect.signature(theirs).bind(*args, **kwargs)
     bound.apply_defaults()
     return {plan.roles.get(name, name): value for name, value in bound.arguments.items()}
 
 
-def in_lesson_order(piece: Piece, table: signatures.Table, values: dict[str, Any]) -> list[Any]:
-    needed, optional = signatures.forms(table, piece.name)[0]
-    order = [*needed, *optional[:1]] if optional[0] in ("dropout", "pad") and optional[0] in values else needed
-    if "layer" in needed or piece.name == "Embedding":
-        order = needed
-    return [values.get(role) if role.endswith("mask") else values[role] for role in order]
+def call_lesson(bench: Bench, piece: Piece, theirs: Definition | None, lesson: Any, values: dict[str, Any]) -> Any:
+    """Take the arguments as `theirs` takes them, and return the result as it does."""
+    needed = piece.called.split("|")[0].split()
+    x = values.setdefault("x", values.get("query"))
+    for role, fallback in (("query", "x"), ("memory", "key"), ("memory", "x"), ("key", "memory"), ("value", "key")):
+        if values.get(role) is None:
+            values[role] = values.get(fallback)
+    for role in (role for role in needed if role.endswith("mask")):
+        values[role] = mask_for(bench, piece, theirs, role, values)
+    if piece.name == "attention" and x.dim() == 4 and x.size(2) == bench.sizes.heads and bench.choose("heads", [0, 1]):
+        output, weights = lesson(*(values[role].transpose(1, 2) for role in needed[:3]), values["mask"])
+        result = output.transpose(1, 2), weights
+    else:
+        result = lesson(*(values[role] for role in needed))
+    if piece.name == "RotaryPositions" and values["key"] is not x:
+        return result, lesson(values["key"])
+    returned = [node.value for node in ast.walk(theirs.node) if isinstance(node, ast.Return)] if theirs else []
+    count = max((len(getattr(one, "elts", [one])) for one in returned), default=1 + (piece.name == "attention"))
+    if "mask" not in piece.called:
+        return result
+    output, weights = result if piece.name == "attention" else (result, None)
+    options = [output, (output, *[weights] * max(count - 1, 1))]
+    return bench.choose(f"{piece.name}'s result", options[::-1] if count > 1 else options)
 
 
-def call_lesson(bench: Bench, piece: Piece, lesson: Callable[..., Any], values: dict[str, Any]) -> Any:
-    if piece.name not in MAY_RETURN_WEIGHTS:
-        return lesson(*in_lesson_order(piece, signatures.CALLS, values))
-    query = values.get("query", values.get("x"))
-    memory = values.get("memory")
-    key = values.get("key") if values.get("key") is not None else query if memory is None else memory
-    value = values.get("value") if values.get("value") is not None else key
-    mask = values.get("mask")
-    if piece.name == "MultiHeadAttention":
-        output = lesson(query, key, value, mask)
-        return bench.choose("attention module's result", [output, (output, getattr(lesson, "attn", None))])
-    if mask is not None and query is not None:
-        mask = mask[(None,) * (query.dim() - mask.dim())]  # plain broadcasting: the lesson's check would hide a fault
-    dropout = values.get("dropout")
-    output, weights = lesson(query, key, value, mask, dropout if callable(dropout) else None)
-    return bench.choose("attention function's result", [(output, weights), output])
+def mask_for(bench: Bench, piece: Piece, theirs: Definition | None, role: str, values: dict[str, Any]) -> Any:
+    """The mask in the lessons' form, or the one that `theirs` would make for itself."""
+    mask, x = values.get(role), values["x"]
+    if mask is None:
+        is_causal = piece.name == "CausalLayer" or (role == "target_mask" and role not in values)
+        if is_causal or (theirs and role != "source_mask" and theirs.says(CAUSAL, deep=True)):
+            return dm02.subsequent_mask(x.size(-2))
+        return dm02.padding_mask(values["source"]) if role not in values and "source" in values else None
+    mask = mask > -1 if bool((mask < 0).any()) else mask
+    mask = mask == 0 if theirs and bench.choose("1 hides", [False, True]) else mask
+    if piece.name == "attention":
+        return mask[(None,) * (x.dim() - mask.dim())]  # plain broadcasting: the lesson's check would hide a fault
+    return mask[:, None] if mask.dim() == 2 and len(mask) == len(x) else mask  # from [batch, keys]
 
 
-def stand_in(bench: Bench, piece: Piece, theirs: Definition | None, built_by_us: bool = False) -> Any:
+def stand_in(bench: Bench, piece: Piece, theirs: Definition | None, settings: dict[str, Any]) -> Any:
     """A function or class that does what the lesson's does, and is called as `theirs` is."""
-    lesson = LESSONS[piece.name]
 
-    def used() -> None:
-        if theirs is not None:
-            bench.stood_in.append(theirs)
+    def holds(pattern: str, deep: bool = False) -> bool:
+        return theirs is not None and theirs.says(pattern, deep) > 0
 
     def function(*args: Any, **kwargs: Any) -> Any:
-        used()
-        values = by_role(bench, piece, signatures.CALLS, theirs and theirs.value, args, kwargs)
-        return call_lesson(bench, piece, lesson, values)
+        bench.stood_in += [theirs] if theirs else []
+        values = by_role(bench, piece, theirs and theirs.value, args, kwargs)
+        return call_lesson(bench, piece, theirs, lessons_version(piece.name, settings), values)
 
     class StandIn(nn.Module):
         def __init__(self, *args: Any, **kwargs: Any) -> None:
             super().__init__()
-            used()
-            maker = None if built_by_us or theirs is None else theirs.value
-            values = by_role(bench, piece, signatures.CONSTRUCTORS, maker, args, kwargs)
-            if "layer" in values:
-                values["layer"].d_model = bench.sizes.width  # where the lessons' stacks look for the width
-            self.width = values.get("width", bench.sizes.width)
-            self.inner = lesson(*in_lesson_order(piece, signatures.CONSTRUCTORS, values))
+            given = [*args, *kwargs.values()]
+            bench.stood_in += [theirs] if theirs else []
+            bench.made_up += [piece.name] if given and not theirs else []
+            is_source = piece.name == "Encoder" or settings["source_vocab"] in (n for n in given if type(n) is int)
+            own = {**settings, "vocab": settings["source_vocab" if is_source else "vocab"]}
+            self.inner = lessons_version(piece.name, {**own, "norm_first": any(value is True for value in given)})
+            self.extra = nn.ModuleDict()  # what theirs holds beyond the lesson's
+            if piece.name == "attention" and holds("Linear"):  # one head
+                self.extra.update({role: nn.Linear(own["width"], own["d_k"]) for role in ("query", "key", "value")})
+            if piece.name in ("MultiHeadAttention", "FeedForward") and holds(NORM) and holds("Add"):
+                self.extra["norm"] = nn.LayerNorm(own["width"])
+            if piece.name in ("Encoder", "Decoder") and holds("Embedding", deep=True):
+                self.extra["embed"] = lessons_version("Embedding", own)
+            if "embed" in self.extra or (piece.name == "Embedding" and holds("(?i).*pos.*|pe")):
+                self.extra["place"] = lessons_version("PositionEncoding", own)
 
         def __getattr__(self, name: str) -> Any:
-            if name != "width" and roles.role_of(name, ["width"]):  # a stack asks for `layer.size`, or the like
-                return self.width
+            if roles.role_of(name, ["width"]):  # a stack asks for `layer.size`, or the like
+                return settings["width"]
             return super().__getattr__(name)
 
         def forward(self, *args: Any, **kwargs: Any) -> Any:
             forward = vars(theirs.value).get("forward") if theirs else None
-            values = by_role(bench, piece, signatures.CALLS, forward and forward.__get__(self), args, kwargs)
-            return call_lesson(bench, piece, self.inner, values)
+            values = by_role(bench, piece, forward and forward.__get__(self), args, kwargs)
+            if "embed" in self.extra:
+                values.update({"source": values["x"]} if piece.name == "Encoder" else {})
+                values["x"] = self.extra["place"](self.extra["embed"](values["x"]))
+            return call_lesson(bench, piece, theirs, self.with_extras, values)
 
-    # The bench reads signatures, so a part that it builds itself has to show the lesson's.
-    if built_by_us:
-        StandIn.__init__.__signature__ = inspect.signature(lesson.__init__)  # type: ignore[attr-defined]
-    return StandIn if piece.is_class else function
+        def with_extras(self, *inputs: Any) -> Any:
+            if "query" in self.extra:
+                inputs = (*(project(x) for project, x in zip(self.extra.values(), inputs)), inputs[3])
+            output = self.inner(*inputs)
+            output = self.extra["place"](output) if piece.name == "Embedding" and self.extra else output
+            return self.extra["norm"](inputs[0] + output) if "norm" in self.extra else output
+
+    return StandIn if theirs is None or theirs.is_module else function
 
 
-@contextlib.contextmanager
-def standing_in(bench: Bench, faulty: list[Definition]) -> Iterator[None]:
-    """Replace the faulty pieces in each of the student's files that can see them."""
-    namespaces = {id(definition.namespace): definition.namespace for definition in bench.findings.definitions}
-    replaced = [
-        (namespace, name, definition)
-        for definition in faulty
-        if definition.piece.name not in ("EncoderDecoder", "make_model", bench.subject.piece.name)
-        for namespace in namespaces.values()
-        for name, value in namespace.items()
-        if value is definition.value
-    ]
-    for namespace, name, definition in replaced:
-        namespace[name] = stand_in(bench, definition.piece, definition)
-    try:
-        yield
-    finally:
-        for namespace, name, definition in replaced:
-            namespace[name] = definition.value
+def stand_ins(bench: Bench) -> list[tuple[dict[str, Any], str, Any]]:
+    """A stand-in for each faulty piece, and for each class that could not be defined, in each file that uses it."""
+    findings, changes = bench.findings, []
+    faulty = list(filter(bench.replaces, findings.definitions))
+    for namespace in {id(definition.namespace): definition.namespace for definition in findings.definitions}.values():
+        for name, value in namespace.items():
+            for theirs in (theirs for theirs in faulty if theirs.value is value):
+                changes.append((namespace, name, stand_in(bench, theirs.piece, theirs, bench.settings())))
+        for name in findings.unbound.keys() - namespace.keys() if bench.way.replace else ():
+            piece = piece_called(name)
+            if piece and piece.stage < 7 and name[0].isupper() and not name.isupper():
+                changes.append((namespace, name, stand_in(bench, piece, None, bench.settings())))
+    return changes

@@ -5,9 +5,10 @@ import shutil
 from pathlib import Path
 
 from dm_labs.homework.checker import check
-from dm_labs.homework.pieces import LESSON_MODULES, LESSONS_FOLDER
+from dm_labs.homework.pieces import LESSON_MODULES, LESSONS_FOLDER, PIECES
 
 CORRECT = Path(__file__).parent / "correct"
+TAUGHT = {piece.name: piece for piece in PIECES if piece.module in LESSON_MODULES}
 IMPORTS = "import copy, math, torch\nimport torch.nn as nn\nimport torch.nn.functional as F\n"
 
 
@@ -46,6 +47,10 @@ def edit(folder, piece, old, new):
 
 def results_for(path):
     return {result.piece: result for result in check(path)}
+
+
+def by_name(path):
+    return {result.name: result for result in check(path)}
 
 
 def check_text(folder, text, name="hw.py"):

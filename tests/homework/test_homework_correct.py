@@ -1,9 +1,9 @@
 """Correct code in other styles is recognised, and workable choices are `differs`, not `wrong`."""
 
 import pytest
-from homework_samples import IMPORTS, check_text, copy_of, edit, pieces_with, results_for, source_of
+from homework_samples import IMPORTS, TAUGHT, by_name, check_text, copy_of, edit, pieces_with, results_for, source_of
 
-from dm_labs.homework.pieces import BY_NAME, LESSONS_FOLDER
+from dm_labs.homework.pieces import LESSONS_FOLDER
 
 FILL = "torch.finfo(scores.dtype).min"
 
@@ -11,7 +11,7 @@ FILL = "torch.finfo(scores.dtype).min"
 def test_the_lessons_are_all_ok_with_nothing_to_add():
     results = results_for(LESSONS_FOLDER)
     assert [(result.piece, result.verdict, result.message) for result in results.values()] == [
-        (name, "ok", "") for name in BY_NAME
+        (name, "ok", "") for name in TAUGHT
     ]
 
 
@@ -75,17 +75,76 @@ def test_positions_that_take_ids_and_return_the_table_are_judged(tmp_path):
 def test_a_mask_named_after_both_sides_is_not_taken_for_the_targets(tmp_path):
     edit(copy_of("lessons", tmp_path), "DecoderLayer", "source_mask", "dec_to_enc_mask")
     edit(tmp_path, "DecoderLayer", "target_mask", "own_mask")
-    assert pieces_with(results_for(tmp_path), "ok") == list(BY_NAME)
+    assert pieces_with(results_for(tmp_path), "ok") == list(TAUGHT)
+
+
+@pytest.mark.parametrize(
+    "version, pieces",
+    [
+        (
+            "gpt",
+            "Looker:attention Lookers:MultiHeadAttention Thinker:FeedForward Storey:CausalLayer Poet:LanguageModel",
+        ),
+        (
+            "llama",
+            "Attention:MultiHeadAttention Block:CausalLayer Transformer:LanguageModel RMSNorm:RMSNorm MLP:SwiGLU "
+            "apply_rope:RotaryPositions",
+        ),
+        (
+            "masks_inside",
+            "Embedder:Embedding get_pad_mask:padding_mask get_future_mask:subsequent_mask Scorer:attention "
+            "MutliHead:MultiHeadAttention Net:FeedForward ReadStep:EncoderLayer Reader:Encoder Sentiment:Encoder "
+            "WriteStep:DecoderLayer Writer:Decoder Seq2Seq:EncoderDecoder",
+        ),
+    ],
+)
+def test_pieces_under_other_names_are_recognised_by_what_they_hold(tmp_path, version, pieces):
+    results = by_name(copy_of(version, tmp_path)).values()
+    passed = [f"{result.name}:{result.piece}" for result in results if result.verdict in ("ok", "differs")]
+    assert passed == pieces.split()
+
+
+def test_the_projects_classes_pass():
+    results = by_name(LESSONS_FOLDER / "dm_projects")
+    assert pieces_with(results, "unchecked", "wrong", "unwritten") == ["MeanPooling", "LoRALinear"]
+    assert [results[name].piece for name in ("GPT", "Llama", "SwiGLU")] == ["LanguageModel", "LanguageModel", "SwiGLU"]
+
+
+OTHER_MODELS = """
+class Encoder(nn.Module):
+    def __init__(self, vocab_size, hidden):
+        super().__init__()
+        self.embed, self.rnn = nn.Embedding(vocab_size, hidden), nn.GRU(hidden, hidden)
+    def forward(self, x):
+        return self.rnn(self.embed(x))
+class Digits(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net = nn.Sequential(nn.Linear(784, 64), nn.ReLU(), nn.Linear(64, 10))
+    def forward(self, x):
+        return self.net(x)
+"""
+
+
+def test_models_that_are_no_transformers_are_listed_and_not_judged(tmp_path):
+    results = check_text(tmp_path, IMPORTS + OTHER_MODELS)
+    assert [(result.name, "did not recognise" in result.message) for result in results.values()] == [
+        ("Encoder", True),
+        ("Digits", True),
+    ]
 
 
 def test_a_crash_under_a_guessed_argument_is_not_the_students_fault(tmp_path):
-    text = source_of(2, "LayerNorm").replace("features: int", "config").replace("(features)", "(config.width)")
+    text = source_of(2, "LayerNorm").replace("features: int", "recipe").replace("(features)", "(recipe.width)")
     assert check_text(tmp_path, IMPORTS + text)["LayerNorm"].verdict == "unchecked"
 
 
-def test_a_model_with_encode_and_decode_but_no_forward_is_no_failure(tmp_path):
-    text = IMPORTS + source_of(9, "EncoderDecoder").replace("def forward", "def score")
-    assert check_text(tmp_path, text)["EncoderDecoder"].verdict == "unchecked"
+@pytest.mark.parametrize(
+    "old, new, verdict", [("", "", "differs"), ("(source_x), source_mask", "(source_x), None", "wrong")]
+)
+def test_a_model_with_encode_and_decode_but_no_forward_is_judged(tmp_path, old, new, verdict):
+    text = IMPORTS + source_of(9, "EncoderDecoder").replace("def forward", "def score").replace(old, new)
+    assert check_text(tmp_path, text)["EncoderDecoder"].verdict == verdict
 
 
 def test_a_layer_is_not_blamed_for_the_add_and_norm_that_a_faulty_parts_stand_in_lacks(tmp_path):
@@ -96,9 +155,9 @@ def test_a_layer_is_not_blamed_for_the_add_and_norm_that_a_faulty_parts_stand_in
 
 
 def test_a_signature_that_cannot_be_understood_is_unchecked(tmp_path):
-    text = source_of(2, "LayerNorm").replace("features: int,", "features, config, registry,")
-    result = check_text(tmp_path, IMPORTS + text)["LayerNorm"]
-    assert result.verdict == "unchecked" and "config, registry" in result.message
+    text = source_of(2, "LayerNorm").replace("features: int,", "features, registry,")
+    result = check_text(tmp_path, IMPORTS + text.replace("= eps", "= registry.eps"))["LayerNorm"]
+    assert result.verdict == "unchecked" and "registry" in result.message
 
 
 def test_attention_that_takes_the_length_first_is_not_called_wrong(tmp_path):

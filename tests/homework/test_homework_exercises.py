@@ -7,21 +7,21 @@ import sys
 import pytest
 import torch
 import torch.nn.functional as F
-from homework_samples import edit, lesson, pieces_with, results_for
+from homework_samples import TAUGHT, edit, lesson, pieces_with, results_for
 
 from dm02_encoder_element import attention, subsequent_mask
 from dm_labs.errors import LabError
 from dm_labs.homework import exercises_command
-from dm_labs.homework.pieces import BY_NAME, LESSON_MODULES, LESSONS_FOLDER
+from dm_labs.homework.pieces import LESSON_MODULES, LESSONS_FOLDER
 
 
 def test_the_exercises_start_red_and_turn_green_lesson_by_lesson(tmp_path):
     assert exercises_command(str(tmp_path)) == 0
     for done, module in enumerate([*LESSON_MODULES, None]):
         results = results_for(tmp_path)
-        written = [name for name, piece in BY_NAME.items() if piece.module in LESSON_MODULES[:done]]
+        written = [name for name, piece in TAUGHT.items() if piece.module in LESSON_MODULES[:done]]
         assert pieces_with(results, "ok") == written
-        assert pieces_with(results, "unwritten") == list(BY_NAME)[len(written) :]
+        assert pieces_with(results, "unwritten") == list(TAUGHT)[len(written) :]
         if module:
             (tmp_path / f"{module}.py").write_text(lesson(done + 1), encoding="utf-8")
 

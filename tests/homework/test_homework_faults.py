@@ -1,9 +1,7 @@
 """One wrong version for each fault, made by one edit to a correct version."""
 
 import pytest
-from homework_samples import copy_of, edit, pieces_with, results_for
-
-from dm_labs.homework.pieces import piece_called
+from homework_samples import by_name, copy_of, edit, pieces_with, results_for
 
 SCALE = " / math.sqrt(query.size(-1))"
 FILL = "scores = scores.masked_fill(hidden, torch.finfo(scores.dtype).min)"
@@ -180,6 +178,48 @@ IN_THE_TORCH_STYLE = {
     "inline activation lost": ("DecoderLayer", "nn.ReLU(), ", "", "activation"),
     "model swaps masks": ("Transformer", "src, tgt_mask, src_mask", "src, src_mask, tgt_mask", "mask"),
 }
+IN_THE_GPT = {
+    "head scaled by the width": ("Looker", "k.size(-1) ** 0.5", "x.size(-1) ** 0.5", "divided by 4.90"),
+    "head's mask dropped": ("Looker", "fit = fit.masked_fill", "fit.masked_fill", "causal mask"),
+    "head's triangle turned": ("Looker", ".tril()", ".triu()", "no other word"),
+    "head's mask not cut": ("Looker", "self.past[:n, :n]", "self.past", "crashed"),
+    "heads in a list": ("Lookers", "nn.ModuleList(", "list(", "nn.ModuleList"),
+    "block lacks a residual": ("Storey", "return x + ", "return ", "residual"),
+    "block cannot be built": ("Storey", "super().__init__()", "pass", "before Module.__init__"),
+    "model adds no positions": ("Poet", " + self.places(torch.arange(idx.size(1), device=device))", "", "no positions"),
+    "model shares its blocks": (
+        "Poet",
+        "[Storey(n_embd, 3) for _ in range(n_layer)]",
+        "[Storey(n_embd, 3)] * n_layer",
+        "share",
+    ),
+    "softmax before the loss": (
+        "Poet",
+        "self.scores(x).flatten",
+        "self.scores(x).softmax(-1).flatten",
+        "second softmax",
+    ),
+}
+IN_THE_LLAMA = {
+    "RMS over the words": ("RMSNorm", "mean(-1", "mean(1", "wrong axis"),
+    "RMS without root": ("RMSNorm", ".sqrt()", "", "root mean square"),
+    "silu of the product": ("MLP", "F.silu(self.w1(x)) * self.w3(x)", "F.silu(self.w1(x) * self.w3(x))", "product"),
+    "gate used twice": ("MLP", "self.w3(x)", "self.w1(x)", "`w3` has no effect"),
+    "rotation's sign": ("apply_rope", "a * cos - b", "a * cos + b", "length"),
+    "values rotated": ("Attention", "q, k = apply", "v, q, k = apply_rope(v, turns), apply", "not values"),
+    "rotary scores unscaled": ("Attention", " / self.size**0.5", "", "not scaled"),
+    "mask not passed down": ("Block", "turns, mask)\n        return", "turns, None)\n        return", "target mask"),
+    "no causal mask": ("Transformer", "block(x, turns, mask)", "block(x, turns, None)", "causal mask"),
+    "mask shows one word ahead": ("Transformer", ".triu(1)", ".triu(2)", "later word"),
+}
+WITH_MASKS_INSIDE = {
+    "class unscaled": ("Scorer", " / Q.size(-1) ** 0.5", "", "not scaled"),
+    "keys cut to the query's length": ("MutliHead", "*x.shape[:2], self", "*Q.shape[:2], self", "query's length"),
+    "stack forgets the future": ("Writer", " | get_future_mask(dec_inputs)", "", "causal mask"),
+    "misspelt layer": ("ReadStep", "self.net(self", "self.nets(self", "AttributeError"),
+    "encoder reads the target": ("Seq2Seq", "self.reader(enc_inputs)", "self.reader(dec_inputs)", "changed nothing"),
+    "classifier pools the batch": ("Sentiment", ".mean(1)", ".mean(0)[:2]", "sentence 1 changed"),
+}
 FAULTS = [
     pytest.param(version, *fault, id=name)
     for version, faults in [
@@ -187,6 +227,9 @@ FAULTS = [
         ("course", IN_THE_COURSE),
         ("fused", IN_THE_FUSED),
         ("torch_conventions", IN_THE_TORCH_STYLE),
+        ("gpt", IN_THE_GPT),
+        ("llama", IN_THE_LLAMA),
+        ("masks_inside", WITH_MASKS_INSIDE),
     ]
     for name, fault in faults.items()
 ]
@@ -195,11 +238,10 @@ FAULTS = [
 @pytest.mark.parametrize("version, name, old, new, diagnosis", FAULTS)
 def test_a_fault_is_diagnosed_and_only_its_own_piece_is_blamed(tmp_path, version, name, old, new, diagnosis):
     file = edit(copy_of(version, tmp_path), name, old, new)
-    results = results_for(tmp_path)
-    piece = piece_called(name, name[0].isupper()).name
-    assert pieces_with(results, "wrong", "unwritten") == [piece], results
-    assert diagnosis in results[piece].message
-    assert f"{file.name}:" in results[piece].message
+    results = by_name(tmp_path)
+    assert pieces_with(results, "wrong", "unwritten") == [name], results
+    assert diagnosis in results[name].message
+    assert f"{file.name}:" in results[name].message
 
 
 def test_a_fault_is_found_in_a_piece_built_on_another_faulty_one(tmp_path):

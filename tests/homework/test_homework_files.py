@@ -48,19 +48,35 @@ def test_a_crashing_demo_is_reported_with_its_line_and_hides_nothing(tmp_path):
     assert results["hw.py"].verdict == "unchecked" and f"{BELOW_IMPORTS}: RuntimeError" in results["hw.py"].message
 
 
-def test_a_syntax_error_fails_its_file_and_leaves_its_pieces_and_their_users_unchecked(tmp_path):
-    (tmp_path / "hw.py").write_text(f"{IMPORTS}print(1，2)\n{NORM}", encoding="utf-8")
+def test_a_syntax_error_fails_its_file_and_costs_only_the_statement_that_holds_it(tmp_path):
+    (tmp_path / "hw.py").write_text(
+        f"{IMPORTS}{NORM.replace('self, ', 'self，', 1)}{source_of(2, 'clones')}", encoding="utf-8"
+    )
     (tmp_path / "user.py").write_text(f"{IMPORTS}from hw import *\n{source_of(3, 'SublayerConnection')}")
+    (tmp_path / "z.py").write_text("x = = 1")
     results = results_for(tmp_path)
-    assert pieces_with(results, "unchecked") == ["LayerNorm", "SublayerConnection"]
-    assert pieces_with(results, "wrong") == ["hw.py"] and len(results) == 3
-    assert all(f"{BELOW_IMPORTS}: SyntaxError" in result.message for result in results.values())
+    assert pieces_with(results, "unchecked") == ["LayerNorm"] and "SyntaxError" in results["LayerNorm"].message
+    assert pieces_with(results, "wrong") == ["hw.py", "z.py"]
+    assert pieces_with(results, "ok") == ["clones", "SublayerConnection"]
 
 
-@pytest.mark.parametrize("setter", ["from not_installed_here import tiny", "if __name__ == '__main__': tiny = 1e-6"])
-def test_a_name_that_only_the_students_own_run_would_have_is_no_fault(tmp_path, setter):
+@pytest.mark.parametrize(
+    "setter, verdict",
+    [("from not_installed_here import tiny", "unchecked"), ("if __name__ == '__main__': tiny = 1e-6", "ok")],
+)
+def test_a_name_that_only_the_students_own_run_would_have_is_no_fault(tmp_path, setter, verdict):
     result = check_text(tmp_path, f"{IMPORTS}{setter}\n{NORM.replace('+ self.eps', '+ tiny')}")["LayerNorm"]
-    assert result.verdict == "unchecked" and BELOW_IMPORTS in result.message
+    assert result.verdict == verdict and (verdict == "ok" or BELOW_IMPORTS in result.message)
+
+
+def test_an_import_in_another_file_does_not_excuse_a_missing_one(tmp_path):
+    (tmp_path / "a.py").write_text(IMPORTS + NORM)
+    (tmp_path / "b.py").write_text(IMPORTS.replace(" as F", "") + source_of(8, "Generator"))
+    assert pieces_with(results_for(tmp_path), "wrong") == ["Generator"]
+
+
+def test_a_misspelt_base_class_is_wrong(tmp_path):
+    assert check_text(tmp_path, IMPORTS + NORM.replace("nn.Module", "nn.module"))["LayerNorm"].verdict == "wrong"
 
 
 def test_a_name_that_nothing_sets_is_wrong(tmp_path):

@@ -3,42 +3,53 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import torch
-import torch.nn as nn
 from torch import Tensor
 
 from dm_labs.homework.bench import Bench
-from dm_labs.homework.building import build
+from dm_labs.homework.building import Caller, build
 from dm_labs.homework.probes import measure
 from dm_labs.homework.probes.masking import attempt
 from dm_labs.homework.probes.measure import close, short, unmoved
-from dm_labs.homework.results import Unchecked, Wrong
+from dm_labs.homework.recognition import NORM
+from dm_labs.homework.results import Misfit, Unchecked, Wrong
 
 
 def embedding(bench: Bench) -> None:
     vocab, width = bench.sizes.vocab, bench.sizes.width
     module = build(bench)
-    call = bench.caller(module)
+    call = Caller(bench, module)
 
     def run(ids: Tensor) -> Tensor:
         return call([*ids.shape, width], x=ids)
 
     ids = torch.arange(vocab - 20, vocab).reshape(2, 10)
     measure.trains_and_repeats(module, lambda: run(ids))
-    output = run(ids)
-    if not close(run(ids.flip(1)).flip(1), output):
-        raise Unchecked("a word's vector depends on its place, so this is more than the lessons' Embedding")
-    tables = [weight for weight in module.parameters() if weight.dim() == 2 and len(weight) >= vocab]
+    measure.words_are_apart(run, ids, "each id is looked up on its own")
+    for name in measure.children_idle(module, measure.weights_idle(module, lambda: run(ids))):
+        if not bench.subject.says("(?i).*(segment|type).*"):
+            raise Wrong(f"`{name}` has no effect on the output: it is never added")
+    tables = [weight for weight in module.parameters() if weight.dim() == 2 and 0 <= len(weight) - vocab < 10]
     if not tables or tables[0].size(1) != width:
         raise Unchecked(f"it has no [{vocab}, {width}] table of weights to compare its output with")
-    rows = tables[0][ids]
+    output, rows = run(ids) - run(ids.flip(0)), tables[0][ids] - tables[0][ids.flip(0)]  # any positions cancel out
     factor = float((output * rows).sum() / (rows * rows).sum())
-    root, spread = math.sqrt(width), float(output.std())
+    root, spread = math.sqrt(width), factor * float(tables[0].std())
     if not close(output, rows * factor):
-        raise Unchecked("its output is not a multiple of the rows of its table")
+        if not bench.subject.says(NORM):
+            raise Unchecked("its output is not a multiple of the rows of its table")
+        return bench.notes.append("normalises the vectors, as BERT does")
+    added = run(ids) - factor * tables[0][ids]
+    if not close(added, torch.zeros_like(added)):
+        bench.remarks.append("adds the positions too")
+        if bench.subject.says("sin"):
+            check_waves(bench, added[:, :7])
     if math.isclose(factor, 1, rel_tol=1e-3):
-        if math.isclose(spread, 1 / root, rel_tol=0.25):
+        if bench.find("LanguageModel"):
+            return  # GPT and Llama do without the factor
+        if math.isclose(spread, 1 / root, rel_tol=0.1):
             raise Wrong(f"words have standard deviation {spread:.2f}, not 1: the factor sqrt(d_model) is missing")
         bench.notes.append("does not multiply by sqrt(d_model), as the paper does. It trains fine")
     elif not math.isclose(factor, root, rel_tol=1e-3):
@@ -59,31 +70,33 @@ def waves(length: int, width: int) -> Tensor:
     return torch.where(feature % 2 == 0, angle.sin(), angle.cos())
 
 
-def positions_added(bench: Bench, module: nn.Module) -> Tensor:
+def positions_added(bench: Bench, module: Any) -> Tensor:
     """[2, 7, width]: what the module adds to the words, or gives its caller to add."""
-    call, width = bench.caller(module), bench.sizes.width
-    x, ids = torch.randn(2, 7, width), torch.randint(4, 20, (2, 7))
-
-    def is_table(given: Tensor) -> bool:
-        table = call(None, x=given)
-        return table.shape[-2:] == x.shape[1:] and unmoved(table, call(None, x=measure.changed_at(given, slice(None))))
-
-    if attempt(is_table, x) is not None:  # it takes vectors
-        given, table_alone = x, call(None, x=x).dim() == 2
-    else:
-        from_ids = attempt(is_table, ids)
-        if from_ids is False:
+    call, width = Caller(bench, module), bench.sizes.width
+    x, places = torch.randn(2, 7, width), torch.arange(7).repeat(2, 1)
+    options = [x] if attempt(lambda: call.raw(x=x) is not None) else [x, places, 7]
+    given: Any = bench.choose("vectors, places or a length", options) if call.takes("x") else 7
+    table, others = (call.raw(x=one, max_len=7) for one in (given, -x if given is x else given))
+    if table is None:
+        raise Misfit("returned None: is the `return` missing?")
+    table = torch.as_tensor(table)
+    is_alone = given is not x or (unmoved(table, torch.as_tensor(others)) and not bench.subject.has_lessons_name)
+    if is_alone or table.dim() == 2:
+        if given is places and not unmoved(table[..., :2, :], call.raw(x=places * (places < 2))[..., :2, :]):
             raise Unchecked(
                 "it takes token ids, and its result depends on them: it is more than the lessons' positions"
             )
-        given, table_alone = ids, bool(from_ids)
-    if table_alone:
-        bench.notes.append("returns the table alone, and leaves the adding to its caller")
+        if bench.subject.is_module:
+            bench.notes.append("returns the table alone, and leaves the adding to its caller")
         bench.given -= {"width", "max_len"}  # the checks on the table's edges pass vectors
-        return call(None, x=given).expand_as(x)
+        table = table[0] if table.dim() == 3 and len(table) <= 2 else table.squeeze(1)
+        if table.dim() != 2 or table.size(1) != width:
+            raise Unchecked(f"returned shape {list(table.shape)}, which is no table of positions")
+        return table[:7].float().expand_as(x)
     if unmoved(call(None, x=x), call(None, x=-x)):
         raise Wrong("the output does not depend on the words: return x + the positions, not the positions alone")
-    measure.trains_and_repeats(module, lambda: call(x.shape, x=x))
+    if bench.subject.is_module:
+        measure.trains_and_repeats(module, lambda: call(x.shape, x=x))
     added = call(x.shape, x=torch.zeros_like(x))
     words = call(x.shape, x=x) - added
     if close(words, x * math.sqrt(width)):
@@ -94,12 +107,18 @@ def positions_added(bench: Bench, module: nn.Module) -> Tensor:
 
 
 def position_encoding(bench: Bench) -> None:
-    width, module = bench.sizes.width, build(bench)
+    module = build(bench) if bench.subject.is_module else bench.subject.value
     added = positions_added(bench, module)
-    expected = waves(7, width)
-    if any(weight.requires_grad for weight in module.parameters()):
+    if bench.subject.is_module and any(weight.requires_grad for weight in module.parameters()):
         bench.notes.append("learns its positions, where the paper's are fixed. It trains fine")
-    elif close(added[:, 0], expected[:2]) and close(added, added[:, :1]):
+    elif check_waves(bench, added) and bench.subject.is_module:
+        check_table_edges(bench)
+
+
+def check_waves(bench: Bench, added: Tensor) -> bool:
+    """Whether they are just the paper's."""
+    width, expected = bench.sizes.width, waves(7, bench.sizes.width)
+    if close(added[:, 0], expected[:2]) and close(added, added[:, :1]):
         bench.notes.append(
             "counts positions along the first axis, which is right only for [length, batch, width]. "
             "On the lessons' [batch, length, width], every word of a sentence would get the same position"
@@ -107,11 +126,13 @@ def position_encoding(bench: Bench) -> None:
     elif unmoved(added, added[:, :1]):
         raise Wrong("every position gets the same vector, so the model cannot know the order: no position is added")
     elif close(added, expected.expand_as(added)):
-        check_table_edges(bench)
+        return True
     else:
         sines, cosines = expected[:, 0::2], expected[:, 1::2]
         layouts = [torch.cat([sines, cosines], 1), torch.cat([cosines, sines], 1), waves(8, width)[1:]]
-        layouts.append(torch.stack([cosines, sines], 2).flatten(1))
+        angles = torch.arange(7)[:, None] / 10000 ** torch.linspace(0, 1, width // 2)  # as in tensor2tensor
+        layouts += [torch.stack([cosines, sines], 2).flatten(1), torch.cat([angles.sin(), angles.cos()], 1)]
+        layouts += [expected * (torch.arange(7) > 0)[:, None]]  # position 0 is kept for padding
         if not any(close(added, layout.expand_as(added)) for layout in layouts):
             position, feature = divmod(int((added - expected).abs().amax(0).gt(5e-4).flatten().byte().argmax()), width)
             raise Wrong(
@@ -121,13 +142,14 @@ def position_encoding(bench: Bench) -> None:
                 "of position / 10000^(2i / d_model)"
             )
         bench.notes.append("has the paper's waves in another order, or counts from 1. It trains fine")
+    return False
 
 
 def check_table_edges(bench: Bench) -> None:
     """An odd width, and a sentence longer than the table. Refusing either is fine; a wrong number is not."""
 
     def is_right(length: int, width: int, max_len: int) -> bool:
-        output = bench.caller(build(bench, width=width, max_len=max_len))(None, x=torch.zeros(1, length, width))
+        output = Caller(bench, build(bench, width=width, max_len=max_len))(None, x=torch.zeros(1, length, width))
         return output.shape == (1, length, width) and close(output[0], waves(length, width))
 
     if "width" in bench.given and attempt(is_right, 4, 5, 10) is False:

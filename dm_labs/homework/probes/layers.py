@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import re
 from typing import Callable
 
 import torch
@@ -11,20 +13,27 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dm_labs.homework.bench import Bench
-from dm_labs.homework.building import build
-from dm_labs.homework.probes import measure
+from dm_labs.homework.building import Caller, build
+from dm_labs.homework.probes import masking, measure
 from dm_labs.homework.probes.decoding import Decoding
-from dm_labs.homework.probes.elements import NORMS, Map, normalise
-from dm_labs.homework.probes.masking import LENGTH, attempt, check_masking, sees_others, without_mask
-from dm_labs.homework.probes.measure import close, is_matrix
+from dm_labs.homework.probes.masking import LENGTH, attempt, sees_others, without_mask
+from dm_labs.homework.probes.measure import close, is_matrix, unmoved
+from dm_labs.homework.probes.norms import NORMS, Map, normalise
+from dm_labs.homework.recognition import POSITIONAL
 from dm_labs.homework.results import Wrong
 
 DEPTH = 3
+Runner = Callable[[nn.Module], Map]  # for a module like the one under test, a way to run it on words alone
 
 
 def encoder_layer(bench: Bench) -> None:
     module = build(bench)
     check_layer(bench, module, *check_encoding(bench, module))
+
+
+def causal_layer(bench: Bench) -> None:
+    module = build(bench)
+    check_layer(bench, module, *check_encoding(bench, module, is_causal=True))
 
 
 def decoder_layer(bench: Bench) -> None:
@@ -34,7 +43,23 @@ def decoder_layer(bench: Bench) -> None:
 
 def encoder(bench: Bench) -> None:
     module = build(bench, count=DEPTH)
+    call, x = Caller(bench, module), words(bench, module)
+    if not bench.subject.has_lessons_name and attempt(lambda: call(None, x=x, mask=None).shape[:-1] == (2,)):
+        return check_classifier(bench, module, lambda x: call(None, x=x, mask=None), x)
     check_stack(bench, module, *check_encoding(bench, module))
+
+
+def check_classifier(bench: Bench, module: nn.Module, run: Map, x: Tensor) -> None:
+    """An encoder that pools its words into one answer for each sentence."""
+    measure.redraw(module)
+    measure.trains_and_repeats(module, lambda: run(x))
+    if not close(run(measure.changed_at(x, 0))[1], run(x)[1]):
+        raise Wrong("sentence 2's answer changed when sentence 1 changed: is batch_first=True missing?")
+    if not x.is_floating_point() and unmoved(run(x[:, [0, 3, 1, 2, 4]]), run(x)):
+        raise Wrong("shuffling the words changed nothing: no positions are added to them")
+    check_no_sharing(module, lambda: run(x))
+    check_parts_are_used(bench, module, lambda: run(x))
+    bench.remarks.append("gives one answer for each sentence; its masking was not tested")
 
 
 def decoder(bench: Bench) -> None:
@@ -42,39 +67,58 @@ def decoder(bench: Bench) -> None:
     check_stack(bench, module, *check_decoding(bench, module))
 
 
-def check_encoding(bench: Bench, module: nn.Module) -> tuple[Map, Tensor]:
-    """Returns the module as a function of the words alone, and some words."""
+def words(bench: Bench, module: nn.Module) -> Tensor:
+    """Two sentences, as ids if it embeds them itself."""
+    options = [torch.randn(2, LENGTH, bench.sizes.width), measure.ids(LENGTH)]
+    embeds = any("embed" in type(part).__name__.lower() for part in module.modules())
+    if bench.subject.piece.stage < 6 or not (embeds or bench.subject.piece.stage > 6):
+        return options[0]
+    return bench.choose("ids or vectors", options[::-1] if embeds or bench.subject.says("(?i).*emb.*") else options)
+
+
+def check_encoding(bench: Bench, module: nn.Module, is_causal: bool = False) -> tuple[Runner, Tensor]:
     measure.redraw(module)
-    call = bench.caller(module)
+    x = words(bench, module)
+    call = Caller(bench, module)
+    labels = bench.choose("labels", [False, True]) if call.takes("labels") else False  # some score only the last word
 
-    def run(x: Tensor, mask: Tensor | None) -> Tensor:
-        return call(x.shape, x=x, mask=mask)
+    def masked(module: nn.Module) -> masking.Masked:
+        call = Caller(bench, module)
+        return lambda x, mask: call(x.shape[:2], x=x, query=x, key=x, value=x, mask=mask, labels=x if labels else None)
 
-    x = torch.randn(2, LENGTH, bench.sizes.width)
+    run = masked(module)
     plain = without_mask(bench, run, x)
     measure.trains_and_repeats(module, lambda: plain(x))
     measure.sentences_are_apart(plain, x, "an axis is mixed up")
     if not sees_others(plain, x):
         raise Wrong("changing one word changed no other word's output: self-attention's result is not used")
-    if call.takes("mask"):
-        check_masking(bench, run, lambda style: "the mask does not reach every self-attention unchanged")
+    if is_causal:
+        style = masking.check_future(bench, run, x, call.takes("mask"))
+        with measure.training(module):
+            masking.check_masking_in_training(run, x, style)
+    elif call.takes("mask"):
+        masking.check_masking(bench, run, x, lambda style: "the mask does not reach every self-attention unchanged")
     else:
-        bench.notes.append("takes no mask, so it cannot hide padding")
-    return plain, x
+        masking.check_padding_by_id(bench, plain, x)
+    plain(x[:, :3])
+    if not (x.is_floating_point() or is_causal) and unmoved(plain(x.flip(1)).flip(1), plain(x)):
+        raise Wrong("reversing the words just reversed the outputs: no positions are added to them")
+    return lambda module: without_mask(bench, masked(module), x), x
 
 
-def check_decoding(bench: Bench, module: nn.Module) -> tuple[Map, Tensor]:
+def check_decoding(bench: Bench, module: nn.Module) -> tuple[Runner, Tensor]:
     measure.redraw(module)
-    decoding = Decoding(bench, bench.caller(module), lambda length: torch.randn(2, length, bench.sizes.width))
+    x, memory = words(bench, module), torch.randn(2, LENGTH, bench.sizes.width)
+    decoding = Decoding(bench, Caller(bench, module), x, memory)
     measure.trains_and_repeats(module, decoding.output)
     decoding.check_inputs()
-    if not decoding.ignores_source_order(close):
+    if not (decoding.ignores_source_order(close) or bench.subject.says(POSITIONAL, deep=True)):
         raise Wrong(
             "shuffling the encoder's output changed the result: query, key and value are swapped in cross-attention. "
             "The query is the target; the key and the value are the encoder's output"
         )
-    decoding.check_masks()
-    return lambda x: decoding.plain(x, decoding.source), decoding.target
+    decoding.check_masks(module)
+    return lambda module: functools.partial(Decoding(bench, Caller(bench, module), x, memory).plain, source=memory), x
 
 
 def check_no_sharing(module: nn.Module, run: measure.Run) -> None:
@@ -100,7 +144,8 @@ def parts_of(module: nn.Module) -> list[nn.Module]:
     return found
 
 
-def check_layer(bench: Bench, module: nn.Module, run: Map, x: Tensor) -> None:
+def check_layer(bench: Bench, module: nn.Module, runner: Runner, x: Tensor) -> None:
+    run = runner(module)
     idle = measure.weights_idle(module, lambda: run(x))
     attentions = 2 if bench.subject.piece.name == "DecoderLayer" else 1
     used = measure.count(filter(is_matrix, measure.weights_used(lambda: run(x))))
@@ -125,7 +170,7 @@ def check_layer(bench: Bench, module: nn.Module, run: Map, x: Tensor) -> None:
     check_norms_are_used(module, lambda: run(x), attentions + 1)
     check_order(bench, module, lambda: run(x))
     if "norm_first" in bench.given and not bench.stood_in:
-        check_pre_norm(bench, module, x, attentions + 1)
+        check_pre_norm(bench, module, runner, x, attentions + 1)
 
 
 def check_norms_are_used(module: nn.Module, run: measure.Run, sublayers: int) -> None:
@@ -152,19 +197,14 @@ def check_order(bench: Bench, module: nn.Module, run: measure.Run) -> None:
         raise Wrong("the feed-forward network runs before attention: the words should look at each other first")
 
 
-def check_pre_norm(bench: Bench, post_norm: nn.Module, x: Tensor, sublayers: int) -> None:
+def check_pre_norm(bench: Bench, post_norm: nn.Module, runner: Runner, x: Tensor, sublayers: int) -> None:
     """Build the layer again with norm_first=True, and the same weights."""
     pre_norm = build(bench, norm_first=True)
     pre_norm.load_state_dict(post_norm.state_dict(), strict=False)
-
-    def run(layer: nn.Module) -> Tensor:
-        return bench.caller(layer)(x.shape, x=x, memory=x, mask=None, source_mask=None, target_mask=None)
-
-    same = attempt(lambda: close(run(pre_norm), run(post_norm)))  # None if it insists on masks
-    if same:
+    run = runner(pre_norm)
+    if close(run(x), runner(post_norm)(x)):
         raise Wrong("norm_first=True and False gave the same output: the flag is not passed on")
-    if same is False:
-        check_norms_are_used(pre_norm, lambda: run(pre_norm), sublayers)
+    check_norms_are_used(pre_norm, lambda: run(x), sublayers)
 
 
 def check_activation(module: nn.Module, run: Map, x: Tensor) -> None:
@@ -207,26 +247,35 @@ def check_residual_path(module: nn.Module, run: Map, x: Tensor) -> None:
             raise Wrong(f"sublayer {stale + 1}'s residual adds an older x, and skips the result of sublayer {stale}")
 
 
-def check_stack(bench: Bench, module: nn.Module, run: Map, x: Tensor) -> None:
+def check_stack(bench: Bench, module: nn.Module, runner: Runner, x: Tensor) -> None:
+    run = runner(module)
     check_no_sharing(module, lambda: run(x))
 
     def matrices_used(depth: int) -> int:
-        stack = build(bench, count=depth)
-        call = bench.caller(stack)
-        masks = {"mask": None, "source_mask": None, "target_mask": None}
-        return measure.count(filter(is_matrix, measure.weights_used(lambda: call(x.shape, x=x, memory=x, **masks))))
+        run = runner(build(bench, count=depth))
+        return measure.count(filter(is_matrix, measure.weights_used(lambda: run(x))))
 
-    if bench.given & {"count", "layers"}:
-        try:
-            deep, deeper = matrices_used(DEPTH), matrices_used(DEPTH + 1)
-        except (AttributeError, TypeError):
-            pass  # it insists on masks
-        else:
-            if deep == deeper or deep // (deeper - deep) < DEPTH:
-                raise Wrong(
-                    f"with N={DEPTH}, the output does not come from {DEPTH} layers: "
-                    "make N of them, and feed each the output of the one before"
-                )
+    if bench.given & {"count", "layers"} and not run(x).is_inference():
+        deep, deeper = matrices_used(DEPTH), matrices_used(DEPTH + 1)
+        if deep == deeper or deep // (deeper - deep) < DEPTH:
+            raise Wrong(
+                f"with N={DEPTH}, the output does not come from {DEPTH} layers: "
+                "make N of them, and feed each the output of the one before"
+            )
+    check_parts_are_used(bench, module, lambda: run(x))
     output, calls = measure.record_calls(parts_of(module), lambda: run(x))
-    if calls and calls[-1].output is not None and torch.equal(calls[-1].output, output):
-        bench.notes.append("has no final norm. That is fine after post-norm layers; pre-norm layers need one")
+    if len(calls) > 1 and isinstance(calls[-1].output, Tensor) and torch.equal(calls[-1].output, output):
+        if type(calls[-1].module) is type(calls[-2].module):
+            is_normalised = any(measure.gap(norm(output), output) < 1e-2 for norm in NORMS)
+            advice = "which is fine after your post-norm layers" if is_normalised else "which pre-norm layers need"
+            bench.notes.append(f"has no final norm, {advice}")
+
+
+def check_parts_are_used(bench: Bench, module: nn.Module, run: measure.Run) -> None:
+    """Every parameter gets a gradient. A spare linear layer is only untidy, or is left for the caller to apply."""
+    for name, child in measure.children_idle(module, measure.weights_idle(module, run)).items():
+        linears = sum(isinstance(part, nn.Linear) for part in child.modules())
+        if linears > 2 or (linears == 0 and "emb" in name and not re.search("pos|type|seg", name)):
+            raise Wrong(f"`{name}` has no effect on the output: it is skipped, or another part is used in its place")
+        if not re.search("gen|proj", name):
+            bench.notes.append(f"`{name}` has no effect on the output, so it is not trained")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from typing import Callable, NamedTuple, Optional
 
@@ -14,6 +15,10 @@ from dm_labs.homework.probes.measure import changed_at, close, unmoved
 from dm_labs.homework.results import Unchecked, Wrong
 
 LENGTH = 5
+MAKES_MASKS = (
+    r"tri[lu]|Invert|(make|create|get|gen|build).*mask.*"  # such a model is tested with the masks that it makes
+)
+FORMS = ("bQk", "bqk", "bHQk", "bHqk", "bhqk", "bk")
 Masked = Callable[[Tensor, Optional[Tensor]], Tensor]  # (a batch of sentences, their mask) -> output
 
 
@@ -27,6 +32,8 @@ class Style(NamedTuple):
 
     def write(self, seen: Tensor, queries: int) -> Tensor:
         """From bool [batch, 1 or queries, keys]."""
+        if self.convention == "lengths":
+            return seen.sum(-1).squeeze(1)
         if "q" in self.axes:
             seen = seen.expand(-1, queries, -1)
         if len(self.axes) == 4:
@@ -40,8 +47,10 @@ class Style(NamedTuple):
         return (seen if self.convention == "zero hides" else ~seen).to(self.dtype).contiguous()
 
 
-def styles(bench: Bench, forms: tuple[str, ...] = ("bQk", "bqk", "bHQk", "bHqk", "bhqk", "bk")) -> list[Style]:
+def styles(bench: Bench, forms: tuple[str, ...] = FORMS) -> list[Style]:
     """The lessons' own style first."""
+    if bench.subject.says("valid_lens?"):
+        return [Style("bQk", torch.long, "lengths", bench.sizes.heads)]
     kinds = [*itertools.product((torch.bool, torch.float32, torch.long), ["zero hides"])]
     kinds += [(torch.bool, "one hides"), (torch.long, "one hides"), (torch.float32, "additive")]
     return [Style(axes, dtype, convention, bench.sizes.heads) for dtype, convention in kinds for axes in forms]
@@ -63,19 +72,34 @@ def attempt(test: Callable[..., bool], *arguments: object) -> bool | None:
         return None
 
 
+def recurs(error: Exception, with_a_mask: Callable[[], object]) -> bool:
+    """Whether an error has nothing to do with the lack of a mask."""
+    try:
+        with_a_mask()
+    except Exception as again:
+        return str(again) == str(error)
+    return False
+
+
 def without_mask(bench: Bench, run: Masked, x: Tensor) -> Callable[[Tensor], Tensor]:
     """Run with nothing hidden: with None, or if the code insists on a mask, with one that shows everything."""
     try:
         run(x, None)
         return lambda x: run(x, None)
-    except Exception:
-        for style in styles(bench):
+    except Exception as error:
+        if recurs(error, lambda: run(x, styles(bench)[0].write(padded([LENGTH] * len(x)), LENGTH))):
+            raise
 
-            def shown(x: Tensor, style: Style = style) -> Tensor:
-                return run(x, style.write(padded([x.size(1)] * len(x), x.size(1)), x.size(1)))
+        def shown(style: Style, x: Tensor) -> Tensor:
+            return run(x, style.write(padded([x.size(1)] * len(x), x.size(1)), x.size(1)))
 
-            if attempt(sees_others, shown, x):
-                return shown
+        def is_obeyed(style: Style) -> bool:
+            mask, hidden_changed = style.write(padded([3] * len(x)), LENGTH), changed_at(x, slice(None), slice(3, None))
+            return close(run(hidden_changed, mask)[:, :3], run(x, mask)[:, :3])
+
+        for style in sorted(styles(bench, (*FORMS, "qk")), key=lambda style: not attempt(is_obeyed, style)):
+            if attempt(sees_others, functools.partial(shown, style), x):
+                return functools.partial(shown, style)
         raise
 
 
@@ -83,32 +107,69 @@ def sees_others(run: Callable[[Tensor], Tensor], x: Tensor) -> bool:
     return not unmoved(run(changed_at(x, slice(None), 0))[:, 1:], run(x)[:, 1:])
 
 
-def hides_future(run: Masked, x: Tensor, style: Style) -> bool:
-    mask = style.write(causal(len(x)), LENGTH)
+def hides_future(run: Masked, x: Tensor, style: Style | None) -> bool:
+    """Under a causal mask in that style, or else of its own accord."""
+    mask = style and style.write(causal(len(x)), LENGTH)
     before, after = run(x, mask), run(changed_at(x, slice(None), 2), mask)
     return close(after[:, :2], before[:, :2]) and not unmoved(after[:, 3:], before[:, 3:])
 
 
-def check_masking_in_training(bench: Bench, run: Masked, style: Style) -> None:
+def check_future(bench: Bench, run: Masked, x: Tensor, takes_mask: bool) -> Style | None:
+    """A word sees the past, and not the future. Returns the style of mask that it needs for that, if any."""
+    outcomes = set()
+    for style in [None, *(styles(bench, (*FORMS[:-1], "qk")) if takes_mask else [])]:
+        outcome = attempt(hides_future, run, x, style)
+        if outcome:
+            return style
+        outcomes |= {outcome} if style else set()
+    if not takes_mask:
+        raise Wrong(
+            "a word's output changed with a later word, or not with an earlier one: "
+            "self-attention needs a causal mask, which lets each word see itself and the past"
+        )
+    if False not in outcomes:
+        raise Unchecked("it does not take a causal mask in any of the usual forms")
+    raise Wrong(
+        "under a causal mask, a word's output changed with a later word, or not with an earlier one: "
+        "the target mask does not reach self-attention"
+    )
+
+
+def check_padding_by_id(bench: Bench, run: Callable[[Tensor], Tensor], source: Tensor) -> None:
+    """For a model that takes no mask, and so must find the padding itself."""
+
+    def hides(pad: int) -> bool:
+        bare = run(source[:, :3])
+        return close(run(torch.cat([source[:, :3], torch.full((2, 2), pad)], 1))[:, : bare.size(1)], bare)
+
+    outcomes = [] if source.is_floating_point() else [attempt(hides, pad) for pad in range(4)]
+    if not any(outcomes):
+        masks_it = bench.subject.says("(?i)(src|source|enc|pad).*mask") and bench.subject.says("NotEq|Eq|eq|ne")
+        if masks_it and outcomes and outcomes[0] is False and "pad" in bench.given:
+            raise Wrong("padding the source changed the output: its mask is wrong, or does not reach every attention")
+        bench.notes.append("takes no mask for the source, so it cannot hide padding")
+
+
+def check_masking_in_training(run: Masked, x: Tensor, style: Style | None) -> None:
     """`run` has its dropout on. With the same random draws, a later word must still change nothing before it."""
-    square, x = style._replace(axes=style.axes.replace("Q", "q")), torch.randn(2, LENGTH, bench.sizes.width)
+    mask = style and style._replace(axes=style.axes.replace("Q", "q")).write(causal(2), LENGTH)
 
     def seeded(x: Tensor) -> Tensor:
         torch.manual_seed(1)
-        return run(x, square.write(causal(2), LENGTH))[:, :2]
+        return run(x, mask)[:, :2]
 
     later_changed = changed_at(x, slice(None), slice(2, None))
-    if style.axes != "bk" and attempt(lambda: close(seeded(x), seeded(later_changed))) is False:
+    if (style is None or style.axes != "bk") and attempt(lambda: close(seeded(x), seeded(later_changed))) is False:
         raise Wrong(
             "in train mode, a word's output changed with a hidden word: dropout on the masked scores turns some "
             "of them into 0, which softmax lets through. Apply dropout to the weights, after the softmax"
         )
 
 
-def check_masking(bench: Bench, run: Masked, cause: Callable[[Style], str]) -> Style:
+def check_masking(bench: Bench, run: Masked, x: Tensor, cause: Callable[[Style], str]) -> Style:
     """A padded sentence must equal itself run alone, and a causal mask must hide the future."""
     # A batch as large as the number of heads is where a mask can land on the heads without an error.
-    batches = [torch.randn(batch, LENGTH, bench.sizes.width) for batch in (2, bench.sizes.heads)]
+    batches = [x, changed_at(x[[0, 1] * bench.sizes.heads][: max(bench.sizes.heads, 3)], slice(2, None))]
     plain = without_mask(bench, run, batches[0])
 
     def hides_padding(x: Tensor, style: Style, same: bool = False) -> bool:
@@ -150,7 +211,11 @@ def check_masking(bench: Bench, run: Masked, cause: Callable[[Style], str]) -> S
     square = style._replace(axes=style.axes.replace("Q", "q"))
     if style.axes != "bk" and attempt(hides_future, run, batches[0], square) is False:
         raise Wrong("under a causal mask, a word's output changed with a later word: each query needs its own mask row")
-    judge_reading(bench, style, bool(attempt(hides_padding, batches[0], style._replace(dtype=torch.long))))
+    judge_reading(
+        bench,
+        style,
+        bench.subject.name == "attention" and bool(attempt(hides_padding, x, style._replace(dtype=torch.long))),
+    )
     return style
 
 
@@ -170,7 +235,8 @@ def judge_reading(bench: Bench, style: Style, takes_numbers: bool = False) -> No
     """PyTorch's conventions are a choice, unless the student's own masks follow the lessons'."""
     if style.convention != "zero hides":
         made = {convention for convention, _ in own_masks(bench).values() if convention}
-        settled = style.convention in {*made, *bench.findings.conventions.values()}
+        settled = style.convention in {*made, *bench.findings.conventions.values(), "lengths"}
+        settled |= any(model.piece.stage > 4 and model.says(MAKES_MASKS) for model in bench.findings.definitions)
         if not settled and (made or (takes_numbers and style.convention == "one hides")):
             if style.convention == "additive":
                 raise Wrong("it adds the mask to the scores, so your own masks of 1 and 0 hide nothing")

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from dm_labs.homework.bench import Bench
-from dm_labs.homework.loading import Definition
+from dm_labs.homework.building import Caller
+from dm_labs.homework.definitions import Definition
 from dm_labs.homework.probes.measure import short
 from dm_labs.homework.results import Misfit, Unchecked, Wrong
 
@@ -17,6 +18,7 @@ IDS = [[5, 6, 7, 8, 9], [4, 9, 7, 0, 0]]
 # The conventions, by the value that hides a key: 0 (the lessons'), 1 or True, and -inf.
 NOT_OURS = {
     "one hides": "uses 1 or True for hidden, as nn.Transformer does; the lessons use 0 for hidden",
+    "lengths": "takes each sentence's length, where the lessons take a mask",
     "additive": "uses additive masks (0 seen, -inf hidden), as nn.Transformer does; the lessons use 1 and 0",
 }
 
@@ -26,7 +28,7 @@ def as_mask(result: Any) -> Tensor:
         raise Misfit("returned None: is the `return` missing?")
     if isinstance(result, tuple):
         raise Unchecked("returned several values, not one mask")
-    return torch.as_tensor(result).double()
+    return torch.as_tensor(result).double().clamp(min=-1e30)
 
 
 def convention_of(mask: Tensor, seen: Tensor) -> str | None:
@@ -40,12 +42,12 @@ def convention_of(mask: Tensor, seen: Tensor) -> str | None:
 
 def made_by(bench: Bench, maker: Definition) -> tuple[Tensor, Tensor]:
     """The mask that a student's function makes, and where it should let a query look."""
-    call = bench.caller(maker.value, maker.piece.name)
+    call = Caller(bench, maker.value, maker.piece)
     ids = torch.tensor(IDS)
     if maker.piece.name == "padding_mask":
-        return as_mask(call.raw(x=ids)), ids != 0
-    size: Any = bench.choose("a size, or a batch to measure", [4, ids[:1, :4]]) if maker is bench.subject else 4
-    return as_mask(call.raw(width=size)), torch.ones(4, 4).tril() == 1
+        return as_mask(call.raw(x=ids, query=ids, key=ids)), ids != 0
+    size: Any = bench.choose((maker, "a size, or a batch to measure"), [4, ids[:1, :4], torch.ones(1, 4, 8)])
+    return as_mask(call.raw(max_len=size, x=size)), torch.ones(4, 4).tril() == 1
 
 
 def first_query(mask: Tensor) -> Tensor:
@@ -57,7 +59,7 @@ def own_masks(bench: Bench) -> dict[str, tuple[str | None, int]]:
     found = {}
     for maker in filter(None, map(bench.find, ("padding_mask", "subsequent_mask"))):
         try:
-            mask, seen = made_by(bench, maker)
+            mask, seen = made_by(Bench(maker, bench.findings, bench.way._replace(length_first=False)), maker)
             plain = first_query(mask) if maker.piece.name == "padding_mask" else mask.reshape(4, 4)
         except Exception:
             continue  # it gets its own verdict
@@ -70,7 +72,9 @@ def judge_convention(bench: Bench, convention: str, observed: str) -> None:
     if convention == "zero hides":
         return
     readers = set(bench.findings.conventions.values())
-    if convention not in readers and (readers or convention == "one hides"):
+    is_passed_as_it_is = not any(bench.subject in user.uses for user in bench.findings.definitions)
+    must_agree = bench.subject.has_lessons_name or (readers and is_passed_as_it_is)  # else a caller may turn it round
+    if convention not in readers and must_agree and (readers or convention == "one hides"):
         raise Wrong(f"{observed}: the mask is upside down. 1 or True may be looked at, and 0 is hidden")
     bench.notes.append(NOT_OURS[convention])
 
@@ -78,8 +82,10 @@ def judge_convention(bench: Bench, convention: str, observed: str) -> None:
 def padding_mask(bench: Bench) -> None:
     mask, seen = made_by(bench, bench.subject)
     if mask.dim() < 2 or mask.size(0) != 2 or mask.size(-1) != 5:
-        raise Misfit(f"ids of shape [2, 5] gave shape {list(mask.shape)}: expected [2, 1, 5], with the keys last")
-    call = bench.caller(bench.subject.value)
+        raise (Misfit if bench.subject.has_lessons_name else Unchecked)(
+            f"ids of shape [2, 5] gave shape {list(mask.shape)}: expected [2, 1, 5], with the keys last"
+        )
+    call = Caller(bench, bench.subject.value)
     observed = f"ids {IDS[1]} gave {short(first_query(mask)[1])}"
     convention = convention_of(first_query(mask), seen)
     ids = torch.tensor(IDS)
@@ -87,16 +93,19 @@ def padding_mask(bench: Bench) -> None:
         if not call.takes("pad") and first_query(mask).unique().numel() == 1:
             raise Unchecked(f"{observed}: it hides nothing, unless your padding id is not 0")
         raise Wrong(f"{observed}, not [1, 1, 1, 0, 0]: it should hide the padding and nothing else")
-    if call.takes("pad") and convention_of(first_query(as_mask(call.raw(x=ids, pad=7))), ids != 7) != convention:
+    if (
+        call.takes("pad")
+        and convention_of(first_query(as_mask(call.raw(x=ids, query=ids, key=ids, pad=7))), ids != 7) != convention
+    ):
         raise Wrong("with a padding id of 7, it did not hide just the 7s: the argument is ignored")
     judge_convention(bench, convention, observed)
 
 
 def subsequent_mask(bench: Bench) -> None:
     mask, seen = made_by(bench, bench.subject)
-    if mask.numel() != 16 or mask.shape[-2:] != (4, 4):
+    if mask.shape[-2:] != (4, 4):
         raise Misfit(f"size 4 gave shape {list(mask.shape)}: expected [1, 4, 4]")
-    mask = mask.reshape(4, 4)
+    mask = mask.reshape(-1, 4, 4)[0]
     observed = f"at size 4, the second row is {short(mask[1])}, not [1, 1, 0, 0]"
     convention = convention_of(mask, seen)
     if convention is None:

@@ -10,7 +10,7 @@ import torch
 import torch.nn as nn
 from torch import Tensor
 
-from dm_labs.homework.results import Unchecked, Wrong
+from dm_labs.homework.results import LengthFirst, Wrong
 
 Run = Callable[[], Tensor]
 
@@ -32,6 +32,11 @@ def unmoved(a: Tensor, b: Tensor) -> bool:
 
 def short(numbers: Tensor) -> str:
     return "[" + ", ".join(f"{round(number, 4) + 0.0:g}" for number in numbers.flatten().tolist()) + "]"
+
+
+def ids(length: int) -> Tensor:
+    """Two sentences without a repeated word. Ids below 4 are left out, as they are often special."""
+    return torch.stack([torch.randperm(16)[:length] + 4 for _ in range(2)])
 
 
 def is_matrix(weight: Tensor) -> bool:
@@ -105,6 +110,8 @@ def weights_used(run: Run) -> list[Tensor]:
 def weights_idle(module: nn.Module, run: Run) -> dict[str, Tensor]:
     """The trainable parameters that the output does not depend on."""
     used = {id(weight) for weight in weights_used(run)}
+    if not used and run().is_inference():  # written for inference only, so gradients tell nothing
+        return {}
     return {name: w for name, w in module.named_parameters() if w.requires_grad and id(w) not in used}
 
 
@@ -138,7 +145,7 @@ def weights_reused(module: nn.Module, run: Run) -> dict[str, Tensor]:
 def trains_and_repeats(module: nn.Module, run: Run) -> None:
     """An optimiser can find every weight, and eval mode gives the same finite numbers twice."""
     registered = {id(weight) for weight in module.parameters()}
-    lost = [weight for weight in weights_used(run) if id(weight) not in registered]
+    lost = [weight for weight in weights_used(run) if id(weight) not in registered and is_matrix(weight)]
     if lost:
         raise Wrong(
             f"{count(lost)} of the weights that it uses are missing from parameters(), so they would never train: "
@@ -189,7 +196,7 @@ def sentences_are_apart(run: Callable[[Tensor], Tensor], x: Tensor, cause: str) 
     if close(run(changed_at(x, 0))[1], before[1]):
         return
     if unmoved(run(changed_at(x, slice(None), 0))[:, 1:], before[:, 1:]):
-        raise Unchecked(
+        raise LengthFirst(
             "it mixes along the first axis and not the second, as if it took [length, batch, width]. "
             "The lessons pass [batch, length, width]: is batch_first=True missing?"
         )

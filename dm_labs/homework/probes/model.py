@@ -1,19 +1,30 @@
-"""Probes for `Generator`, `EncoderDecoder` and `make_model`."""
+"""Probes for `Generator` and for whole models, which are tested as black boxes."""
 
 from __future__ import annotations
+
+from typing import Any, Callable
 
 import torch
 import torch.nn as nn
 from torch import Tensor
 
 from dm_labs.homework.bench import Bench
-from dm_labs.homework.building import build
+from dm_labs.homework.building import Caller, build
+from dm_labs.homework.pieces import BY_NAME
 from dm_labs.homework.probes import measure
 from dm_labs.homework.probes.decoding import Decoding
-from dm_labs.homework.probes.layers import check_no_sharing
+from dm_labs.homework.probes.layers import (
+    DEPTH,
+    check_encoding,
+    check_no_sharing,
+    check_parts_are_used,
+    check_stack,
+    words,
+)
 from dm_labs.homework.probes.masking import LENGTH
 from dm_labs.homework.probes.measure import close, unmoved
-from dm_labs.homework.results import Misfit, Wrong
+from dm_labs.homework.recognition import POSITIONAL
+from dm_labs.homework.results import Misfit, Unchecked, Wrong
 
 
 def sums_to_one(x: Tensor) -> bool:
@@ -23,7 +34,7 @@ def sums_to_one(x: Tensor) -> bool:
 def generator(bench: Bench) -> None:
     module = build(bench)
     measure.redraw(module)
-    call = bench.caller(module)
+    call = Caller(bench, module)
 
     def run(x: Tensor) -> Tensor:
         return call([*x.shape[:2], bench.sizes.vocab], x=x)
@@ -43,54 +54,85 @@ def generator(bench: Bench) -> None:
         raise Wrong(f"exp(output) sums to {float(output[0, 0].exp().sum()):.4g}, not 1: use log_softmax over dim=-1")
 
 
-def ids(length: int) -> Tensor:
-    """Two sentences without a repeated word. Ids below 4 are left out, as they are often special."""
-    return torch.stack([torch.randperm(16)[:length] + 4 for _ in range(2)])
+def in_steps(bench: Bench, model: Any) -> Callable[..., Tensor]:
+    """A `forward` for a model that has only `encode`, `decode` and perhaps `project`."""
+    encode, decode = Caller(bench, model.encode, BY_NAME["Encoder"]), Caller(bench, model.decode, BY_NAME["Decoder"])
+
+    def forward(source: Tensor, target: Tensor, source_mask: Tensor | None, target_mask: Tensor | None) -> Tensor:
+        memory = encode(None, x=source, mask=source_mask)
+        x = decode(None, x=target, memory=memory, source=source, source_mask=source_mask, target_mask=target_mask)
+        return model.project(x) if hasattr(model, "project") else x
+
+    return forward
 
 
-def whole_model(bench: Bench) -> None:
+def translator(bench: Bench) -> None:
+    def decoding_of(model: nn.Module) -> Decoding:
+        call = Caller(bench, in_steps(bench, model) if type(model).forward is nn.Module.forward else model)
+        if not (call.takes("source") and call.takes("target")):
+            raise Unchecked("its forward does not take both a source and a target")
+        return Decoding(bench, call, words(bench, model), words(bench, model))
+
     module = build(bench)
-    if "width" in bench.given or "encoder" in bench.given:  # else it is full size, and that would be slow
+    if bench.given & {"width", "encoder"}:  # else it is full size, and that would be slow
         measure.redraw(module)
-    decoding = Decoding(bench, bench.caller(module), ids)
+    try:
+        decoding = decoding_of(module)
+    except Misfit as error:
+        raise (error if "None" in str(error) else Unchecked(f"{error}: does it shift the target itself?")) from None
     measure.trains_and_repeats(module, decoding.output)
-    check_output(bench, module, decoding)
+    check_vocabularies(bench, decoding)
+    check_scores(bench, decoding.output())
+    check_parts_are_used(bench, module, decoding.output)
     check_no_sharing(module, decoding.output)
     decoding.check_inputs()
-    if decoding.ignores_source_order(unmoved):
-        raise Wrong("shuffling the source's words changed nothing: no positions are added to the source")
-    repeated = decoding.plain(torch.full_like(decoding.target, 7), decoding.source)
-    if unmoved(repeated, repeated[:, :1]):
-        raise Wrong("one word, repeated, gave the same output at each place: no positions are added to the target")
-    decoding.check_masks()
+    if not decoding.source.is_floating_point():
+        if decoding.ignores_source_order(unmoved):
+            raise Wrong("shuffling the source's words changed nothing: no positions are added to the source")
+        repeated = decoding.plain(torch.full_like(decoding.target, 7), decoding.source)
+        if unmoved(repeated, repeated[:, :1]) and not bench.subject.says(POSITIONAL, deep=True):
+            raise Wrong("one word, repeated, gave the same output at each place: no positions are added to the target")
+    decoding.check_masks(module)
     if "dropout" in bench.given:
-        training = Decoding(bench, bench.caller(build(bench, dropout=0.0).train()), ids)
+        training = decoding_of(build(bench, dropout=0.0).train())
         if not close(training.output(), training.output()):
             bench.notes.append(
                 "with dropout=0, two passes in train mode still differ: the argument does not reach every dropout"
             )
 
 
-def check_output(bench: Bench, module: nn.Module, decoding: Decoding) -> None:
-    """The right vocabulary on each side, and every part in use."""
-    output, settings = decoding.output(), bench.settings()
-    knows_vocabularies = bool(bench.given & {"target_vocab", "target_embed"})
-    if output.dim() != 3 or output.shape[:2] != decoding.target.shape:
-        raise Misfit(f"2 sentences of {LENGTH} words gave shape {list(output.shape)}")
-    if knows_vocabularies and output.size(-1) not in (settings["target_vocab"], settings["width"]):
-        raise Misfit(
-            f"it scores {output.size(-1)} words where the target vocabulary has {settings['target_vocab']}: "
-            "are the two vocabularies swapped?"
-        )
-    if output.size(-1) == settings["width"]:
+def check_vocabularies(bench: Bench, decoding: Decoding) -> None:
+    scored, settings = decoding.output().size(-1), bench.settings()
+    if scored == settings["width"]:
         bench.notes.append("forward returns the decoder's vectors, and leaves the generator to its caller")
-    left_to_caller = output.size(-1) == settings["width"] or not knows_vocabularies
-    for name, child in measure.children_idle(module, measure.weights_idle(module, decoding.output)).items():
-        is_generator = sum(isinstance(part, nn.Linear) for part in child.modules()) == 1
-        if not (is_generator and left_to_caller):
-            raise Wrong(f"`{name}` has no effect on the output: it is skipped, or another part is used in its place")
-    if knows_vocabularies:
+    if {"source_vocab", "target_vocab"} <= bench.given or "target_embed" in bench.given:
+        if scored == settings["source_vocab"]:
+            raise Misfit(
+                f"it scores {scored} words where the target vocabulary has {settings['target_vocab']}: "
+                "are the two vocabularies swapped?"
+            )
         try:
             decoding.plain(decoding.target, torch.full_like(decoding.source, settings["source_vocab"] - 1))
         except IndexError:
             raise Wrong("the source vocabulary's last id was refused: the source gets the target's embedding") from None
+
+
+def check_scores(bench: Bench, output: Tensor) -> None:
+    if sums_to_one(output) and float(output.min()) >= 0:
+        if any(one.says("CrossEntropyLoss|cross_entropy") for one in bench.findings.definitions):
+            raise Wrong("returns probabilities, on which cross-entropy takes a second softmax: return the raw scores")
+        bench.notes.append("returns probabilities, on which NLLLoss and CrossEntropyLoss hardly learn")
+
+
+def language_model(bench: Bench) -> None:
+    module = build(bench, count=DEPTH)
+    runner, x = check_encoding(bench, module, is_causal=True)
+    check_scores(bench, runner(module)(x))
+    check_stack(bench, module, runner, x)
+    if "count" in bench.given and not (x.is_floating_point() or bench.stood_in):
+        # With one layer, as deeper ones can tell the order from the mask alone.
+        shallow = build(bench, count=1)
+        measure.redraw(shallow)
+        run = runner(shallow)
+        if unmoved(run(x[:, [1, 0, 2, 3, 4]])[:, -1], run(x)[:, -1]):
+            raise Wrong("swapping two earlier words changed nothing: no positions are added, and none are rotated in")

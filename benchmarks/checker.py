@@ -1,0 +1,73 @@
+"""How much of other people's code the checker judges, and how rightly. docs/results.md gives the method.
+
+    python -m benchmarks.checker SUBMISSIONS LABELS [--details]
+
+SUBMISSIONS holds a folder for each repository, and LABELS a NAME.json for each folder:
+
+    {"pieces": [{"file": "model.py", "name": "Block", "piece": "CausalLayer", "fault": null}, ...]}
+
+`piece` is null for a module that is none of the pieces, `fault` says what is wrong, and a whole file has an empty
+`name`. This runs the code: read it first.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Iterator
+
+import dm_labs
+from dm_labs.homework.results import Result
+
+
+def results_for(folder: Path) -> list[Result]:
+    try:
+        return dm_labs.check(folder)
+    except dm_labs.LabError:
+        return []
+
+
+def outcomes(labels: list[dict[str, Any]], results: list[Result]) -> Iterator[tuple[str, str]]:
+    """What became of each label, and each alarm that no label explains; both with a line about it."""
+    found = {(result.file, result.name): result for result in results}
+    for label in labels:
+        result = found.get((label["file"], label["name"]))
+        line = f"{label['file']} {label['name']} ({label['piece']}): {result[:3] if result else 'not mentioned'}"
+        if label["piece"]:
+            yield "judged" if result and result.verdict != "unchecked" else "not judged", line
+        if label["fault"]:
+            yield "caught" if result and result.failed else "missed", f"{line} LABEL: {label['fault']}"
+    faulty = {(label["file"], label["name"]) for label in labels if label["fault"]}
+    for place, result in found.items():
+        if result.failed and place not in faulty:
+            yield "unlabelled alarm", f"{result.file} {result.name}: {result[:3]}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("submissions", type=Path)
+    parser.add_argument("labels", type=Path)
+    parser.add_argument("--details", action="store_true", help="print each piece that did not go as labelled")
+    options = parser.parse_args()
+    files, started = sorted(options.labels.glob("*.json")), time.monotonic()
+    counts: Counter[str] = Counter()
+    with ThreadPoolExecutor(2) as pool:
+        checked = pool.map(results_for, [options.submissions / file.stem for file in files])
+        for file, results in zip(files, checked):
+            for outcome, line in outcomes(json.loads(file.read_text(encoding="utf-8"))["pieces"], results):
+                counts[outcome] += 1
+                if options.details and outcome not in ("judged", "caught"):
+                    print(f"{outcome}: {file.stem} {line}")
+    print(f"{len(files)} repositories in {time.monotonic() - started:.0f} s")
+    for good, bad, what in (("judged", "not judged", "pieces"), ("caught", "missed", "faults")):
+        total = counts[good] + counts[bad]
+        print(f"{what} {good}: {counts[good]} of {total} ({counts[good] / max(total, 1):.0%})")
+    print(f"alarms that no label explains: {counts['unlabelled alarm']}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""`dm_labs.check` on a class or a model, as in a notebook."""
+
+import linecache
+
+import pytest
+import torch
+import torch.nn as nn
+from homework_samples import CORRECT, IMPORTS, source_of
+
+import dm_labs
+from dm09_transformer import make_model
+
+
+def run_cell(text, name):
+    """As IPython does: the source is in linecache, and in no file."""
+    linecache.cache[name] = (len(text), None, text.splitlines(True), name)
+    namespace = {"__name__": "__main__"}
+    exec(compile(text, name, "exec"), namespace)
+    return namespace
+
+
+def test_a_class_from_a_cell_is_judged_and_shown_as_the_command_prints_it():
+    cell = run_cell(IMPORTS + source_of(2, "LayerNorm").replace("dim=-1", "dim=1"), "<cell-1>")
+    results = dm_labs.check(cell["LayerNorm"])
+    assert [(result.name, result.verdict, result.line) for result in results] == [("LayerNorm", "wrong", 4)]
+    assert repr(results).startswith("wrong      LayerNorm  <cell-1>:4: changing one word")
+
+
+def test_a_model_is_tested_as_it_was_wired_and_is_left_as_it_was():
+    model = make_model(30, 30, N=1, d_model=16, d_ff=20, head=2).train()
+    weights, random_state = {name: w.clone() for name, w in model.state_dict().items()}, torch.get_rng_state()
+    assert {result.verdict for result in dm_labs.check(model)} == {"ok"}
+    assert model.training and all(torch.equal(w, weights[name]) for name, w in model.state_dict().items())
+    assert torch.equal(torch.get_rng_state(), random_state)
+    model.source_embed = model.source_embed[0]
+    (failed,) = [result for result in dm_labs.check(model) if result.failed]
+    assert failed.piece == "EncoderDecoder" and "no positions" in failed.message
+
+
+def test_a_cells_variables_are_put_back_and_the_faulty_part_alone_is_blamed():
+    text = (CORRECT / "gpt.py").read_text().replace('len(set(open("poems.txt").read()))', "40")
+    text = text.replace('"cuda"', '"cpu"').replace(".cuda()", "").replace("fit = fit.masked", "fit.masked")
+    cell = run_cell(text, "<cell-2>")
+    before = dict(cell)
+    assert [result.name for result in dm_labs.check(cell["Poet"](1)) if result.failed] == ["Looker"]
+    assert cell == before
+
+
+@pytest.mark.parametrize("thing", [3, None, nn.Linear, nn.Linear(2, 2), print])
+def test_anything_else_is_the_users_mistake(thing):
+    with pytest.raises(dm_labs.LabError, match="check takes a path"):
+        dm_labs.check(thing)
