@@ -25,6 +25,16 @@ class Sizes(NamedTuple):
     max_len: int = 60
 
 
+class Vocabulary(int):
+    """A vocabulary's size, which also serves where the code expects the vocabulary itself."""
+
+    def __len__(self) -> int:
+        return int(self)
+
+    def __getitem__(self, token: str) -> int:
+        return 0 if "pad" in token.lower() else 1
+
+
 class Way(NamedTuple):
     """How a piece is set up. If it fails one way, others are tried."""
 
@@ -45,12 +55,14 @@ class Findings:
     live: nn.Module | None = None  # a model that the student built
     results: dict[Definition, Result] = field(default_factory=dict)
     notes: dict[Definition, list[str]] = field(default_factory=dict)
+    harmless: set[Definition] = field(default_factory=set)  # unchecked, but only for their exact numbers
     choices: dict[Any, int] = field(default_factory=dict)  # those with which a piece passed
     conventions: dict[Definition, str] = field(default_factory=dict)  # how a piece reads masks
     recordings: dict[Any, dict[Any, dict[str, Any]]] = field(default_factory=dict)
 
-    def is_sound(self, definition: Definition) -> bool:
-        return definition in self.results and self.results[definition].verdict in ("ok", "differs")
+    def behaves(self, definition: Definition) -> bool:
+        """Whether what is built on it can be judged with it."""
+        return self.results[definition].verdict in ("ok", "differs") or definition in self.harmless
 
 
 class Bench:
@@ -70,6 +82,8 @@ class Bench:
         self.used = subject.within()  # with the parts that it is handed
         self.calls = 0  # that ran to their end
         self.stood_in: list[Definition] = []  # faulty pieces whose stand-in was used
+        self.is_building = False
+        self.clears_stand_ins = False  # a crash is known not to be due to them
         self.notes: list[str] = []  # each makes the verdict `differs`
         self.remarks: list[str] = []  # worth knowing, but still `ok`
 
@@ -120,14 +134,16 @@ class Bench:
         plans = roles.plans(parameters, ranked[0], optional)
         if plans[0].guessed:  # an unknown parameter may be none of these, such as a table of angles
             plans[1:1] = [roles.plans(parameters, needed, optional)[0] for needed in ranked[1:]]
+            plans.append(roles.plans(parameters, [], [*ranked[0], *optional])[0])
         plan = self.choose((getattr(function, "__func__", function), forms, *optional), plans)
-        self.guessed |= plan.guessed
+        self.guessed |= plans[0].guessed
         return plan
 
     def settings(self) -> dict[str, Any]:
         """A value for each role that is a plain number."""
         sizes = self.sizes
-        derived = {"source_vocab": sizes.vocab + 9, "target_vocab": sizes.vocab, "d_k": sizes.width // sizes.heads}
+        vocabularies = {"source_vocab": sizes.vocab + 9, "target_vocab": sizes.vocab, "vocab": sizes.vocab}
+        derived = {**{role: Vocabulary(size) for role, size in vocabularies.items()}, "d_k": sizes.width // sizes.heads}
         usual = {"dropout": 0.3, "eps": 1e-6, "pad": 0, "count": 2, "norm_first": False, "device": torch.device("cpu")}
         return {
             **sizes._asdict(),

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import inspect
+import re
 import sys
 from types import FrameType
 from typing import Any, Callable, Iterator, Mapping, Sequence
@@ -49,7 +50,7 @@ def recording() -> Iterator[dict[Any, dict[str, Any]]]:
 
 def as_passed(bench: Bench, function: Any, shape: Sequence[int] = (2, 5)) -> dict[str, Any]:
     """The arguments that a function or constructor gets in the largest of the student's models that reaches it."""
-    code = getattr(inspect.unwrap(function.__init__ if isinstance(function, type) else function), "__code__", None)
+    code = getattr(inspect.unwrap(function.__init__ if inspect.isclass(function) else function), "__code__", None)
     place, findings = code and (code.co_filename, code.co_firstlineno), bench.findings
     hosts = [host for host in findings.definitions if host.piece.name and bench.subject in host.within()[1:]]
     for host in [] if bench.is_host else sorted(hosts, key=lambda host: -len(host.within())):
@@ -75,7 +76,7 @@ def run_host(bench: Bench, shape: Sequence[int]) -> None:
 
 def arguments(bench: Bench, function: Any, plan: roles.Plan, values: Mapping[str, Any], *shape: int) -> dict[str, Any]:
     """From values by role to values by parameter."""
-    found = {}
+    found: dict[str, Any] = {}
     for parameter in plan.parameters:
         name, role, is_required = parameter.name, plan.roles.get(parameter.name), parameter.default is parameter.empty
         if role == "config":
@@ -101,6 +102,12 @@ def last_resort(bench: Bench, name: str, role: str | None, shape: Sequence[int])
         return bench.choose(name, [bench.settings()["d_k"] ** 0.5, bench.settings()["d_k"] ** -0.5])
     if role in ("flag", "dropout") or isinstance(own, (bool, str)):
         return own if isinstance(own, (bool, str)) else None
+    if role == "as_passed" and shape and re.search("freq|cos|sin", name):
+        angles = torch.arange(shape[1])[:, None] * 0.5 ** torch.arange(bench.settings()["d_k"] // 2)
+        turns = torch.polar(torch.ones_like(angles), angles)
+        table = turns.real if "cos" in name else turns.imag if "sin" in name else turns
+        bench.made_up.append(name)
+        return bench.choose("the table's width", [table, table.repeat(1, 2), table.repeat_interleave(2, 1)])
     bench.made_up.append(name)
     return bench.choose(name, [None, 0.1, 2] if own is MISSING else [own, None])
 
@@ -109,7 +116,10 @@ def build(bench: Bench, **overrides: Any) -> nn.Module:
     """The piece under test, in eval mode."""
     if bench.way.live and bench.findings.live is not None:
         return copy.deepcopy(bench.findings.live).cpu().float().eval()
-    return construct(bench, bench.subject, overrides)
+    bench.is_building = True
+    module = construct(bench, bench.subject, overrides)
+    bench.is_building = False
+    return module
 
 
 def construct(bench: Bench, definition: Definition, overrides: dict[str, Any]) -> nn.Module:
@@ -119,6 +129,9 @@ def construct(bench: Bench, definition: Definition, overrides: dict[str, Any]) -
     if piece.stage > 3 and definition.says("Embedding", deep=True) and "vocab" not in " ".join(plan.roles.values()):
         sides = {"input_dim": "source_vocab", "input_size": "source_vocab", "output_dim": "vocab"}
         plan = plan._replace(roles={**plan.roles, **{name: sides[name] for name in sides if name in plan.roles}})
+    for name in (p.name for p in plan.parameters if not roles.roles_of(p.name)):
+        if any(roles.role_of(field, roles.NUMBERS) not in (None, "width") for field in definition.fields_read(name)):
+            plan.roles[name] = "config"
     taken = {plan.roles[p.name] for p in plan.parameters if p.name in plan.roles}
     taken -= {plan.roles.get(p.name, "") for p in plan.parameters if p.default is None} & {*roles.PARTS}
     values = {**bench.settings(), **overrides}
@@ -168,6 +181,9 @@ class Caller:
         optional = piece.extras.split()
         self.shape: Sequence[int] = ()  # (batch, length), if the first two axes of the input are not those
         self.plan = bench.plan(self.target, piece.called, [*roles.IN_ANY_CALL, *optional])
+        if piece.name in ("Decoder", "DecoderLayer") and not (self.takes("memory") or self.takes("key")):
+            self.plan.roles.update({name: "memory" for name, role in self.plan.roles.items() if role == "source"})
+        bench.guessed |= "*args" in str(inspect.signature(self.target))
 
     def takes(self, role: str) -> bool:
         return role in self.plan.roles.values()

@@ -23,6 +23,7 @@ class Definition:
     namespace: dict[str, Any]
     piece: Piece = OTHER
     uses: list[Definition] = field(default_factory=list)  # the others that its code names
+    outdated: set[str] = field(default_factory=set)  # names that were defined before it, and again after it
 
     @property
     def name(self) -> str:
@@ -38,8 +39,8 @@ class Definition:
 
     @property
     def is_named(self) -> bool:
-        """Whether its name agrees with what it was taken for."""
-        return piece_called(self.name) is self.piece
+        """Whether its name suggests a piece too."""
+        return piece_called(self.name) is not None
 
     @property
     def has_lessons_name(self) -> bool:
@@ -49,6 +50,10 @@ class Definition:
     def functions(self) -> list[ast.FunctionDef]:
         nodes = [self.node] if isinstance(self.node, ast.FunctionDef) else self.node.body
         return [node for node in nodes if isinstance(node, ast.FunctionDef)]
+
+    def fields_read(self, variable: str) -> list[str]:
+        nodes = [node for node in ast.walk(self.node) if isinstance(node, ast.Attribute)]
+        return [node.attr for node in nodes if getattr(node.value, "id", "") == variable]
 
     def holds(self, filename: str, line: int) -> bool:
         return filename == self.chunk.filename and self.node.lineno <= line <= (self.node.end_lineno or line)
@@ -63,7 +68,7 @@ class Definition:
     @cached_property
     def words(self) -> Counter[str]:
         """The names in its code, and the kinds of its nodes, such as For and MatMult."""
-        nodes = list(ast.walk(self.node))
+        nodes = [node for node in ast.walk(self.node) if not is_switched_off(node)]
         words = Counter(getattr(node, key, None) for node in nodes for key in ("id", "attr", "arg", "name"))
         return Counter({word: n for word, n in words.items() if word}) + Counter(type(node).__name__ for node in nodes)
 
@@ -90,6 +95,11 @@ class Definition:
         # `class LayerNorm(nn.LayerNorm): pass` is complete.
         inherits_forward = getattr(self.value, "forward", nn.Module.forward) is not nn.Module.forward
         return self.node if is_blank(self.node) and not inherits_forward else None
+
+
+def is_switched_off(node: ast.AST) -> bool:
+    """Such as is_causal=False."""
+    return isinstance(node, ast.keyword) and getattr(node.value, "value", None) is False
 
 
 def is_blank(node: ast.ClassDef | ast.FunctionDef) -> bool:

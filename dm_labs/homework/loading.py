@@ -116,6 +116,7 @@ class Homework(MetaPathFinder, Loader):
             self.chunks[chunk.filename] = chunk
             for statement in tree.body:
                 self.run_statement(statement, chunk, vars(module))
+        vars(module).update({name: one.value for (file, name), one in self.definitions.items() if file == path})
 
     def parse(self, path: Path) -> list[tuple[Chunk, ast.Module]]:
         """What is valid Python in each of a file's chunks. The rest goes into `troubles`."""
@@ -164,9 +165,7 @@ class Homework(MetaPathFinder, Loader):
         for node in top_level_nodes(statement):
             if isinstance(node, (ast.ClassDef, ast.FunctionDef)):
                 self.record(node, chunk, namespace)
-            is_bound = isinstance(node, (ast.ClassDef, ast.FunctionDef, ast.alias))
-            name = (getattr(node, "asname", None) or node.name).split(".")[0] if is_bound else None  # type: ignore[attr-defined]
-            name = node.id if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) else name
+            name = name_bound_by(node)
             if name and name != "*" and name not in namespace:
                 self.unbound.setdefault(name, reason)
 
@@ -205,6 +204,10 @@ class Homework(MetaPathFinder, Loader):
         """Keep a class or function as soon as it is defined: a demo may reuse its name."""
         value = namespace.get(node.name)
         if callable(value) and getattr(value, "__module__", None) == namespace.get("__name__"):
+            keys = list(self.definitions)
+            for key in keys[keys.index((chunk.path, node.name)) :] if (chunk.path, node.name) in keys else []:
+                self.definitions[key].outdated.add(node.name)
+            self.definitions.pop((chunk.path, node.name), None)
             self.definitions[chunk.path, node.name] = Definition(value, node, chunk, namespace)
 
     def frames(self, error: BaseException) -> list[tuple[Chunk, int]]:
@@ -217,6 +220,14 @@ class Homework(MetaPathFinder, Loader):
             where = chunk.where(line)
         text = " ".join(str(error).split())[:200].rstrip(".")
         return f"{where}: {text}" if isinstance(error, Stopped) else f"{where}: {type(error).__name__}: {text}"
+
+
+def name_bound_by(node: ast.AST) -> str | None:
+    if isinstance(node, ast.alias):
+        return node.asname or node.name.split(".")[0]
+    if isinstance(node, (ast.ClassDef, ast.FunctionDef)):
+        return node.name
+    return node.id if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) else None
 
 
 def top_level_nodes(node: ast.AST) -> Iterator[ast.AST]:

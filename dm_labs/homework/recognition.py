@@ -40,8 +40,9 @@ def recognise(definitions: list[Definition]) -> None:
         is_base = any(definition.value in getattr(other.value, "__mro__", ())[1:] for other in definitions)
         if is_base and definition.first_blank() and not definition.has_lessons_name:
             definition.piece = OTHER  # left blank for its subclasses
-        elif kind == "EncoderLayer" and "enc" not in definition.name.lower():
-            if "LanguageModel" in holders or (definition.says(CAUSAL, deep=True) and not translates):
+        elif kind == "EncoderLayer" and not (definition.name == kind or holders & {"EncoderDecoder", "DecoderLayer"}):
+            is_causal = definition.says(CAUSAL, deep=True) and "enc" not in definition.name.lower()
+            if "LanguageModel" in holders or (is_causal and not translates):
                 definition.piece = BY_NAME["CausalLayer"]
         elif kind in ("FeedForward", "Embedding") and not (holders or piece_called(definition.name)):
             if not (kind == "FeedForward" and assemblies and definition.name.upper() == "MLP"):
@@ -78,8 +79,8 @@ def parts_of(definition: Definition) -> set[str]:
     bases = [base for one in own for base in getattr(one.node, "bases", [])]
     names = {getattr(node, "attr", getattr(node, "id", "")) for node in [*calls, *bases]} - known
     foreign = [piece_called(name) for name in names if name[:1].isupper() or name.startswith("scaled_dot")]
-    handed = [roles.role_of(p.name, roles.PARTS) for p in roles.parameters_of(definition.value) if p.default is p.empty]
-    handed = [role for role in handed if role and not (role == "layers" and used)]  # that may be their number
+    asked = [roles.role_of(p.name, roles.PARTS) for p in roles.parameters_of(definition.value) if p.default is p.empty]
+    handed = [role for role in asked if role and not (role == "layers" and used)]  # that may be their number
     return {other.piece.name for other in used} | {p.name for p in foreign if p} | {roles.PARTS[r] for r in handed}
 
 
@@ -121,8 +122,10 @@ def assembly_kind(definition: Definition, parts: set[str], named: str) -> str | 
     embeds = "Embedding" in parts and named not in LAYERS
     is_attention = re.search("atten|attn", name) and not re.search("block|layer", name)
     has_network = parts & NETWORKS or (says(ACTIVATION) and says(LINEAR) > 1 and not is_attention)
+    has_network = has_network or ("MultiHeadAttention" in parts and says(NORM) and not re.search("att|head|mha", name))
     attends = parts & ATTENTIONS or (says("(?i)softmax") and says(NORM) and says("MatMult|matmul|bmm|einsum"))
     repeats = says("For|comprehension|ModuleList|Sequential|.*clones?") or definition.first_blank()
+    repeats = repeats or any(definition.words[one.name] > 1 for one in definition.uses if one.piece.name in LAYERS)
     decodes = parts & {"Decoder", "DecoderLayer"}
     if "EncoderDecoder" in parts or (decodes and parts & {"Encoder", "EncoderLayer"} and "memory" not in inputs):
         return "EncoderDecoder"
@@ -154,6 +157,7 @@ def element_kind(definition: Definition, parts: set[str], named: str) -> str:
             definition.says(r"(?!.*(size|dim|att.*_head$)).*heads?(_?(num|count))?|n?h")
             or "MultiHeadAttention" in parts
         )
+        has_heads = has_heads or (linears > 3 and says("view|reshape|rearrange"))
         projects = linears or parts & ATTENTIONS or says("Parameter")
         return "MultiHeadAttention" if (has_heads and projects) or re.match("mul?ti", name) else "attention"
     is_gated = says("(?i)silu|swish") and (linears > 2 or says("chunk"))
@@ -166,7 +170,9 @@ def element_kind(definition: Definition, parts: set[str], named: str) -> str:
     if named and named not in ASSEMBLIES:
         return named
     if linears:
-        return "Generator" if linears == 1 and says("(?i).*vocab.*") and not parts else ""
+        return (
+            "Generator" if linears == 1 and (says("(?i).*vocab.*|log_?softmax") or "proj" in name) and not parts else ""
+        )
     if "Embedding" in parts:
         return "Embedding"
     if says("sin") and says("cos"):
@@ -188,7 +194,7 @@ def function_kind(definition: Definition) -> str:
     built = {other.piece.name for other in definition.uses}
     if (
         built & {"EncoderDecoder", "make_model"}
-        and re.match("make|build|create|get", name)
+        and re.match("make|build|create|get|transformer", name)
         and not says("load.*|backward")
     ):
         return "make_model"
@@ -200,7 +206,7 @@ def function_kind(definition: Definition) -> str:
             return ""  # both at once: the model that uses it is tested with it
         if says("tri[lu]_?") or named == "subsequent_mask":
             return "subsequent_mask"
-        return "padding_mask" if named == "padding_mask" else ""
+        return "padding_mask" if named == "padding_mask" or "pad" in name else ""
     computes_attention = says("(?i).*softmax.*") and says("MatMult|matmul|bmm|einsum") and not says(LINEAR)
     if count > 2 and (named == "attention" or computes_attention):
         return "attention"

@@ -45,6 +45,7 @@ class Stopped(BaseException):
 
 def is_plain_slip(error: BaseException) -> bool:
     """A misspelt name or a miscounted argument, which is wrong on any machine and for any input."""
-    slips = r"^(Name|UnboundLocal)Error|^AttributeError: (module '(torch|math)|cannot assign|'super')|^TypeError: .*"
-    slips += r"(missing \w+ required|too many positional|takes .* positional argument|unexpected keyword|multiple values|super\()"
+    slips = r"^(Name|UnboundLocal)Error|^AttributeError: (module '(torch|math)|cannot assign|.*'super')|^TypeError: .*"
+    slips += r"(missing \w+ required|too many positional|takes .* positional argument|"
+    slips += r"unexpected keyword|multiple values|'?super['(])"
     return bool(re.search(slips, f"{type(error).__name__}: {error}"))

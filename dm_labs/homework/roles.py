@@ -23,12 +23,13 @@ _TOKENS = r"(x|y|ids?|idx|tokens?|seqs?|sequences?|inp|inputs?|inputids|batch|wo
 # Matched against the whole name, in lower case and without underscores. The first role on offer that matches wins.
 PATTERNS = {
     "config": r".*(config|cfg|hparams?)(uration)?|(model)?(args|params?)|opts?|options|hp|conf|settings",
-    "source_mask": rf"(?!.*self)({_SOURCE}.*mask|.*(enc|src|source|mem|cross).*mask|mask{_SOURCE})|(pad|padding|e)mask",
-    "target_mask": rf"({_TARGET}|self|slf|causal|lookahead|future|subsequent|d).*mask|mask{_TARGET}",
+    "source_mask": rf"(?!.*self)({_SOURCE}.*mask|.*(enc|src|source|mem|cross).*mask|mask(pad)?{_SOURCE})"
+    r"|(pad|padding|e)mask",
+    "target_mask": rf"({_TARGET}|self|slf|causal|lookahead|future|subsequent|d).*mask|mask(tril)?{_TARGET}",
     "mask": r".*mask.*|validlens?",
     "dropout": r".*drop.*|p|rate|dp",
     "norm_first": r"normfirst|pre(layer)?(norm|ln)|normalizebefore",
-    "eps": r".*eps(ilon)?",
+    "eps": r".*(?<!st)eps(ilon)?",
     "pad": r".*pad.*",
     "device": r"device|dev",
     "base": r".*(theta|base).*",
@@ -40,8 +41,8 @@ PATTERNS = {
     "flag": r"(is|use|return|need|output)[a-z]+(?<!dim)(?<!size)|train(ing)?|.*bias|.*causal",
     "batch": r"(max)?batchsize",
     "factor": r".*(expan|ratio|mult(?!i)|multipl).*",
-    "max_len": r"max(?!.*(batch|iter|step|epoch|norm|new|vocab)).*|.*(seq|sequence|context|ctx|sent).*(len|size|window).*"
-    r"|.*maxlen.*|n(um)?(pos|positions?|ctx)|blocksize|context",
+    "max_len": r"max(?!.*(batch|iter|step|epoch|norm|new|vocab)).*|.*maxlen.*"
+    r"|.*(seq|sequence|context|ctx|sent).*(len|size|window).*|n(um)?(pos|positions?|ctx)|blocksize|context|numsteps|(src|tgt|trg)len",
     "source_vocab": rf"(n|num)?{_SOURCE}.*(voca|dict).*|.*voca.*{_SOURCE}(size)?",
     "target_vocab": rf"(n|num)?{_TARGET}.*(voca|dict).*|.*voca.*{_TARGET}(size)?",
     "vocab": r".*(voca|dictionary).*|(n|num)(embeddings|tokens?|words|class(es)?|labels)|classes",
@@ -68,11 +69,12 @@ PATTERNS = {
     "query": r"x?q|query|queries|inputq|q(uery)?(in|inputs?|states?)",
     "key": r"x?k|keys?|inputk|k(ey)?(in|inputs?|states?)",
     "value": r"x?v|values?|inputv|v(alue)?(in|inputs?|states?)",
-    "memory": r"m|z|mem|memory|context|x?kv|(enc|encoder|encoded|e)(layer)?(outs?|outputs?|result|src|hidden.*|states?)?",
+    "memory": r"z|mem|memory|context|x?kv|(enc|encoder|encoded|e)(layer)?(outs?|outputs?|result|src|hidden.*|states?)?",
     "source": rf"(source|src|enc|encoder){_TOKENS}",
     "target": rf"(target|tgt|trg|tar|dec|decoder){_TOKENS}",
     "sublayer": r"sub(layer)?(fn|func|out.*)?|f|fn|func",
-    "x": rf"(input|in|token|src|source|enc|encoder|tgt|trg|target|dec|decoder)?{_TOKENS}|hidden(states?)?|h|(token)?indices",
+    "x": rf"(input|in|token|src|source|enc|encoder|tgt|trg|target|dec|decoder)?{_TOKENS}"
+    r"|hidden(states?)?|h|(token)?indices",
 }
 NUMBERS = ["dropout", "eps", "pad", "device", "base", "scale", "start", "batch", "factor", "max_len", "source_vocab"]
 NUMBERS += ["target_vocab", "vocab", "d_k", "kv_heads", "heads", "count", "d_ff", "width"]
@@ -157,4 +159,7 @@ def plans(parameters: Sequence[Parameter], needed: Sequence[str], optional: Sequ
     for slots in dict.fromkeys([(*required, *spare)[: len(free)], (*required,)[: len(free)]]):
         for order in itertools.islice(itertools.permutations(free, len(slots)), 24):
             found.append(Plan(parameters, {**roles, **dict(zip(slots, order))}, bool(slots)))
+    if "memory" in free and found[0].guessed:  # in forward(x, y), x may be the source
+        swap = {"x": "memory", "memory": "x"}
+        found.insert(1, found[0]._replace(roles={name: swap.get(role, role) for name, role in found[0].roles.items()}))
     return found

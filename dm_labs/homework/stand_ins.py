@@ -43,8 +43,8 @@ def lessons_version(name: str, settings: dict[str, Any]) -> Any:
         "SublayerConnection": lambda: SublayerConnection(width, norm_first=settings["norm_first"]),
         "EncoderLayer": lambda: EncoderLayer(width, *make("MultiHeadAttention", "FeedForward")),
         "DecoderLayer": lambda: DecoderLayer(width, *make("MultiHeadAttention", "MultiHeadAttention", "FeedForward")),
-        "Encoder": lambda: Encoder(*make("EncoderLayer"), count),
-        "Decoder": lambda: Decoder(*make("DecoderLayer"), count),
+        "Encoder": lambda: Encoder(make("EncoderLayer")[0], count),
+        "Decoder": lambda: Decoder(make("DecoderLayer")[0], count),
         "RotaryPositions": RotaryPositions,
         "Generator": lambda: Generator(width, vocab),
     }
@@ -65,7 +65,10 @@ def by_role(bench: Bench, piece: Piece, theirs: Any, args: Any, kwargs: dict[str
     plan = bench.plan(theirs, piece.called, [*roles.IN_ANY_CALL, *piece.extras.split()])
     bound = inspect.signature(theirs).bind(*args, **kwargs)
     bound.apply_defaults()
-    return {plan.roles.get(name, name): value for name, value in bound.arguments.items()}
+    values = {plan.roles.get(name, name): value for name, value in bound.arguments.items()}
+    if "memory" not in values and "source" in values and values["source"].is_floating_point():
+        values["memory"] = values.pop("source")
+    return values
 
 
 def call_lesson(bench: Bench, piece: Piece, theirs: Definition | None, lesson: Any, values: dict[str, Any]) -> Any:
@@ -98,7 +101,8 @@ def mask_for(bench: Bench, piece: Piece, theirs: Definition | None, role: str, v
     mask, x = values.get(role), values["x"]
     if mask is None:
         is_causal = piece.name == "CausalLayer" or (role == "target_mask" and role not in values)
-        if is_causal or (theirs and role != "source_mask" and theirs.says(CAUSAL, deep=True)):
+        may_be = theirs and role != "source_mask" and theirs.says(CAUSAL, deep=True)
+        if is_causal or (may_be and bench.choose(f"{piece.name} is causal", [True, False])):
             return dm02.subsequent_mask(x.size(-2))
         return dm02.padding_mask(values["source"]) if role not in values and "source" in values else None
     mask = mask > -1 if bool((mask < 0).any()) else mask
@@ -125,7 +129,7 @@ def stand_in(bench: Bench, piece: Piece, theirs: Definition | None, settings: di
             given = [*args, *kwargs.values()]
             bench.stood_in += [theirs] if theirs else []
             bench.made_up += [piece.name] if given and not theirs else []
-            is_source = piece.name == "Encoder" or settings["source_vocab"] in (n for n in given if type(n) is int)
+            is_source = piece.name == "Encoder" or settings["source_vocab"] in (n for n in given if isinstance(n, int))
             own = {**settings, "vocab": settings["source_vocab" if is_source else "vocab"]}
             self.inner = lessons_version(piece.name, {**own, "norm_first": any(value is True for value in given)})
             self.extra = nn.ModuleDict()  # what theirs holds beyond the lesson's

@@ -44,7 +44,7 @@ def value_by_name(bench: Bench, name: str, settings: dict[str, Any], own: Any = 
     if role in SIZE_ROLES and (role == "device" or own is MISSING or type(own) in (int, float, type(None))):
         bench.given.add(role)
         return settings[role]
-    bench.guessed |= type(own) is int  # it may be a size that does not fit the bench's
+    bench.guessed |= type(own) is int and bench.sizes == Sizes()  # it may be a size that does not fit the bench's
     return False if own is MISSING and role == "flag" else own
 
 

@@ -16,7 +16,7 @@ from dm_labs.homework.bench import Bench, Findings, Way
 from dm_labs.homework.building import as_passed
 from dm_labs.homework.definitions import Definition
 from dm_labs.homework.loading import Homework
-from dm_labs.homework.pieces import PIECES, piece_called
+from dm_labs.homework.pieces import PIECES
 from dm_labs.homework.results import VERDICTS, LengthFirst, Misfit, Stopped, Unchecked, Wrong, is_plain_slip
 from dm_labs.homework.stand_ins import stand_ins
 from dm_labs.homework.values import global_values, live_sizes, own_sizes, replaced
@@ -46,10 +46,10 @@ class Attempt(NamedTuple):
     def suspects(self) -> list[Definition]:
         """The other pieces to which the failure may be due."""
         bench, results = self.bench, self.bench.findings.results
-        unsound = [other for other in bench.used if other in results and not bench.findings.is_sound(other)]
-        trusted = [] if self.crashed and not isinstance(self.error, NotImplementedError) else ["wrong", "unwritten"]
-        stand_ins = [other for other in bench.stood_in if results[other].verdict not in trusted]
-        return [other for other in unsound if not bench.replaces(other)] + stand_ins
+        unsound = [other for other in bench.used if other in results and not bench.findings.behaves(other)]
+        is_theirs = not self.crashed or isinstance(self.error, NotImplementedError) or bench.clears_stand_ins
+        stand_ins = [other for other in bench.stood_in if not (is_theirs and results[other].failed)]
+        return [other for other in unsound if other in stand_ins or not bench.replaces(other)]
 
 
 def judge(subject: Definition, findings: Findings, homework: Homework) -> tuple[str, str]:
@@ -61,7 +61,11 @@ def judge(subject: Definition, findings: Findings, homework: Homework) -> tuple[
         return without_forward(subject)
     attempt = best_way(subject, findings, homework)
     if attempt.error is not None:
-        return explain(attempt, attempt.error, homework)
+        verdict, message = explain(attempt, attempt.error, homework)
+        unset = never_set(subject, findings) if verdict == "unchecked" else []
+        for node in unset[:1]:
+            return "wrong", f"{subject.chunk.where(node.lineno)}: `self.{node.attr}` is used, but nothing ever sets it."
+        return verdict, message
     bench = attempt.bench
     findings.choices.update({key: answer for key, (answer, _) in bench.choices.items() if not isinstance(key, str)})
     findings.notes[subject] = bench.notes
@@ -96,18 +100,23 @@ def best_way(subject: Definition, findings: Findings, homework: Homework) -> Att
     is_live = findings.live is not None and subject.value is type(findings.live) and subject.piece.stage == 7
     best = tried(Way(live_sizes(findings.live), live=True) if is_live else Way())
     if isinstance(best.error, LengthFirst):
-        return tried(best.bench.way._replace(length_first=True))
+        turned = tried(best.bench.way._replace(length_first=True))
+        mixes = Wrong("sentence 2's output changed when sentence 1 changed: an axis is mixed up")
+        return best._replace(error=mixes) if isinstance(turned.error, LengthFirst) else turned
     if best.error is None or best.bench.way.live or isinstance(best.error, (Stopped, NotImplementedError)):
         return best
     for way in other_ways(best):
         attempt = tried(way)
         if attempt.error is None:
-            if way.sizes != Way().sizes and not attempt.bench.guessed:
+            if way.sizes != Way().sizes and not best.bench.guessed:
                 attempt.bench.notes.append(
                     f"is right at your own sizes (width {way.sizes.width}) but not at others: a size is fixed in it"
                 )
             return attempt
-        is_clearer = not attempt.crashed or is_own_slip(attempt, homework)
+        if not way.replace and repr(attempt.error) == repr(best.error):
+            best.bench.clears_stand_ins = True
+        is_surer = best.crashed and best.bench.guessed and not (attempt.bench.guessed or attempt.suspects)
+        is_clearer = not attempt.crashed or is_own_slip(attempt, homework) or (is_surer and way.sizes != Way().sizes)
         if best.is_doubtful and is_clearer and not (way.length_first or is_own_slip(best, homework)):
             best = attempt
     return best
@@ -136,7 +145,8 @@ def best_attempt(subject: Definition, findings: Findings, way: Way) -> Attempt:
         if attempts[-1].error is None:
             return attempts[-1]
         scripts = sorted(scripts + attempts[-1].bench.other_scripts(), key=sum)
-    ran = [attempt for attempt in attempts if not attempt.crashed]
+    ran = [attempt for attempt in attempts if not attempt.crashed and attempt.bench.calls]
+    ran = ran or [attempt for attempt in attempts[:1] if not attempt.crashed]
     unsure = [attempt for attempt in ran if isinstance(attempt.error, Unchecked) and attempt.bench.guessed]
     return (unsure or ran or [max(attempts, key=lambda attempt: attempt.bench.calls)])[0]
 
@@ -151,6 +161,7 @@ def attempt_once(bench: Bench) -> Attempt:
             PROBES[bench.subject.piece](bench)
         except (Exception, SystemExit) as raised:
             error = raised
+    bench.clears_stand_ins = bench.is_building and "StandIn" not in repr(error)  # none of them has run yet
     return Attempt(bench, error)
 
 
@@ -159,12 +170,29 @@ def has_fixed_sizes(failed: Attempt) -> bool:
     for definition in failed.bench.used:
         for function in definition.functions:
             named = zip(function.args.args[::-1], function.args.defaults[::-1])
-            nodes = [default for argument, default in named if not roles.role_of(argument.arg, roles.NUMBERS)]
+            nodes: list[ast.AST] = [
+                default for argument, default in named if not roles.role_of(argument.arg, roles.NUMBERS)
+            ]
             nodes += [node for statement in function.body for node in ast.walk(statement)]
             numbers = [node.value for node in nodes if isinstance(node, ast.Constant) and type(node.value) is int]
             if any(4 < number <= 4096 and number % 2 == 0 for number in numbers):
                 return True
     return failed.crashed and (failed.bench.guessed or bool(failed.bench.made_up))
+
+
+def never_set(subject: Definition, findings: Findings) -> list[ast.Attribute]:
+    """Each `self.name` in `__init__` or `forward` that no line of the student's could have set."""
+    if getattr(subject.value, "__bases__", None) != (nn.Module,) or subject.says("setattr|add_module|__dict__"):
+        return []
+    known = {*dir(subject.value), *dir(nn.Module())}
+    for node in (node for definition in findings.definitions for node in ast.walk(definition.node)):
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+            known.add(node.attr)
+        elif isinstance(node, ast.Constant):  # as in register_buffer("name", ...)
+            known.add(str(node.value))
+    nodes = [node for one in subject.functions if one.name in ("__init__", "forward") for node in ast.walk(one)]
+    used = [node for node in nodes if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "self"]
+    return [node for node in used if node.attr not in known]
 
 
 def is_own_slip(attempt: Attempt, homework: Homework) -> bool:
@@ -175,10 +203,10 @@ def is_own_slip(attempt: Attempt, homework: Homework) -> bool:
         return False
     lacking = re.match(rf"'{subject.name}' object has no attribute '(\w+)'", str(error))
     if lacking:
-        nodes = [node for one in attempt.bench.findings.definitions for node in ast.walk(one.node)]
-        stored = [node.attr for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)]
-        return lacking.group(1) not in [*stored, *(node.value for node in nodes if isinstance(node, ast.Constant))]
-    return is_plain_slip(error) and not (isinstance(error, TypeError) and "StandIn" in str(error))
+        return any(node.attr == lacking.group(1) for node in never_set(subject, attempt.bench.findings))
+    callees = ["StandIn", *(other.name for other in attempt.suspects if not attempt.bench.replaces(other))]
+    may_be_passed_on = subject.says("Starred") or any(name in str(error) for name in callees)
+    return is_plain_slip(error) and not (isinstance(error, TypeError) and may_be_passed_on)
 
 
 def explain(attempt: Attempt, error: BaseException, homework: Homework) -> tuple[str, str]:
@@ -209,12 +237,21 @@ def explain(attempt: Attempt, error: BaseException, homework: Homework) -> tuple
         return "wrong", observed
     refused = any(re.match(r"\s*(assert|raise)\b", chunk.text.split("\n")[line - 1]) for chunk, line in frames[-1:])
     elsewhere = isinstance(error, (ImportError, OSError, MemoryError)) or re.search(r"cuda|\bmps\b", str(error), re.I)
-    is_held = any(subject in other.uses and other.piece.name for other in bench.findings.definitions)
-    fits = not bench.guessed or bench.calls > 4  # a guess that has worked several times was right
-    is_sure = fits and (piece_called(subject.name) or is_held) and (isinstance(error, Misfit) or bool(frames))
-    if refused or elsewhere or not (is_sure or is_slip):
+    is_outdated = any(other.name in user.outdated for user in bench.used for other in user.uses)
+    if refused or elsewhere or is_outdated or not (is_slip or is_valid_input(attempt, bool(frames))):
         return "unchecked", f"could not be run on the checker's small input: {observed}"
     return "wrong", observed if isinstance(error, Misfit) else f"crashed on a small valid input: {observed}"
+
+
+def is_valid_input(crash: Attempt, in_their_code: bool) -> bool:
+    """Whether the checker knew the piece, and how to call it, well enough to blame it for a crash."""
+    bench, subject, message = crash.bench, crash.bench.subject, str(crash.error)
+    is_held = any(subject in other.uses and other.piece.name for other in bench.findings.definitions)
+    fits = not bench.guessed or bench.calls > 4  # a guess that has worked several times was right
+    if isinstance(crash.error, Misfit):  # a model may well score its last word alone, or pool its words
+        return fits and subject.is_named and (subject.piece.stage < 6 or "None" in message)
+    is_our_type = re.search(r"'(int|float|Vocabulary|Config|torch.device)' object|type '(int|Config)'", message)
+    return fits and in_their_code and (subject.is_named or is_held) and not is_our_type
 
 
 def names(definitions: Sequence[Definition]) -> str:

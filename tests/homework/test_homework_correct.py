@@ -135,7 +135,7 @@ def test_models_that_are_no_transformers_are_listed_and_not_judged(tmp_path):
 
 
 def test_a_crash_under_a_guessed_argument_is_not_the_students_fault(tmp_path):
-    text = source_of(2, "LayerNorm").replace("features: int", "recipe").replace("(features)", "(recipe.width)")
+    text = source_of(2, "LayerNorm").replace("features: int", "recipe").replace("(features)", "(recipe.colour)")
     assert check_text(tmp_path, IMPORTS + text)["LayerNorm"].verdict == "unchecked"
 
 
@@ -156,7 +156,7 @@ def test_a_layer_is_not_blamed_for_the_add_and_norm_that_a_faulty_parts_stand_in
 
 def test_a_signature_that_cannot_be_understood_is_unchecked(tmp_path):
     text = source_of(2, "LayerNorm").replace("features: int,", "features, registry,")
-    result = check_text(tmp_path, IMPORTS + text.replace("= eps", "= registry.eps"))["LayerNorm"]
+    result = check_text(tmp_path, IMPORTS + text.replace("= eps", "= registry.colour"))["LayerNorm"]
     assert result.verdict == "unchecked" and "registry" in result.message
 
 

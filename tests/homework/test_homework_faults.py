@@ -183,6 +183,8 @@ IN_THE_GPT = {
     "head's mask dropped": ("Looker", "fit = fit.masked_fill", "fit.masked_fill", "causal mask"),
     "head's triangle turned": ("Looker", ".tril()", ".triu()", "no other word"),
     "head's mask not cut": ("Looker", "self.past[:n, :n]", "self.past", "crashed"),
+    "generate indexes a tuple": ("Poet", "self(idx)[0][", "self(idx)[", "`generate`"),
+    "generate adds nothing": ("Poet", "idx = torch.cat", "longer = torch.cat", "nothing added"),
     "heads in a list": ("Lookers", "nn.ModuleList(", "list(", "nn.ModuleList"),
     "block lacks a residual": ("Storey", "return x + ", "return ", "residual"),
     "block cannot be built": ("Storey", "super().__init__()", "pass", "before Module.__init__"),

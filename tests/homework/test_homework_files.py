@@ -75,6 +75,18 @@ def test_an_import_in_another_file_does_not_excuse_a_missing_one(tmp_path):
     assert pieces_with(results_for(tmp_path), "wrong") == ["Generator"]
 
 
+def test_an_attribute_that_nothing_sets_is_wrong_even_if_the_piece_cannot_be_run(tmp_path):
+    text = NORM.replace("= eps", "= tiny").replace("+ self.eps", "+ self.esp")
+    result = check_text(tmp_path, f"{IMPORTS}from not_installed_here import tiny\n{text}")["LayerNorm"]
+    assert result.verdict == "wrong" and "`self.esp`" in result.message
+
+
+def test_a_piece_is_not_blamed_for_a_later_class_of_the_same_name(tmp_path):
+    later = NORM.replace("features: int,", "features, more,")
+    results = check_text(tmp_path, IMPORTS + NORM + source_of(3, "SublayerConnection") + later)
+    assert results["SublayerConnection"].verdict == "unchecked"
+
+
 def test_a_misspelt_base_class_is_wrong(tmp_path):
     assert check_text(tmp_path, IMPORTS + NORM.replace("nn.Module", "nn.module"))["LayerNorm"].verdict == "wrong"
 

@@ -128,9 +128,10 @@ class Decoding:
         if not self.call.takes("source_mask"):
             if self.call.takes("source") and self.source.is_floating_point():
                 return None  # it finds the padding in the source's ids: the whole model is tested for that
-            return masking.check_padding_by_id(
+            masking.check_padding_by_id(
                 self.bench, lambda source: self.run(self.target, source, None, target_mask), self.source
             )
+            return None
         outcomes = set()
         for style in styles(self.bench, (*masking.FORMS, "qk")):
             outcomes.add(attempt(self.hides_padding, style, target_mask))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Callable
+from typing import Callable, cast
 
 import torch
 import torch.nn as nn
@@ -53,7 +53,12 @@ def any_attention(bench: Bench) -> None:
     if adds_its_input:
         bench.notes.append("adds the residual itself, which the lessons leave to SublayerConnection")
     with measure.constant_weights(module, 1.0):
-        follows_formula = check_formula(bench, module, attend, adds_its_input)
+        is_known = counts or "heads" in bench.given or not bench.subject.piece.is_class
+        others = [] if is_known else [n for n in range(1, 17) if bench.sizes.width % n == 0]
+        follows_formula = any(
+            attempt(check_formula, bench, module, attend._replace(heads=n), adds_its_input) for n in others
+        )
+        follows_formula = follows_formula or check_formula(bench, module, attend, adds_its_input)
     measure.sentences_are_apart(plain, x, "a softmax or a reshape runs across the batch axis")
     check_projections(bench, module, lambda: plain(x[:1]))
     if attend.cross and not is_causal and not bench.subject.says(POSITIONAL, deep=True):
@@ -74,6 +79,7 @@ def any_attention(bench: Bench) -> None:
         with measure.training(module):
             masking.check_masking_in_training(attend.on_itself, x, style)
     if not follows_formula:
+        bench.findings.harmless.add(bench.subject)
         raise Unchecked("its heads and masks behave, but its numbers fit neither the paper's formula nor a known slip")
 
 
@@ -131,7 +137,7 @@ def check_formula(bench: Bench, module: nn.Module, attend: Attend, adds_its_inpu
         if attend.heads == 1:
             d_k = calls[0].output.size(-1) if len(calls) > 2 else output.size(-1)
         elif len(calls) > 1 and calls[-1].output.shape == output.shape:
-            d_k = calls[-1].module.in_features // attend.heads
+            d_k = cast(nn.Linear, calls[-1].module).in_features // attend.heads
         return (calls[-1].output if adds_its_input and calls else output)[..., :1]
 
     inputs = list(torch.randn(3, 2, LENGTH, 1) * 0.6) if attend.cross else [torch.randn(2, LENGTH, 1) * 0.6] * 3

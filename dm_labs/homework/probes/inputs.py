@@ -25,13 +25,14 @@ def embedding(bench: Bench) -> None:
     def run(ids: Tensor) -> Tensor:
         return call([*ids.shape, width], x=ids)
 
-    ids = torch.arange(vocab - 20, vocab).reshape(2, 10)
+    ids = torch.arange(1, 21).reshape(2, 10)
     measure.trains_and_repeats(module, lambda: run(ids))
     measure.words_are_apart(run, ids, "each id is looked up on its own")
     for name in measure.children_idle(module, measure.weights_idle(module, lambda: run(ids))):
         if not bench.subject.says("(?i).*(segment|type).*"):
             raise Wrong(f"`{name}` has no effect on the output: it is never added")
-    tables = [weight for weight in module.parameters() if weight.dim() == 2 and 0 <= len(weight) - vocab < 10]
+    tables = [weight for weight in module.parameters() if weight.dim() == 2 and len(weight) > 20]
+    tables.sort(key=lambda table: abs(len(table) - vocab))
     if not tables or tables[0].size(1) != width:
         raise Unchecked(f"it has no [{vocab}, {width}] table of weights to compare its output with")
     output, rows = run(ids) - run(ids.flip(0)), tables[0][ids] - tables[0][ids.flip(0)]  # any positions cancel out
@@ -59,7 +60,7 @@ def embedding(bench: Bench) -> None:
             f"words start oversized (standard deviation {spread:.1f} at width {width}), so they drown the positions "
             "at first. The lessons start the table at d_model ** -0.5"
         )
-    if len(tables[0]) == vocab and attempt(lambda: run(ids + 1) is not None):
+    if len(tables[0]) == vocab and attempt(lambda: run(ids + vocab - 20) is not None):
         bench.notes.append(f"id {vocab}, outside a vocabulary of {vocab}, silently gets another word's vector")
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, Callable
 
 import torch
 import torch.nn as nn
 from torch import Tensor
 
+from dm_labs.homework import roles
 from dm_labs.homework.bench import Bench
 from dm_labs.homework.building import Caller, build
 from dm_labs.homework.pieces import BY_NAME
@@ -24,7 +26,7 @@ from dm_labs.homework.probes.layers import (
 from dm_labs.homework.probes.masking import LENGTH
 from dm_labs.homework.probes.measure import close, unmoved
 from dm_labs.homework.recognition import POSITIONAL
-from dm_labs.homework.results import Misfit, Unchecked, Wrong
+from dm_labs.homework.results import Unchecked, Wrong
 
 
 def sums_to_one(x: Tensor) -> bool:
@@ -37,7 +39,7 @@ def generator(bench: Bench) -> None:
     call = Caller(bench, module)
 
     def run(x: Tensor) -> Tensor:
-        return call([*x.shape[:2], bench.sizes.vocab], x=x)
+        return call(x.shape[:2], x=x)
 
     x = torch.randn(2, LENGTH, bench.sizes.width) * 3
     measure.trains_and_repeats(module, lambda: run(x))
@@ -76,10 +78,7 @@ def translator(bench: Bench) -> None:
     module = build(bench)
     if bench.given & {"width", "encoder"}:  # else it is full size, and that would be slow
         measure.redraw(module)
-    try:
-        decoding = decoding_of(module)
-    except Misfit as error:
-        raise (error if "None" in str(error) else Unchecked(f"{error}: does it shift the target itself?")) from None
+    decoding = decoding_of(module)
     measure.trains_and_repeats(module, decoding.output)
     check_vocabularies(bench, decoding)
     check_scores(bench, decoding.output())
@@ -107,7 +106,7 @@ def check_vocabularies(bench: Bench, decoding: Decoding) -> None:
         bench.notes.append("forward returns the decoder's vectors, and leaves the generator to its caller")
     if {"source_vocab", "target_vocab"} <= bench.given or "target_embed" in bench.given:
         if scored == settings["source_vocab"]:
-            raise Misfit(
+            raise Wrong(
                 f"it scores {scored} words where the target vocabulary has {settings['target_vocab']}: "
                 "are the two vocabularies swapped?"
             )
@@ -124,11 +123,27 @@ def check_scores(bench: Bench, output: Tensor) -> None:
         bench.notes.append("returns probabilities, on which NLLLoss and CrossEntropyLoss hardly learn")
 
 
+def check_generate(bench: Bench, model: Any, prompt: Tensor) -> None:
+    """Only the usual generate(ids, max_new_tokens), and only for what no setting of ours could explain."""
+    names = [parameter.name for parameter in roles.parameters_of(getattr(model, "generate", lambda: None))]
+    if len(names) < 2 or not roles.role_of(names[0], ["x"]) or "new" not in names[1] or prompt.is_floating_point():
+        return
+    try:
+        longer = model.generate(prompt.clone(), 2)
+    except Exception as error:
+        if re.search("tuple indices|values to unpack", str(error)):
+            raise Wrong(f"`generate` does not take forward's result apart as forward returns it ({error})") from None
+        return
+    if isinstance(longer, Tensor) and torch.equal(longer, prompt) and not bench.subject.says("Break"):
+        raise Wrong("`generate` returned its prompt with nothing added: is the longer sequence kept?")
+
+
 def language_model(bench: Bench) -> None:
     module = build(bench, count=DEPTH)
     runner, x = check_encoding(bench, module, is_causal=True)
     check_scores(bench, runner(module)(x))
     check_stack(bench, module, runner, x)
+    check_generate(bench, module, x[:1, :3])
     if "count" in bench.given and not (x.is_floating_point() or bench.stood_in):
         # With one layer, as deeper ones can tell the order from the mask alone.
         shallow = build(bench, count=1)

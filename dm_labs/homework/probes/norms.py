@@ -52,6 +52,10 @@ def check_eps_and_scale(bench: Bench, module: nn.Module, run: Map, constant: Ten
 def rms_norm(bench: Bench) -> None:
     module = build(bench)
     run, x = on_vectors(bench, module)
+    gains = list(module.parameters())
+    if len(gains) == 1 and gains[0].unique().numel() > 1:
+        bench.notes.append("its scale starts at random, where the usual start is 1")
+        gains[0].fill_(1)
     output = run(x)
     if measure.gap(output, NORMS[2](x)) > 2e-3:
         measure.words_are_apart(run, x, "the mean is taken over the wrong axis. Use dim=-1, the features")

@@ -72,5 +72,7 @@ class Poet(nn.Module):
         logits = self.scores(x).flatten(0, 1)
         return logits, F.cross_entropy(logits, targets.flatten())
 
-    def generate(self, idx):
-        return torch.cat([idx, self(idx)[0].argmax(-1)], dim=1)
+    def generate(self, idx, max_new_tokens):
+        for _ in range(max_new_tokens):
+            idx = torch.cat([idx, self(idx)[0][:, -1:].argmax(-1)], dim=1)
+        return idx
