@@ -164,8 +164,8 @@ def construct(bench: Bench, definition: Definition, overrides: dict[str, Any]) -
 def part(bench: Bench, piece: Piece, overrides: dict[str, Any]) -> nn.Module:
     """The student's own version, for it fits their other code best. The lessons' if theirs is missing or faulty."""
     theirs = None if piece.module == "dm01_input" else bench.find(piece.name)
+    bench.used += theirs.within() if theirs else []
     if theirs is not None and not bench.replaces(theirs):
-        bench.used += theirs.within()
         return construct(bench, theirs, overrides)
     return stand_in(bench, piece, theirs, {**bench.settings(), **overrides})().eval()
 

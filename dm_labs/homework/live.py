@@ -23,7 +23,7 @@ from dm_labs.homework.values import literals_in
 
 
 def check_object(subject: Any) -> list[Result]:
-    """A class or function alone; or a model as it was built, and each class inside it."""
+    """A class or function; or a model as it was built, and each class inside it. And any faulty piece that they use."""
     is_model = isinstance(subject, nn.Module)
     values = [type(module) for module in subject.modules()] if is_model else [subject]
     homework = Homework(Path.cwd(), Path.cwd())
@@ -43,6 +43,7 @@ def check_object(subject: Any) -> list[Result]:
     )
     with torch.random.fork_rng([]):
         judge_all(findings, homework, {})
+    asked += [one for one, result in findings.results.items() if result.failed and one not in asked]
     return in_order([findings.results.get(one) or not_judged(one.chunk, one.node) for one in asked])
 
 

@@ -116,6 +116,7 @@ def assembly_kind(definition: Definition, parts: set[str], named: str) -> str | 
     name, inputs = definition.name.lower(), inputs_of(definition)
     reads_two = len(inputs) > 1 and ("dec" in name or set(inputs) != {"query", "key", "value"})
     attentions = sum(definition.words[other.name] for other in definition.uses if other.piece.name in ATTENTIONS)
+    attentions += definition.words["MultiheadAttention"] if attentions == 0 else 0  # PyTorch's
     if None in inputs and attentions == 1 and not parts & LAYERS and "memory" not in inputs:
         reads_two = False  # one attention reads one sequence, whatever else it is handed
     reads_two = reads_two or (not inputs and named in ("DecoderLayer", "Decoder", "EncoderDecoder"))

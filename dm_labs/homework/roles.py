@@ -24,9 +24,9 @@ _TOKENS = r"(x|y|ids?|idx|tokens?|seqs?|sequences?|inp|inputs?|inputids|batch|wo
 PATTERNS = {
     "config": r".*(config|cfg|hparams?)(uration)?|(model)?(args|params?)|opts?|options|hp|conf|settings",
     "source_mask": rf"(?!.*self)({_SOURCE}.*mask|.*(enc|src|source|mem|cross).*mask|mask(pad)?{_SOURCE})"
-    r"|(pad|padding|e)mask",
+    r"|(pad|padding|e)mask|(is)?pad(ding)?",
     "target_mask": rf"({_TARGET}|self|slf|causal|lookahead|future|subsequent|d).*mask|mask(tril)?{_TARGET}",
-    "mask": r".*mask.*|validlens?",
+    "mask": r".*mask.*|validlens?|(seq|src|text)?(lengths|lens)|(is)?pad(ding)?",
     "dropout": r".*drop.*|p|rate|dp",
     "norm_first": r"normfirst|pre(layer)?(norm|ln)|normalizebefore",
     "eps": r".*(?<!st)eps(ilon)?",

@@ -101,8 +101,13 @@ def best_way(subject: Definition, findings: Findings, homework: Homework) -> Att
     best = tried(Way(live_sizes(findings.live), live=True) if is_live else Way())
     if isinstance(best.error, LengthFirst):
         turned = tried(best.bench.way._replace(length_first=True))
-        mixes = Wrong("sentence 2's output changed when sentence 1 changed: an axis is mixed up")
-        return best._replace(error=mixes) if isinstance(turned.error, LengthFirst) else turned
+        if isinstance(turned.error, LengthFirst):
+            return best._replace(
+                error=Wrong("sentence 2's output changed when sentence 1 changed: an axis is mixed up")
+            )
+        if type(turned.error) is Wrong:
+            return turned._replace(error=Wrong(f"{best.error} Taken that way round, {turned.error}"))
+        return turned
     if best.error is None or best.bench.way.live or isinstance(best.error, (Stopped, NotImplementedError)):
         return best
     for way in other_ways(best):
@@ -161,6 +166,7 @@ def attempt_once(bench: Bench) -> Attempt:
             PROBES[bench.subject.piece](bench)
         except (Exception, SystemExit) as raised:
             error = raised
+    bench.stood_in = [other for other in bench.stood_in if other in bench.used]  # not those that only a host ran
     bench.clears_stand_ins = bench.is_building and "StandIn" not in repr(error)  # none of them has run yet
     return Attempt(bench, error)
 
@@ -250,7 +256,9 @@ def is_valid_input(crash: Attempt, in_their_code: bool) -> bool:
     fits = not bench.guessed or bench.calls > 4  # a guess that has worked several times was right
     if isinstance(crash.error, Misfit):  # a model may well score its last word alone, or pool its words
         return fits and subject.is_named and (subject.piece.stage < 6 or "None" in message)
-    is_our_type = re.search(r"'(int|float|Vocabulary|Config|torch.device)' object|type '(int|Config)'", message)
+    is_our_type = re.search(
+        r"'(int|float|Vocabulary|Config|torch.device)' object|type '(int|Config)'|, not int", message
+    )
     return fits and in_their_code and (subject.is_named or is_held) and not is_our_type
 
 

@@ -165,3 +165,23 @@ def test_attention_that_takes_the_length_first_is_not_called_wrong(tmp_path):
     results = results_for(tmp_path)
     assert not pieces_with(results, "wrong")
     assert "batch_first" in results["MultiHeadAttention"].message
+
+
+@pytest.mark.parametrize("name", ["pad", "is_pad", "ignore", "m"])
+def test_a_mask_may_have_any_name(tmp_path, name):
+    layer = """
+class Step(nn.Module):
+    def __init__(self, d_model, heads):
+        super().__init__()
+        self.look = nn.MultiheadAttention(d_model, heads, batch_first=True)
+        self.a, self.b = nn.LayerNorm(d_model), nn.LayerNorm(d_model)
+        self.net = nn.Sequential(nn.Linear(d_model, 9), nn.ReLU(), nn.Linear(9, d_model))
+    def forward(self, x, NAME):
+        x = self.a(x + self.look(x, x, x, key_padding_mask=NAME)[0])
+        return self.b(x + self.net(x))
+"""
+    assert check_text(tmp_path, IMPORTS + layer.replace("NAME", name))["EncoderLayer"].verdict == "differs"
+
+
+def test_a_classifier_that_pools_its_padding_is_told_so(tmp_path):
+    assert "padding changes its answer" in by_name(copy_of("masks_inside", tmp_path))["Sentiment"].message

@@ -174,6 +174,12 @@ IN_THE_TORCH_STYLE = {
         "        return self.norm2(src + self.down(self.up(h).relu()))",
         "residual",
     ),
+    "model's layers not chained": (
+        "Transformer",
+        "for layer in self.down:",
+        "for layer in self.down[-1:]:",
+        "`down.0`",
+    ),
     "second norm unused": ("EncoderLayer", "return self.norm2(", "return (", "`norm2` has no effect"),
     "inline activation lost": ("DecoderLayer", "nn.ReLU(), ", "", "activation"),
     "model swaps masks": ("Transformer", "src, tgt_mask, src_mask", "src, src_mask, tgt_mask", "mask"),

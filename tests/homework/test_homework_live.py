@@ -43,6 +43,7 @@ def test_a_cells_variables_are_put_back_and_the_faulty_part_alone_is_blamed():
     cell = run_cell(text, "<cell-2>")
     before = dict(cell)
     assert [result.name for result in dm_labs.check(cell["Poet"](1)) if result.failed] == ["Looker"]
+    assert [result.name for result in dm_labs.check(cell["Lookers"]) if result.failed] == ["Looker"]
     assert cell == before
 
 

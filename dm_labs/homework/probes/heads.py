@@ -107,7 +107,7 @@ def check_heads(bench: Bench, attend: Attend, plain: Callable[[Tensor], Tensor],
     if bench.subject.says(CAUSAL) and not Caller(bench, build(bench), BY_NAME["MultiHeadAttention"]).takes("mask"):
         raise Wrong(
             "a word's output changed with a later word, in spite of its causal mask: look at the triangle, "
-            "the softmax's axis, and the transposes that split and merge the heads"
+            "the fill (-inf), the softmax's axis, and the transposes that split and merge the heads"
         )
     if bench.subject.says(POSITIONAL, deep=True):
         raise Unchecked("it uses the words' positions itself, and takes no causal mask to test its heads with")

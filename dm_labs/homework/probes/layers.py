@@ -16,7 +16,7 @@ from dm_labs.homework.bench import Bench
 from dm_labs.homework.building import Caller, build
 from dm_labs.homework.probes import masking, measure
 from dm_labs.homework.probes.decoding import Decoding
-from dm_labs.homework.probes.masking import LENGTH, attempt, sees_others, without_mask
+from dm_labs.homework.probes.masking import LENGTH, sees_others, without_mask
 from dm_labs.homework.probes.measure import close, is_matrix, unmoved
 from dm_labs.homework.probes.norms import NORMS, Map, normalise
 from dm_labs.homework.recognition import POSITIONAL
@@ -44,12 +44,13 @@ def decoder_layer(bench: Bench) -> None:
 def encoder(bench: Bench) -> None:
     module = build(bench, count=DEPTH)
     call, x = Caller(bench, module), words(bench, module)
-    if not bench.subject.has_lessons_name and attempt(lambda: call(None, x=x, mask=None).shape[:-1] == (2,)):
-        return check_classifier(bench, module, lambda x: call(None, x=x, mask=None), x)
+    run = without_mask(bench, lambda x, mask: call(None, x=x, mask=mask), x, is_pooled=True)
+    if not bench.subject.has_lessons_name and run(x).shape[:-1] == (2,):
+        return check_classifier(bench, module, run, x, call.takes("mask"))
     check_stack(bench, module, *check_encoding(bench, module))
 
 
-def check_classifier(bench: Bench, module: nn.Module, run: Map, x: Tensor) -> None:
+def check_classifier(bench: Bench, module: nn.Module, run: Map, x: Tensor, takes_mask: bool) -> None:
     """An encoder that pools its words into one answer for each sentence."""
     measure.redraw(module)
     measure.trains_and_repeats(module, lambda: run(x))
@@ -59,7 +60,12 @@ def check_classifier(bench: Bench, module: nn.Module, run: Map, x: Tensor) -> No
         raise Wrong("shuffling the words changed nothing: no positions are added to them")
     check_no_sharing(module, lambda: run(x))
     check_parts_are_used(bench, module, lambda: run(x))
-    bench.remarks.append("gives one answer for each sentence; its masking was not tested")
+    if takes_mask or x.is_floating_point():
+        bench.remarks.append("gives one answer for each sentence; its masking was not tested")
+    elif not any(close(run(F.pad(x[:, :3], (0, 2), value=pad)), run(x[:, :3])) for pad in range(4)):
+        bench.notes.append(
+            "padding changes its answer: hide the padding from attention, and leave it out of the pooling"
+        )
 
 
 def decoder(bench: Bench) -> None:

@@ -18,6 +18,7 @@ LENGTH = 5
 MAKES_MASKS = (
     r"tri[lu]|Invert|(make|create|get|gen|build).*mask.*"  # such a model is tested with the masks that it makes
 )
+TORCHS = r"MultiheadAttention|Transformer(En|De)coderLayer"
 FORMS = ("bQk", "bqk", "bHQk", "bHqk", "bhqk", "bk")
 Masked = Callable[[Tensor, Optional[Tensor]], Tensor]  # (a batch of sentences, their mask) -> output
 
@@ -49,7 +50,8 @@ class Style(NamedTuple):
 
 def styles(bench: Bench, forms: tuple[str, ...] = FORMS) -> list[Style]:
     """The lessons' own style first."""
-    if bench.subject.says("valid_lens?"):
+    names = [argument.arg for function in bench.subject.functions for argument in function.args.args]
+    if any(name.endswith(("lengths", "lens", "valid_len")) for name in names):
         return [Style("bQk", torch.long, "lengths", bench.sizes.heads)]
     kinds = [*itertools.product((torch.bool, torch.float32, torch.long), ["zero hides"])]
     kinds += [(torch.bool, "one hides"), (torch.long, "one hides"), (torch.float32, "additive")]
@@ -81,7 +83,7 @@ def recurs(error: Exception, with_a_mask: Callable[[], object]) -> bool:
     return False
 
 
-def without_mask(bench: Bench, run: Masked, x: Tensor) -> Callable[[Tensor], Tensor]:
+def without_mask(bench: Bench, run: Masked, x: Tensor, is_pooled: bool = False) -> Callable[[Tensor], Tensor]:
     """Run with nothing hidden: with None, or if the code insists on a mask, with one that shows everything."""
     try:
         run(x, None)
@@ -98,7 +100,8 @@ def without_mask(bench: Bench, run: Masked, x: Tensor) -> Callable[[Tensor], Ten
             return close(run(hidden_changed, mask)[:, :3], run(x, mask)[:, :3])
 
         for style in sorted(styles(bench, (*FORMS, "qk")), key=lambda style: not attempt(is_obeyed, style)):
-            if attempt(sees_others, functools.partial(shown, style), x):
+            outcome = attempt(sees_others, functools.partial(shown, style), x)
+            if outcome or (is_pooled and outcome is not None):
                 return functools.partial(shown, style)
         raise
 
@@ -126,6 +129,11 @@ def check_future(bench: Bench, run: Masked, x: Tensor, takes_mask: bool) -> Styl
         raise Wrong(
             "a word's output changed with a later word, or not with an earlier one: "
             "self-attention needs a causal mask, which lets each word see itself and the past"
+            + (
+                ". PyTorch's own layers hide where a mask is True or -inf"
+                if bench.subject.says(TORCHS, deep=True)
+                else ""
+            )
         )
     if False not in outcomes:
         raise Unchecked("it does not take a causal mask in any of the usual forms")

@@ -123,6 +123,8 @@ def children_idle(module: nn.Module, idle: dict[str, Tensor]) -> dict[str, nn.Mo
         matrices = {id(weight) for weight in child.parameters() if is_matrix(weight)}
         if matrices and matrices <= unused:
             found[name] = child
+        elif isinstance(child, (nn.ModuleList, nn.Sequential)):
+            found.update({f"{name}.{inner}": part for inner, part in children_idle(child, idle).items()})
     return found
 
 
@@ -154,7 +156,8 @@ def trains_and_repeats(module: nn.Module, run: Run) -> None:
     first = run()
     if not bool(first.isfinite().all()):
         raise Wrong(
-            "gave NaN or infinity on an ordinary input: look for a division by 0, or a log or root of a negative"
+            "gave NaN or infinity on an ordinary input: look for a mask that hides every word, a division by 0, "
+            "or a log or root of a negative"
         )
     if not all(close(run(), first) for _ in range(2)):
         raise Wrong(

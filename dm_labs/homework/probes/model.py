@@ -102,7 +102,7 @@ def translator(bench: Bench) -> None:
 
 def check_vocabularies(bench: Bench, decoding: Decoding) -> None:
     scored, settings = decoding.output().size(-1), bench.settings()
-    if scored == settings["width"]:
+    if scored == settings["width"] and bench.given & {"vocab", "target_vocab", "target_embed"}:
         bench.notes.append("forward returns the decoder's vectors, and leaves the generator to its caller")
     if {"source_vocab", "target_vocab"} <= bench.given or "target_embed" in bench.given:
         if scored == settings["source_vocab"]:
@@ -150,4 +150,7 @@ def language_model(bench: Bench) -> None:
         measure.redraw(shallow)
         run = runner(shallow)
         if unmoved(run(x[:, [1, 0, 2, 3, 4]])[:, -1], run(x)[:, -1]):
-            raise Wrong("swapping two earlier words changed nothing: no positions are added, and none are rotated in")
+            raise Wrong(
+                "swapping two earlier words changed nothing: "
+                "no positions are added, or queries and keys are not both rotated"
+            )

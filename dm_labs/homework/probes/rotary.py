@@ -40,7 +40,8 @@ def rotary_positions(bench: Bench) -> None:
     if not close(queries.norm(dim=-1), query.norm().expand(shape[:-1])):
         raise Wrong(
             "it changed a vector's length, which no rotation does: "
-            "a pair (a, b) becomes (a cos - b sin, a sin + b cos), with one angle for both"
+            "a pair (a, b) becomes (a cos - b sin, a sin + b cos), with one angle for both. "
+            "Does the table pair them so too?"
         )
     axes = [axis for axis in range(len(shape) - 1) if not unmoved(queries, queries.narrow(axis, 0, 1))]
     if [shape[axis] for axis in axes] != [LENGTH]:
