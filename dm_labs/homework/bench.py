@@ -78,6 +78,7 @@ class Bench:
         self.guessed = False  # what an argument is for
         self.made_up: list[str] = []  # the arguments for which no fitting value was known
         self.given: set[str] = set()  # the roles that building the subject took
+        self.globals = self.settings()  # for global variables, which stay the same throughout
         self.is_host = False  # it is only run to see what it passes to its parts
         self.used = subject.within()  # with the parts that it is handed
         self.calls = 0  # that ran to their end

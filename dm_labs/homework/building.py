@@ -87,6 +87,8 @@ def arguments(bench: Bench, function: Any, plan: roles.Plan, values: Mapping[str
             found[name] = bench.choose(name, [as_passed(bench, function).get(name), nn.ReLU(), "relu", nn.ReLU])
         elif is_required or (role == "as_passed" and "cache" not in name and "past" not in name):
             passed = as_passed(bench, function, shape or (2, 5))
+            if role is None and tuple(getattr(passed.get(name), "shape", ())) == (*shape, bench.sizes.width):
+                raise Misfit(f"`{name}` is a sequence of words too")  # so this plan is not the right one
             if name in passed:
                 found[name] = copy.deepcopy(passed[name]) if isinstance(passed[name], nn.Module) else passed[name]
             elif is_required:
@@ -143,6 +145,12 @@ def construct(bench: Bench, definition: Definition, overrides: dict[str, Any]) -
         if role == "layers":
             layers = nn.ModuleList(part(bench, kind, side) for _ in range(values["count"]))
             values[role] = bench.choose("layers, or their number", [layers, values["count"]])
+        elif role == "feed_forward":
+            options = [values[role], values["d_ff"]]
+            builds_one = any(other.piece.name == "FeedForward" for other in definition.uses) or definition.says(
+                "Linear"
+            )
+            values[role] = bench.choose("a network, or its width", options[::-1] if builds_one else options)
         elif role.endswith("embed") and role.replace("embed", "position") not in taken:
             values[role] = nn.Sequential(values[role], part(bench, BY_NAME["PositionEncoding"], side))
     found = arguments(bench, maker, plan, values)

@@ -114,6 +114,8 @@ class Homework(MetaPathFinder, Loader):
         module.__file__, module.__package__ = str(path), ".".join(self.packages_of(path))
         for chunk, tree in self.parse(path):
             self.chunks[chunk.filename] = chunk
+            if re.search(r"(?m)^%?run ", chunk.text):
+                self.unbound.setdefault("*", f"the %run in {chunk.label} was passed over.")
             for statement in tree.body:
                 self.run_statement(statement, chunk, vars(module))
         vars(module).update({name: one.value for (file, name), one in self.definitions.items() if file == path})
@@ -185,12 +187,19 @@ class Homework(MetaPathFinder, Loader):
         line = statement.lineno
         for name, piece in pieces_named(chunk.text.split("\n")[line - 1]).items():
             message = f"could not be defined: {reason}"
-            verdict = "wrong" if is_plain_slip(error) and not isinstance(error, NameError) else "unchecked"
+            verdict = "wrong" if is_plain_slip(error) and not self.excuse_for(error) else "unchecked"
             self.note_trouble(chunk.path, chunk.result(piece.name, verdict, message, line, name))
             return
         if not isinstance(error, (NotImplementedError, SystemExit)):  # a blank is reported with its own piece
             message = f"{reason} The rest of the file was still run."
             self.note_trouble(chunk.path, chunk.result(chunk.label, "unchecked", message, line))
+
+    def excuse_for(self, error: BaseException) -> str | None:
+        """For a NameError, why the student's own run might have had the name."""
+        for name in re.findall(r"^name '(\w+)'", str(error)) if type(error) is NameError else []:
+            reason = self.unbound.get(name) or self.unbound.get("*")
+            return reason and f"it needs `{name}`, but {reason}"
+        return None
 
     def point_at_sibling(self, statement: ast.stmt) -> None:
         """`from .dm01 import x`, and PyCharm's `from day08.dm01 import x`, mean the file next door."""

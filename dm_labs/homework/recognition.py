@@ -209,7 +209,8 @@ def function_kind(definition: Definition) -> str:
             return "subsequent_mask"
         return "padding_mask" if named == "padding_mask" or "pad" in name else ""
     computes_attention = says("(?i).*softmax.*") and says("MatMult|matmul|bmm|einsum") and not says(LINEAR)
-    if count > 2 and (named == "attention" or computes_attention):
+    is_numpy = says("np|numpy") and not says("torch|F|nn|masked_fill_?")
+    if count > 2 and not is_numpy and (named == "attention" or computes_attention):
         return "attention"
     if named == "PositionEncoding" and says("sin", deep=True):
         return named

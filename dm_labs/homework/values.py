@@ -42,7 +42,8 @@ def value_by_name(bench: Bench, name: str, settings: dict[str, Any], own: Any = 
     if role == "config":
         return Config(bench, settings, own)
     if role in SIZE_ROLES and (role == "device" or own is MISSING or type(own) in (int, float, type(None))):
-        bench.given.add(role)
+        if settings is not bench.globals or role not in ("count", "dropout", "max_len"):  # a probe may vary these
+            bench.given.add(role)
         return settings[role]
     bench.guessed |= type(own) is int and bench.sizes == Sizes()  # it may be a size that does not fit the bench's
     return False if own is MISSING and role == "flag" else own
@@ -105,7 +106,7 @@ def global_values(bench: Bench) -> list[tuple[dict[str, Any], str, Any]]:
             own = definition.namespace.get(name, MISSING)
             is_config = roles.role_of(name, ["config"]) and not (callable(own) and not isinstance(own, type))
             if (own is MISSING and name in bench.findings.unbound) or type(own) in (int, float) or is_config:
-                value = value_by_name(onlooker, name, bench.settings(), own)
+                value = value_by_name(onlooker, name, bench.globals, own)
                 if value is not MISSING and (own is not MISSING or name in bench.findings.unbound):
                     changes.append((definition.namespace, name, value))
     return changes

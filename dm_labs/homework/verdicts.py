@@ -153,7 +153,12 @@ def best_attempt(subject: Definition, findings: Findings, way: Way) -> Attempt:
     ran = [attempt for attempt in attempts if not attempt.crashed and attempt.bench.calls]
     ran = ran or [attempt for attempt in attempts[:1] if not attempt.crashed]
     unsure = [attempt for attempt in ran if isinstance(attempt.error, Unchecked) and attempt.bench.guessed]
-    return (unsure or ran or [max(attempts, key=lambda attempt: attempt.bench.calls)])[0]
+    furthest = max(attempts, key=lambda attempt: attempt.bench.calls)
+    return (
+        unsure
+        or ([] if attempts[0].bench.guessed else ran)
+        or [furthest if furthest.bench.calls or not ran else ran[0]]
+    )[0]
 
 
 def attempt_once(bench: Bench) -> Attempt:
@@ -172,7 +177,7 @@ def attempt_once(bench: Bench) -> Attempt:
 
 
 def has_fixed_sizes(failed: Attempt) -> bool:
-    """Such as a 512 in the code, or a size under a name that told nothing."""
+    """It may have: a 512 in the code, a size under a name that told nothing, or a crash that a size can explain."""
     for definition in failed.bench.used:
         for function in definition.functions:
             named = zip(function.args.args[::-1], function.args.defaults[::-1])
@@ -183,7 +188,7 @@ def has_fixed_sizes(failed: Attempt) -> bool:
             numbers = [node.value for node in nodes if isinstance(node, ast.Constant) and type(node.value) is int]
             if any(4 < number <= 4096 and number % 2 == 0 for number in numbers):
                 return True
-    return failed.crashed and (failed.bench.guessed or bool(failed.bench.made_up))
+    return failed.crashed and not (failed.error and is_plain_slip(failed.error))
 
 
 def never_set(subject: Definition, findings: Findings) -> list[ast.Attribute]:
@@ -231,9 +236,8 @@ def explain(attempt: Attempt, error: BaseException, homework: Homework) -> tuple
     if isinstance(error, NotImplementedError):
         return "unwritten", f"{frames[-1][0].where(frames[-1][1])}: still blank." if frames else observed
     if isinstance(error, NameError) and not isinstance(error, UnboundLocalError):
-        missing = "".join(re.findall(r"name '(\w+)'", str(error))[:1])
-        reason = homework.unbound.get(missing) or homework.unbound.get("*")
-        return ("unchecked", f"it needs `{missing}`, but {reason}") if reason else ("wrong", observed)
+        excuse = homework.excuse_for(error)
+        return ("unchecked", excuse) if excuse else ("wrong", observed)
     if bench.made_up and not is_slip:
         return (
             "unchecked",

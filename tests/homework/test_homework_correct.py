@@ -185,3 +185,26 @@ class Step(nn.Module):
 
 def test_a_classifier_that_pools_its_padding_is_told_so(tmp_path):
     assert "padding changes its answer" in by_name(copy_of("masks_inside", tmp_path))["Sentiment"].message
+
+
+@pytest.mark.parametrize(
+    "version, edits",
+    [
+        ("gpt", [("Poet", "self, n_layer=4", "self"), ("Looker", "class Looker", "n_layer = 4\nclass Looker")]),
+        ("fused", [("EncoderLayer", "ff_dim", "ffn")]),
+        ("lessons", [("Encoder", "self.layers = clones(layer,", "self.one = layer; self.layers = clones(self.one,")]),
+    ],
+)
+def test_a_depth_in_a_global_a_size_named_like_a_part_and_a_kept_template_are_no_faults(tmp_path, version, edits):
+    copy_of(version, tmp_path)
+    for change in edits:
+        edit(tmp_path, *change)
+    results = by_name(tmp_path)
+    assert not pieces_with(results, "wrong") and results[edits[0][0]].verdict in ("ok", "differs")
+
+
+def test_attention_for_equal_lengths_is_enough_where_there_is_no_decoder(tmp_path):
+    edit(copy_of("masks_inside", tmp_path), "MutliHead", "*x.shape[:2], self", "*Q.shape[:2], self")
+    file = tmp_path / "masks_inside.py"
+    file.write_text(file.read_text().split("class WriteStep")[0])
+    assert by_name(tmp_path)["MutliHead"].verdict == "differs"

@@ -147,6 +147,7 @@ IN_THE_LESSONS = {
 }
 IN_THE_COURSE = {
     "mask.unsqueeze(0)": ("MultiHeadedAttention", "unsqueeze(1)", "unsqueeze(0)", "head axis"),
+    "mask=None crashes": ("attention", "if mask is not None:", "if True:", "crashed"),
     "fill is -1e-9": ("attention", "-1e9", "-1e-9", "hugely negative"),
     "fill's result dropped": ("attention", "scores = scores.masked_fill", "scores.masked_fill", "ignored"),
     "dropout on the scores": ("attention", "-1e9)", "-1e9); scores = (dropout or nn.Identity())(scores)", "train mode"),

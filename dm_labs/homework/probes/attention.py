@@ -129,10 +129,18 @@ def check_unequal_lengths(bench: Bench, attend: Attend, width: int) -> None:
         try:
             attend.run(query, memory, memory, mask)
         except (RuntimeError, Wrong) as error:
+            if bench.find("EncoderLayer", "CausalLayer") and not bench.find("DecoderLayer"):
+                return bench.notes.append("needs as many keys as queries, so it could not serve as cross-attention")
             raise Wrong(
                 f"it works on equal lengths, but not for 4 queries on 7 keys, as cross-attention needs ({error}): "
                 "is the query's length used for the keys?"
             ) from None
+
+
+def check_default_mask(call: Caller, attend: Attend, x: Tensor) -> None:
+    """A signature with mask=None promises to run without one."""
+    if any(p.default is None and call.plan.roles.get(p.name) == "mask" for p in call.plan.parameters):
+        attend.on_itself(x, None)
 
 
 def without_projections(bench: Bench, module: Any) -> None:
@@ -193,6 +201,7 @@ def without_projections(bench: Bench, module: Any) -> None:
     if not call.takes("mask"):
         return bench.notes.append("takes no mask, so it can hide neither padding nor the future")
     style = check_masking(bench, attend.on_itself, inputs[0], mask_cause(attend, width))
+    check_default_mask(call, attend, inputs[0])
     note_edge_cases(bench, attend, style, width)
     if bench.subject.is_module:
         measure.trains_and_repeats(module, lambda: attend.unmasked(bench, *inputs))

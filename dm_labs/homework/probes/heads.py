@@ -61,13 +61,14 @@ def any_attention(bench: Bench) -> None:
         follows_formula = follows_formula or check_formula(bench, module, attend, adds_its_input)
     measure.sentences_are_apart(plain, x, "a softmax or a reshape runs across the batch axis")
     check_projections(bench, module, lambda: plain(x[:1]))
-    if attend.cross and not is_causal and not bench.subject.says(POSITIONAL, deep=True):
+    if (call.takes("key") or call.takes("memory")) and not is_causal and not bench.subject.says(POSITIONAL, deep=True):
         attention.check_unequal_lengths(bench, attend, bench.sizes.width)
     style = None
     if is_causal:
         plain(x[:, :3])  # its own mask must fit any length
     elif call.takes("mask"):
         style = masking.check_masking(bench, attend.on_itself, x, mask_cause(attend, bench.sizes.width))
+        attention.check_default_mask(call, attend, x)
         if follows_formula and not adds_its_input and plain(x).shape == x.shape:
             with measure.constant_weights(module, 1.0):
                 attention.note_edge_cases(bench, attend, style, bench.sizes.width)

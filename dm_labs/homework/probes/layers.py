@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import itertools
 import re
@@ -15,7 +16,7 @@ from torch import Tensor
 from dm_labs.homework.bench import Bench
 from dm_labs.homework.building import Caller, build
 from dm_labs.homework.probes import masking, measure
-from dm_labs.homework.probes.decoding import Decoding
+from dm_labs.homework.probes.decoders import TwoInputs
 from dm_labs.homework.probes.masking import LENGTH, sees_others, without_mask
 from dm_labs.homework.probes.measure import close, is_matrix, unmoved
 from dm_labs.homework.probes.norms import NORMS, Map, normalise
@@ -28,26 +29,26 @@ Runner = Callable[[nn.Module], Map]  # for a module like the one under test, a w
 
 def encoder_layer(bench: Bench) -> None:
     module = build(bench)
-    check_layer(bench, module, *check_encoding(bench, module))
+    check_layer(bench, module, *check_encoder(bench, module))
 
 
 def causal_layer(bench: Bench) -> None:
     module = build(bench)
-    check_layer(bench, module, *check_encoding(bench, module, is_causal=True))
+    check_layer(bench, module, *check_encoder(bench, module, is_causal=True))
 
 
 def decoder_layer(bench: Bench) -> None:
     module = build(bench)
-    check_layer(bench, module, *check_decoding(bench, module))
+    check_layer(bench, module, *check_decoder(bench, module))
 
 
 def encoder(bench: Bench) -> None:
     module = build(bench, count=DEPTH)
     call, x = Caller(bench, module), words(bench, module)
     run = without_mask(bench, lambda x, mask: call(None, x=x, mask=mask), x, is_pooled=True)
-    if not bench.subject.has_lessons_name and run(x).shape[:-1] == (2,):
+    if not bench.subject.has_lessons_name and run(x).dim() < 3 and len(run(x)) == 2:
         return check_classifier(bench, module, run, x, call.takes("mask"))
-    check_stack(bench, module, *check_encoding(bench, module))
+    check_stack(bench, module, *check_encoder(bench, module))
 
 
 def check_classifier(bench: Bench, module: nn.Module, run: Map, x: Tensor, takes_mask: bool) -> None:
@@ -70,7 +71,7 @@ def check_classifier(bench: Bench, module: nn.Module, run: Map, x: Tensor, takes
 
 def decoder(bench: Bench) -> None:
     module = build(bench, count=DEPTH)
-    check_stack(bench, module, *check_decoding(bench, module))
+    check_stack(bench, module, *check_decoder(bench, module))
 
 
 def words(bench: Bench, module: nn.Module) -> Tensor:
@@ -82,7 +83,7 @@ def words(bench: Bench, module: nn.Module) -> Tensor:
     return bench.choose("ids or vectors", options[::-1] if embeds or bench.subject.says("(?i).*emb.*") else options)
 
 
-def check_encoding(bench: Bench, module: nn.Module, is_causal: bool = False) -> tuple[Runner, Tensor]:
+def check_encoder(bench: Bench, module: nn.Module, is_causal: bool = False) -> tuple[Runner, Tensor]:
     measure.redraw(module)
     x = words(bench, module)
     call = Caller(bench, module)
@@ -112,19 +113,19 @@ def check_encoding(bench: Bench, module: nn.Module, is_causal: bool = False) -> 
     return lambda module: without_mask(bench, masked(module), x), x
 
 
-def check_decoding(bench: Bench, module: nn.Module) -> tuple[Runner, Tensor]:
+def check_decoder(bench: Bench, module: nn.Module) -> tuple[Runner, Tensor]:
     measure.redraw(module)
     x, memory = words(bench, module), torch.randn(2, LENGTH, bench.sizes.width)
-    decoding = Decoding(bench, Caller(bench, module), x, memory)
-    measure.trains_and_repeats(module, decoding.output)
-    decoding.check_inputs()
-    if not (decoding.ignores_source_order(close) or bench.subject.says(POSITIONAL, deep=True)):
+    both = TwoInputs(bench, Caller(bench, module), x, memory)
+    measure.trains_and_repeats(module, both.output)
+    both.check_inputs()
+    if not (both.ignores_source_order(close) or bench.subject.says(POSITIONAL, deep=True)):
         raise Wrong(
             "shuffling the encoder's output changed the result: query, key and value are swapped in cross-attention. "
             "The query is the target; the key and the value are the encoder's output"
         )
-    decoding.check_masks(module)
-    return lambda module: functools.partial(Decoding(bench, Caller(bench, module), x, memory).plain, source=memory), x
+    both.check_masks(module)
+    return lambda module: functools.partial(TwoInputs(bench, Caller(bench, module), x, memory).plain, source=memory), x
 
 
 def check_no_sharing(module: nn.Module, run: measure.Run) -> None:
@@ -157,7 +158,8 @@ def check_layer(bench: Bench, module: nn.Module, runner: Runner, x: Tensor) -> N
     used = measure.count(filter(is_matrix, measure.weights_used(lambda: run(x))))
     if used < bench.sizes.width * (4 * attentions * bench.sizes.width + 2 * bench.sizes.d_ff):
         for name in measure.children_idle(module, idle):
-            raise Wrong(f"`{name}` has no effect on the output: a sublayer is skipped, or its result is dropped")
+            if not is_template(bench, name):
+                raise Wrong(f"`{name}` has no effect on the output: a sublayer is skipped, or its result is dropped")
     check_no_sharing(module, lambda: run(x))
     with measure.constant_weights(module, 0.0):
         words = normalise(x)
@@ -277,10 +279,20 @@ def check_stack(bench: Bench, module: nn.Module, runner: Runner, x: Tensor) -> N
             bench.notes.append(f"has no final norm, {advice}")
 
 
+def is_template(bench: Bench, name: str) -> bool:
+    """A part that `__init__` keeps, and hands to `clones` or the like."""
+    nodes = [node for one in bench.subject.functions if one.name == "__init__" for node in ast.walk(one)]
+    return any(
+        getattr(given, "attr", "") == name for node in nodes if isinstance(node, ast.Call) for given in node.args
+    )
+
+
 def check_parts_are_used(bench: Bench, module: nn.Module, run: measure.Run) -> None:
     """Every parameter gets a gradient. A spare linear layer is only untidy, or is left for the caller to apply."""
     for name, child in measure.children_idle(module, measure.weights_idle(module, run)).items():
         linears = sum(isinstance(part, nn.Linear) for part in child.modules())
+        if is_template(bench, name):
+            continue
         if linears > 2 or (linears == 0 and "emb" in name and not re.search("pos|type|seg", name)):
             raise Wrong(f"`{name}` has no effect on the output: it is skipped, or another part is used in its place")
         if not re.search("gen|proj", name):

@@ -14,10 +14,10 @@ from dm_labs.homework.bench import Bench
 from dm_labs.homework.building import Caller, build
 from dm_labs.homework.pieces import BY_NAME
 from dm_labs.homework.probes import measure
-from dm_labs.homework.probes.decoding import Decoding
+from dm_labs.homework.probes.decoders import TwoInputs
 from dm_labs.homework.probes.layers import (
     DEPTH,
-    check_encoding,
+    check_encoder,
     check_no_sharing,
     check_parts_are_used,
     check_stack,
@@ -69,39 +69,39 @@ def in_steps(bench: Bench, model: Any) -> Callable[..., Tensor]:
 
 
 def translator(bench: Bench) -> None:
-    def decoding_of(model: nn.Module) -> Decoding:
+    def inputs_of(model: nn.Module) -> TwoInputs:
         call = Caller(bench, in_steps(bench, model) if type(model).forward is nn.Module.forward else model)
         if not (call.takes("source") and call.takes("target")):
             raise Unchecked("its forward does not take both a source and a target")
-        return Decoding(bench, call, words(bench, model), words(bench, model))
+        return TwoInputs(bench, call, words(bench, model), words(bench, model))
 
     module = build(bench)
     if bench.given & {"width", "encoder"}:  # else it is full size, and that would be slow
         measure.redraw(module)
-    decoding = decoding_of(module)
-    measure.trains_and_repeats(module, decoding.output)
-    check_vocabularies(bench, decoding)
-    check_scores(bench, decoding.output())
-    check_parts_are_used(bench, module, decoding.output)
-    check_no_sharing(module, decoding.output)
-    decoding.check_inputs()
-    if not decoding.source.is_floating_point():
-        if decoding.ignores_source_order(unmoved):
+    both = inputs_of(module)
+    measure.trains_and_repeats(module, both.output)
+    check_vocabularies(bench, both)
+    check_scores(bench, both.output())
+    check_parts_are_used(bench, module, both.output)
+    check_no_sharing(module, both.output)
+    both.check_inputs()
+    if not both.source.is_floating_point():
+        if both.ignores_source_order(unmoved):
             raise Wrong("shuffling the source's words changed nothing: no positions are added to the source")
-        repeated = decoding.plain(torch.full_like(decoding.target, 7), decoding.source)
+        repeated = both.plain(torch.full_like(both.target, 7), both.source)
         if unmoved(repeated, repeated[:, :1]) and not bench.subject.says(POSITIONAL, deep=True):
             raise Wrong("one word, repeated, gave the same output at each place: no positions are added to the target")
-    decoding.check_masks(module)
+    both.check_masks(module)
     if "dropout" in bench.given:
-        training = decoding_of(build(bench, dropout=0.0).train())
+        training = inputs_of(build(bench, dropout=0.0).train())
         if not close(training.output(), training.output()):
             bench.notes.append(
                 "with dropout=0, two passes in train mode still differ: the argument does not reach every dropout"
             )
 
 
-def check_vocabularies(bench: Bench, decoding: Decoding) -> None:
-    scored, settings = decoding.output().size(-1), bench.settings()
+def check_vocabularies(bench: Bench, both: TwoInputs) -> None:
+    scored, settings = both.output().size(-1), bench.settings()
     if scored == settings["width"] and bench.given & {"vocab", "target_vocab", "target_embed"}:
         bench.notes.append("forward returns the decoder's vectors, and leaves the generator to its caller")
     if {"source_vocab", "target_vocab"} <= bench.given or "target_embed" in bench.given:
@@ -111,7 +111,7 @@ def check_vocabularies(bench: Bench, decoding: Decoding) -> None:
                 "are the two vocabularies swapped?"
             )
         try:
-            decoding.plain(decoding.target, torch.full_like(decoding.source, settings["source_vocab"] - 1))
+            both.plain(both.target, torch.full_like(both.source, settings["source_vocab"] - 1))
         except IndexError:
             raise Wrong("the source vocabulary's last id was refused: the source gets the target's embedding") from None
 
@@ -140,7 +140,7 @@ def check_generate(bench: Bench, model: Any, prompt: Tensor) -> None:
 
 def language_model(bench: Bench) -> None:
     module = build(bench, count=DEPTH)
-    runner, x = check_encoding(bench, module, is_causal=True)
+    runner, x = check_encoder(bench, module, is_causal=True)
     check_scores(bench, runner(module)(x))
     check_stack(bench, module, runner, x)
     check_generate(bench, module, x[:1, :3])

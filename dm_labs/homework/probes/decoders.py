@@ -17,7 +17,7 @@ from dm_labs.homework.probes.measure import changed_at, close, unmoved
 from dm_labs.homework.results import Unchecked, Wrong
 
 
-class Decoding:
+class TwoInputs:
     """Something that reads a target and a source, each as vectors or as ids.
 
     The two are equally long at first, so that a swap gives a wrong number, which can be explained, and not a crash.
