@@ -1,0 +1,119 @@
+"""What earlier releases offered still works. The files in fixtures/released come from one: never regenerate them."""
+
+import importlib
+import inspect
+import json
+import operator
+import shutil
+
+import pytest
+import torch
+import torch.nn as nn
+from lab_helpers import ROOT
+
+import dm_labs
+from dm09_transformer import make_model
+from dm_labs import cli
+from dm_labs.models import cache, fast, variants
+from dm_labs.options import Options, RunOptions
+
+RELEASED = ROOT / "tests/fixtures/released"
+NAMES, SAVED = (json.loads((RELEASED / f"{name}.json").read_text(encoding="utf-8")) for name in ("names", "answers"))
+
+
+def assert_offers(owner, names):
+    """Each name is there, and its parameters start as they did."""
+    for name, parameters in names.items():
+        value = operator.attrgetter(name)(owner)
+        wanted = [parameter for parameter in parameters.split() if not parameter.startswith("*")]
+        if wanted:
+            assert list(inspect.signature(value).parameters)[: len(wanted)] == wanted, name
+
+
+def load(name):
+    if "bert" in name or name == "gpt2":
+        pytest.importorskip("tokenizers")
+    return dm_labs.load(RELEASED / name, device="cpu")
+
+
+@pytest.mark.parametrize("module", NAMES["modules"])
+def test_a_public_module_keeps_its_names(module):
+    assert_offers(importlib.import_module(module), NAMES["modules"][module])
+
+
+@pytest.mark.parametrize("lab", NAMES["models"])
+def test_a_loaded_model_keeps_its_attributes(lab):
+    assert_offers(load(lab), NAMES["models"][lab])
+
+
+def test_each_command_keeps_its_flags():
+    commands = cli.make_parsers()[1]
+    for command, flags in NAMES["flags"].items():
+        assert set(flags.split()) <= {flag for action in commands[command]._actions for flag in action.option_strings}
+
+
+@pytest.mark.parametrize("plain", [False, True])
+@pytest.mark.parametrize("name", SAVED)
+def test_a_saved_model_gives_the_same_answers(name, plain):
+    task, saved = load(name), SAVED[name]
+    task.set_plain(plain)
+    for answer, expected in zip(task.predict(saved["texts"], **saved["options"]), saved["answers"]):
+        assert {key: answer[key] for key in expected} == {
+            key: pytest.approx(value, abs=1e-4) if key == "confidence" else value for key, value in expected.items()
+        }
+    assert task.published == ("bert" in name or name == "gpt2")
+
+
+@pytest.mark.skipif(torch.__version__ < "2.0", reason="older versions draw their dropout otherwise")
+@pytest.mark.parametrize("name", [name for name in SAVED if "last_loss" in SAVED[name]])
+def test_a_stopped_run_resumes_to_where_its_own_release_took_it(name, tmp_path):
+    load(name)
+    saved, out = SAVED[name], shutil.copytree(RELEASED / name, tmp_path / name)
+    dm_labs.train(saved["lab"], out=out, resume=True, device="cpu", data=saved["data"] and RELEASED / saved["data"])
+    last = torch.load(out / "resume.pt")["progress"]["history"][-1]
+    assert last["step"] == 20 and last["valid_loss"] == pytest.approx(saved["last_loss"], abs=2e-3)
+
+
+def test_score_keeps_its_keys(tmp_path):
+    (tmp_path / "pairs.tsv").write_text("The cat.\tLe chat.\n")
+    (tmp_path / "tags.txt").write_text("we PRON\ncook VERB\n")
+    (tmp_path / "rows.csv").write_text("text,label\ngood soup,positive\n")
+    for lab, file, keys in [
+        ("translate", "pairs.tsv", "exact_match bleu"),
+        ("classify", "rows.csv", "accuracy confusion"),
+        ("tag", "tags.txt", "accuracy"),
+        ("generate", "tags.txt", ""),
+    ]:
+        assert {"examples", "loss", *keys.split()} <= load(lab).score(tmp_path / file).keys()
+
+
+def test_a_loop_of_ones_own_still_trains_and_adapts_a_loaded_model():
+    task, examples = load("classify"), [("good soup", "positive"), ("bad soup", "negative")]
+    batches = task.batches(task.encode(examples), 100)
+    plain_loss, count, _ = task(batches[0])
+    assert count == 2 and task.totals(batches)[0] == pytest.approx(plain_loss.item(), abs=1e-4)
+    assert [len(chosen) for _, chosen, _ in task.judged(batches)] == [2]
+    task.smoothing = 0.5
+    assert task(batches[0])[0].item() != pytest.approx(plain_loss.item(), abs=1e-4)
+    fresh = task.defaults(1000, 1.0)
+    options = Options(heads=2).filled({**fresh, **task.tuning_defaults(fresh)})
+    assert options.lr < fresh["lr"] and task.learns_by_heart
+    assert task.adapted([("soup", "x"), ("tea", "y")], options).labels == ["x", "y"]
+    assert task.create(examples, options).score_examples(examples, RunOptions())["examples"] == 2
+
+
+@pytest.mark.parametrize("is_fast", [False, True])
+def test_the_cache_and_the_fast_classes_still_serve_a_model_from_the_lessons(is_fast):
+    model, ids = make_model(20, 20, N=1, d_model=8, d_ff=8, head=2).eval(), torch.randint(4, 20, (2, 6))
+    layer, mask = model.decoder.layers[0], torch.ones(2, 1, 6, dtype=torch.bool)
+    layer.self_attn.q_proj, layer.self_attn.k_proj = variants.RotaryLinear(8, 2), variants.RotaryLinear(8, 2)
+    expected = model(ids, ids, mask, torch.ones(1, 6, 6).tril())
+    fast.set_fast(model, is_fast)
+    stepper = cache.Stepper(model.target_embed, model.decoder, model.generator, (model.encode(ids, mask), mask))
+    assert all(torch.allclose(stepper(ids[:, :n]), expected[:, n - 1], atol=1e-5) for n in (3, 4, 6))
+
+    x, stand_in = torch.randn(2, 3, 8), cache.CachedAttention(layer.self_attn, grows=True)
+    steps = [stand_in(*[x[:, n : n + 1]] * 3, None) for n in range(3)]
+    assert torch.allclose(steps[-1][:, 0], layer.self_attn(x, x, x)[:, -1], atol=1e-5)
+    view = cache.with_parts(layer, feed_forward=nn.Identity())
+    assert view.self_attn is layer.self_attn and type(layer.feed_forward) is not nn.Identity
