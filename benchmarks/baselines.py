@@ -7,10 +7,10 @@ import math
 from collections import Counter, defaultdict
 from typing import Any
 
-from dm_labs.data.corpora import Example, read_examples
+from dm_labs.data.corpora import Example
 from dm_labs.data.tokens import split_words
-from dm_labs.options import LABS, ReadOptions
-from dm_labs.tasks import TASKS
+from dm_labs.options import ReadOptions
+from dm_labs.tasks import LABS, lab_class
 from dm_labs.tasks.translate import bleu
 
 
@@ -73,9 +73,9 @@ if __name__ == "__main__":
     parser.add_argument("--data", nargs="+", required=True)
     parser.add_argument("--test", nargs="+", help="default: the part that `train` holds out")
     arguments = parser.parse_args()
-    train = read_examples(arguments.lab, arguments.data, ReadOptions())
+    train = lab_class(arguments.lab).read(arguments.data, ReadOptions())
     if arguments.test:
-        test = read_examples(arguments.lab, arguments.test, ReadOptions())
+        test = lab_class(arguments.lab).read(arguments.test, ReadOptions())
     else:
-        train, test = TASKS[arguments.lab].split(train, 0)
+        train, test = lab_class(arguments.lab).split(train, 0)
     print({"classify": classify, "translate": translate, "tag": tag, "generate": generate}[arguments.lab](train, test))

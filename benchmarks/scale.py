@@ -11,9 +11,10 @@ import torch
 
 from benchmarks.harness import make_parser, peak_megabytes, run_sides, spread
 from dm_labs import runs
+from dm_labs.config import resolve
 from dm_labs.data.text import lines_of, read_text
 from dm_labs.options import Options
-from dm_labs.parallel import Team
+from dm_labs.tasks import lab_class
 
 
 def measure(side: str) -> dict[str, float]:
@@ -25,9 +26,11 @@ def measure(side: str) -> dict[str, float]:
                 file.writelines(f"{line} {copy}\n" for copy in range(int(side)) for line in lines)
         before, start = peak_megabytes(), time.perf_counter()
         options = Options(data=paths, seed=0)
-        examples, _ = runs.read_data("translate", options)
-        task, options = runs.new_task("translate", examples, options, Team(torch.device("cpu")))
-        task.batches(task.encode(examples), options.batch_tokens, random.Random(0))
+        lab = lab_class("translate")
+        examples, _ = runs.read_data(lab, options)
+        config = resolve(lab, options, examples, torch.device("cpu"), None)
+        task = lab.new(examples, config)
+        task.batches(task.encode(examples), config.batch_tokens, random.Random(0))
         return {"seconds": time.perf_counter() - start, "added megabytes": peak_megabytes() - before}
 
 

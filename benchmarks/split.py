@@ -4,9 +4,8 @@ import argparse
 import csv
 from pathlib import Path
 
-from dm_labs.data.corpora import read_examples
 from dm_labs.options import ReadOptions
-from dm_labs.tasks import TASKS
+from dm_labs.tasks import lab_class
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -14,7 +13,7 @@ if __name__ == "__main__":
     parser.add_argument("data")
     parser.add_argument("out", type=Path, help="a new folder for train.csv and test.csv")
     arguments = parser.parse_args()
-    parts = TASKS[arguments.lab].split(read_examples(arguments.lab, [arguments.data], ReadOptions()), seed=1)
+    parts = lab_class(arguments.lab).split(lab_class(arguments.lab).read([arguments.data], ReadOptions()), seed=1)
     arguments.out.mkdir(parents=True)
     for name, rows in zip(("train.csv", "test.csv"), parts):
         with open(arguments.out / name, "w", encoding="utf-8", newline="") as file:

@@ -16,10 +16,10 @@ from benchmarks.harness import make_parser, run_sides, spread
 from benchmarks.torch_translator import TorchTranslator
 from dm01_input import Embedding, PositionEncoding
 from dm_labs.data.batching import pad
-from dm_labs.data.corpora import read_examples
 from dm_labs.data.tokens import PAD
 from dm_labs.hardware import tune_process
 from dm_labs.options import ReadOptions
+from dm_labs.tasks import lab_class
 from dm_labs.tasks.translate import bleu
 
 
@@ -34,7 +34,7 @@ def usual_recipe(task: Any) -> float | None:
     core = nn.Transformer(256, 4, 3, 3, 512, batch_first=True)
     model = TorchTranslator(embeds[0], embeds[1], core, nn.Linear(256, len(task.target)))
     optimiser = torch.optim.Adam(model.parameters(), lr=5e-4)
-    items, rng = task.encode(read_examples("translate", files("train"), ReadOptions())), random.Random(0)
+    items, rng = task.encode(lab_class("translate").read(files("train"), ReadOptions())), random.Random(0)
     waiting: list[Any] = []
     deadline = time.monotonic() + 60 * arguments.minutes
     while time.monotonic() < deadline:
@@ -45,7 +45,7 @@ def usual_recipe(task: Any) -> float | None:
         optimiser.zero_grad()
         F.cross_entropy(scores.flatten(0, 1), target[:, 1:].flatten(), ignore_index=PAD).backward()
         optimiser.step()
-    test = read_examples("translate", files("test2016"), ReadOptions())
+    test = lab_class("translate").read(files("test2016"), ReadOptions())
     sources = [item.inputs for item in task.encode(test)]
     found = model.greedy(sources, [task.limit(source) for source in sources])
     return bleu([task.target.decode(ids) for ids in found], [target for _, target in test])

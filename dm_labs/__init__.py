@@ -8,10 +8,10 @@ dm_labs.load("runs/reviews").predict(["The soup was lovely"])
 from __future__ import annotations
 
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Sequence
 
 from dm_labs.errors import LabError
+from dm_labs.folders import user_path
 
 if TYPE_CHECKING:
     from dm_labs.homework.grading import Grade
@@ -46,7 +46,7 @@ def check(path: Any) -> list[Result]:
     from dm_labs.homework.command import Report, check_path
 
     if isinstance(path, (str, os.PathLike)):
-        return Report(check_path(Path(path).expanduser()))
+        return Report(check_path(user_path(path)))
     from dm_labs.homework.live import check_object
 
     return Report(check_object(path))
@@ -57,4 +57,4 @@ def grade(folder: str | os.PathLike[str], *, out: str | os.PathLike[str], requir
     from dm_labs.homework import grading
 
     pieces = [require] if isinstance(require, str) else require
-    return grading.grade(Path(folder).expanduser(), Path(out).expanduser(), pieces)
+    return grading.grade(user_path(folder), user_path(out), pieces)

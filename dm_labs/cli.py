@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
+import signal
 import sys
+import threading
 from dataclasses import fields
-from pathlib import Path
 from typing import Any, Iterable, NoReturn, Sequence
 
 import dm_labs
-from dm_labs.console import answer, answer_json, say, showable
+from dm_labs.console import answer, answer_json, say, silence, write_progress
 from dm_labs.data.download import CORPORA, download
 from dm_labs.data.text import decode, lines_of, read_text
 from dm_labs.errors import LabError
-from dm_labs.options import LABS, SCORING, Options, ReadOptions, RunOptions, flag
+from dm_labs.folders import user_path
+from dm_labs.options import SCORING, Options, ReadOptions, RunOptions, flag
+from dm_labs.tasks import LABS
 
 
 class Parser(argparse.ArgumentParser):
@@ -27,7 +31,7 @@ def add_options(parser: argparse.ArgumentParser, kind: Any, only: Sequence[str] 
         rules = each.metadata
         if only and each.name not in only:
             continue
-        text = (f"{', '.join(rules['labs'])}: " if "labs" in rules else "") + rules["help"]
+        text = rules["help"]
         if rules["kind"] is bool:
             parser.add_argument(flag(each.name), action="store_true", default=None, help=text)
         else:
@@ -60,7 +64,7 @@ def make_parsers() -> tuple[Parser, dict[str, Parser]]:
         return parser
 
     parser = command("train", train, "train a model; with no --data, on a small built-in set")
-    parser.add_argument("lab", choices=LABS)
+    parser.add_argument("lab", choices=list(LABS))
     add_options(parser, Options)
 
     parser = command("run", run, "answer each text, or each line of --input or standard input", uses_model=True)
@@ -103,17 +107,31 @@ def make_parsers() -> tuple[Parser, dict[str, Parser]]:
     return top, commands.choices
 
 
-def train(arguments: argparse.Namespace) -> None:
+def start_torch() -> None:
+    """Ctrl-C inside `import torch` can crash it, and nothing needs saving yet: so it ends the process at once."""
+
+    def stop(number: int, frame: Any) -> None:
+        say("stopped")
+        os._exit(130)
+
+    if "torch" not in sys.modules and threading.current_thread() is threading.main_thread():
+        before = signal.signal(signal.SIGINT, stop)
+        try:
+            import torch  # noqa: F401
+        finally:
+            signal.signal(signal.SIGINT, before)
     from dm_labs.hardware import tune_process
 
     tune_process()
+
+
+def train(arguments: argparse.Namespace) -> None:
+    start_torch()
     dm_labs.train(arguments.lab, **given(arguments, Options))
 
 
 def load(arguments: argparse.Namespace) -> Any:
-    from dm_labs.hardware import tune_process
-
-    tune_process()
+    start_torch()
     return dm_labs.load(arguments.folder, device=arguments.device, plain=bool(arguments.plain))
 
 
@@ -124,7 +142,7 @@ def texts_to_answer(arguments: argparse.Namespace) -> Iterable[list[str]]:
             say("texts were given as arguments, so --input is not read")
         return [arguments.texts]
     if arguments.input:
-        return [lines_of(read_text(Path(arguments.input).expanduser(), arguments.encoding)[0])]
+        return [lines_of(read_text(user_path(arguments.input), arguments.encoding)[0])]
     if sys.stdin.isatty():
         say("type a text and press Enter; Ctrl-C ends")
         return ([line.rstrip("\n")] for line in sys.stdin)
@@ -142,37 +160,29 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def score(arguments: argparse.Namespace) -> None:
-    from dm_labs.reports import confusion_text
-
     options = {**given(arguments, ReadOptions), **{name: getattr(arguments, name) for name in SCORING}}
-    figures = load(arguments).score(arguments.data, **options)
+    task = load(arguments)
+    figures = task.score(arguments.data, **options)
     if arguments.json:
         answer_json(figures)
-        return
-    for name, value in figures.items():
-        if name == "confusion":
-            answer(confusion_text(value))
-        elif value is not None:
-            answer(f"{name:<13}{round(value, 4)}")
+    else:
+        answer("\n".join(task.score_lines(figures)))
 
 
 def plot(arguments: argparse.Namespace) -> None:
+    task, folder = load(arguments), user_path(arguments.folder)
     from dm_labs.plots import draw_attention
 
-    folder = Path(arguments.folder).expanduser()
-    out = (
-        Path(arguments.out).expanduser()
-        if arguments.out
-        else (folder.parent if folder.is_file() else folder) / "attention.png"
-    )
-    for path in draw_attention(load(arguments), arguments.text, out):
+    out = user_path(arguments.out or (folder.parent if folder.is_file() else folder) / "attention.png")
+    for path in draw_attention(task, arguments.text, out):
         answer(str(path))
 
 
 def import_(arguments: argparse.Namespace) -> None:
+    start_torch()
     from dm_labs.pretrained.importing import import_model
 
-    import_model(arguments.name, Path(arguments.out).expanduser(), bool(arguments.overwrite))
+    import_model(arguments.name, user_path(arguments.out), bool(arguments.overwrite))
 
 
 def exercises(arguments: argparse.Namespace) -> int:
@@ -202,15 +212,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = commands[argv[0]].parse_intermixed_args(argv[1:])  # texts may follow the options
         return arguments.action(arguments) or 0
     except BrokenPipeError:  # as in `... | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        silence(sys.stdout)
         return 0
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
+        say(str(interrupt) or "stopped")
         return 130
     except (LabError, OSError) as error:
         message = str(error)
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not any(s in str(error) for s in ("out of memory", "allocate memory")):
+        if isinstance(error, RuntimeError) and not re.search(
+            "out of memory|allocate memory|not enough memory", str(error)
+        ):
             raise
         message = "out of memory; try a smaller --batch-tokens, --max-length or --width"
-    print(showable(f"error: {message}", sys.stderr), file=sys.stderr)
+    write_progress(f"error: {message}\n")
     return 2

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import shutil
 import sys
 import time
+from contextlib import suppress
 from typing import Any, Sequence, TextIO
 
 
@@ -21,14 +23,31 @@ def showable(text: str, stream: TextIO) -> str:
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
+def silence(stream: TextIO) -> None:
+    """Send a dead stream to nowhere, or Python would fail again when it flushes it at the end."""
+    with suppress(OSError, ValueError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def write_progress(text: str) -> None:
+    """If nobody reads it any more, as after `| head`, the work goes on."""
+    try:
+        print(showable(text, sys.stderr), end="", file=sys.stderr, flush=True)
+    except OSError:
+        silence(sys.stderr)
+
+
 def say(message: str) -> None:
     if is_leader():
-        print(showable(message, sys.stderr), file=sys.stderr, flush=True)
+        write_progress(message + "\n")
 
 
 def answer(text: str) -> None:
     if is_leader():
-        print(showable(text, sys.stdout), flush=True)
+        try:
+            print(showable(text, sys.stdout), flush=True)
+        except OSError as error:
+            raise BrokenPipeError() if error.errno == errno.EINVAL else error from None  # Windows' word for it
 
 
 def answer_json(value: Any) -> None:
@@ -60,12 +79,12 @@ class ProgressLine:
         self.shown_at = time.monotonic()
         if self.live:
             text = showable(text, sys.stderr)[: shutil.get_terminal_size().columns - 1]
-            print("\r" + text.ljust(self.width), end="", file=sys.stderr, flush=True)
+            write_progress("\r" + text.ljust(self.width))
             self.width = len(text)
         else:
             say(text)
 
     def clear(self) -> None:
         if self.width:
-            print("\r" + " " * self.width + "\r", end="", file=sys.stderr, flush=True)
+            write_progress("\r" + " " * self.width + "\r")
             self.width = 0

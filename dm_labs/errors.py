@@ -1,5 +1,8 @@
 """The one exception for a user's mistake."""
 
+import importlib
+from typing import Any
+
 
 class LabError(Exception):
     """Something that the user can put right. The command line prints it and exits with status 2."""
@@ -8,3 +11,11 @@ class LabError(Exception):
 def missing_extra(package: str, extra: str) -> str:
     """The message for an optional package that is not installed."""
     return f'{package} is not installed. In the course folder, run: python -m pip install ".[{extra}]"'
+
+
+def extra(module: str) -> Any:
+    """One of the libraries that pretrained models need."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise LabError(missing_extra(module.split(".")[0], "pretrained")) from None

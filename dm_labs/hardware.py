@@ -5,19 +5,23 @@ from __future__ import annotations
 import ctypes
 import os
 import platform
+import warnings
 from contextlib import nullcontext
 from typing import Any, ContextManager
 
 import torch
 
+from dm_labs.console import say
 from dm_labs.errors import LabError
+from dm_labs.options import Options
 
 
 def pick_device(name: str | None = None) -> torch.device:
     mps = hasattr(torch.backends, "mps") and torch.backends.mps.is_available()
     counts = {"cuda": torch.cuda.device_count() if torch.cuda.is_available() else 0, "mps": int(mps), "cpu": 1}
     if name in (None, "auto"):
-        name = next(kind for kind, count in counts.items() if count)
+        counts["mps"] *= int(os.environ.get("WORLD_SIZE", 1)) == 1  # torchrun's processes cannot exchange its tensors
+        name = next(kind for kind, count in counts.items() if count and works(kind))
     kind, _, number = str(name).partition(":")
     if kind not in counts or not (number or "0").isdigit():
         raise LabError(f"--device must be cpu, cuda, cuda:N or mps, not {name!r}")
@@ -25,6 +29,18 @@ def pick_device(name: str | None = None) -> torch.device:
     if index >= counts[kind]:
         raise LabError(f"--device {name}: torch finds {counts[kind]} {kind.upper()} devices here; use --device cpu")
     return torch.device(kind, index) if kind == "cuda" else torch.device(kind)
+
+
+def works(kind: str) -> bool:
+    """An old GPU is listed as available, and fails at its first kernel."""
+    try:
+        if kind != "cpu":
+            x = torch.ones(2, 2, device=f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if kind == "cuda" else kind)
+            (x @ x).tril().softmax(-1).sum().item()
+        return True
+    except (RuntimeError, AssertionError) as error:
+        say(f"the {kind.upper()} device does not work with this torch, so it is not used: {str(error).splitlines()[0]}")
+        return False
 
 
 def cpu_flags() -> set[str]:
@@ -54,17 +70,18 @@ def native_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and "bf16" in cpu_flags()
 
 
-def hardware_defaults(device: torch.device) -> dict[str, str]:
+def hardware_defaults(device: torch.device) -> Options:
     wide = device.type == "cuda" or (device.type == "cpu" and "avx512" in cpu_flags())
-    return {
-        "precision": "bfloat16" if native_bfloat16(device) else "float32",
-        "optimizer": "muon" if wide and hasattr(torch.optim, "Muon") else "adamw",
-    }
+    return Options(
+        precision="bfloat16" if native_bfloat16(device) else "float32",
+        optimizer="muon" if wide and hasattr(torch.optim, "Muon") else "adamw",
+    )
 
 
 def tune_process() -> None:
     """Settings for the whole process, so the command line makes them and `import dm_labs` does not."""
     torch.set_flush_denormal(True)  # numbers next to zero are very slow on a CPU
+    warnings.filterwarnings("ignore", "The value of the smallest subnormal")  # NumPy 1 notices that
     if platform.libc_ver()[0] == "glibc":
         # Reuse large blocks: by default each is handed back to the system, and paged in again at the next step.
         libc = ctypes.CDLL(None)

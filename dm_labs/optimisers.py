@@ -8,11 +8,11 @@ from typing import Any
 import torch
 import torch.nn as nn
 
+from dm_labs.config import Config
 from dm_labs.errors import LabError
 from dm_labs.hardware import native_bfloat16
-from dm_labs.options import Options
 
-WARM_UP, WEIGHT_DECAY = 0.08, 0.05
+WARM_UP = 0.08
 
 
 def schedule(progress: float) -> float:
@@ -54,11 +54,11 @@ class Float32Muon(torch.optim.Optimizer):
                     matrix.add_(update, alpha=-group["lr"] * 0.2 * shape[1] ** 0.5)  # as large as AdamW's steps
 
 
-def make_optimisers(model: nn.Module, options: Options, device: torch.device) -> list[torch.optim.Optimizer]:
+def make_optimisers(model: nn.Module, config: Config, device: torch.device) -> list[torch.optim.Optimizer]:
     trained = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
     optimisers: list[torch.optim.Optimizer] = []
-    settings: dict[str, Any] = {"lr": options.lr, "weight_decay": options.weight_decay}
-    if options.optimizer == "muon":
+    settings: dict[str, Any] = {"lr": config.lr, "weight_decay": config.weight_decay}
+    if config.optimizer == "muon":
         if not hasattr(torch.optim, "Muon"):
             raise LabError(f"torch {torch.__version__} has no Muon; use --optimizer adamw, or torch 2.9 or later")
         hidden = [trained.pop(name) for name in list(trained) if ".layers." in name and trained[name].dim() == 2]

@@ -5,14 +5,16 @@ from __future__ import annotations
 import functools
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from dm_labs.atomic import replacing
 from dm_labs.console import say
 from dm_labs.errors import LabError
-from dm_labs.tasks.base import Task
+
+if TYPE_CHECKING:
+    from dm_labs.tasks.base import Task
 
 MOST_TOKENS = 100
 TITLES = {
@@ -123,7 +125,7 @@ def attention_maps(task: Task, text: str) -> dict[str, tuple[torch.Tensor, list[
     if not text.strip():
         raise LabError("give some text to plot")
     was_plain = task.plain
-    task.eval().set_plain(True)  # only the lessons' attention keeps its weights
+    task.eval().set_plain(True)  # the fused kernel keeps no weights
     try:
         with torch.no_grad():
             tokens = task.look_at(text)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import unicodedata
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING, Iterator
 
 from dm_labs import plots
 from dm_labs.atomic import replacing
@@ -11,22 +13,31 @@ from dm_labs.console import answer, is_leader, say
 from dm_labs.data.corpora import Example
 from dm_labs.errors import LabError
 from dm_labs.options import RunOptions
-from dm_labs.tasks.base import Task
+
+if TYPE_CHECKING:
+    from dm_labs.tasks.base import Task
 
 MOST_LABELS_SHOWN = 20
 
 
+@contextmanager
+def dispensable(name: str) -> Iterator[None]:
+    """A table that Excel keeps open, or a figure that cannot be drawn, must not cost the run."""
+    try:
+        yield
+    except Exception as error:
+        say(str(error) if isinstance(error, LabError) else f"{name} was not saved: {error!r}")
+
+
 def write_curves(history: list[dict[str, float]], out: Path, picture: bool = True) -> None:
-    if not is_leader():
+    if not (history and is_leader()):
         return
     lines = [",".join(history[0]), *(",".join(str(round(value, 5)) for value in row.values()) for row in history)]
-    try:
-        with replacing(out / "curves.csv") as file:
-            file.write("\n".join(lines).encode() + b"\n")
-        if picture:
+    with dispensable("curves.csv"), replacing(out / "curves.csv") as file:
+        file.write("\n".join(lines).encode() + b"\n")
+    if picture:
+        with dispensable("curves.png"):
             plots.draw_curves(history, out / "curves.png")
-    except LabError as error:  # Excel locks a file that it has open, which must not end the run
-        say(str(error))
 
 
 def confusion_grid(confusion: dict[str, dict[str, int]]) -> tuple[list[str], list[list[int]]]:
@@ -50,25 +61,9 @@ def confusion_text(confusion: dict[str, dict[str, int]]) -> str:
     return "\n".join(["confusion matrix (rows: right label, columns: the model's choice):", *lines])
 
 
-def closing_report(task: Task, valid: list[Example], best: dict[str, float], out: Path) -> None:
-    answer(
-        f"best model, from step {best['step']}: validation loss {best['valid_loss']:.3f}, "
-        f"accuracy {best['valid_accuracy']:.1%}" + (" per token" if task.lab != "classify" else "")
-    )
-    if task.lab == "classify":
-        confusion = task.score_examples(valid, RunOptions())["confusion"]
-        answer(confusion_text(confusion))
-        if len(confusion) <= MOST_LABELS_SHOWN:
-            plots.draw_confusion(*confusion_grid(confusion), out / "confusion.png")
-    if task.lab == "generate":
-        prompt = valid[0][0][:20]
-        answer(
-            f"continuing the unseen text {prompt!r}:\n" + task.predict(prompt, seed=0, max_new_tokens=200)[0]["text"]
-        )
-    else:
-        answer("unseen examples:")
-        for source, target in valid[:: max(1, len(valid) // 4)][:4]:
-            text, expected = (" ".join(part.split() if isinstance(part, str) else part) for part in (source, target))
-            answer(f"  input     {text if len(text) <= 100 else text[:97] + '...'}")
-            answer(f"  model     {task.as_line(task.predict(text)[0])}\n  expected  {expected}\n")
-    say(f"saved in {out}: model.pt, curves.png, curves.csv")
+def show_examples(task: Task, valid: list[Example]) -> None:
+    answer("unseen examples:")
+    for source, target in valid[:: max(1, len(valid) // 4)][:4]:
+        text, expected = (" ".join(part.split() if isinstance(part, str) else part) for part in (source, target))
+        answer(f"  input     {text if len(text) <= 100 else text[:97] + '...'}")
+        answer(f"  model     {task.as_line(task.run([text], RunOptions())[0])}\n  expected  {expected}\n")

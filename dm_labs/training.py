@@ -1,4 +1,4 @@
-"""The training loop that all four labs share. For a short one to copy, see by_hand.py."""
+"""The training loop that all labs share. For a short one to copy, see by_hand.py."""
 
 from __future__ import annotations
 
@@ -17,12 +17,14 @@ from typing import Any, Iterator
 import torch
 
 from dm_labs import checkpoint
+from dm_labs.config import Config
 from dm_labs.console import ProgressLine, quoted, say
+from dm_labs.data.corpora import Example
 from dm_labs.errors import LabError
 from dm_labs.hardware import computing_in
+from dm_labs.losses import Evaluation, TrainingLoss, evaluate
 from dm_labs.optimisers import make_optimisers, schedule
-from dm_labs.options import TOTALS, Options
-from dm_labs.parallel import Team
+from dm_labs.parallel import World
 from dm_labs.reports import write_curves
 from dm_labs.tasks.base import EVALUATION_TOKENS, Item, Task
 
@@ -38,12 +40,21 @@ class Progress:
     validation_minutes: float = 0.0  # what the last validation took
     history: list[dict[str, float]] = field(default_factory=list)  # a row for each validation
     best: int = -1  # the row of the model that is kept
+    best_pairs: dict[tuple[int, int], int] | None = None  # its validation's right and chosen labels, counted
 
-    def share(self, options: Options) -> float:
+    @property
+    def is_validated(self) -> bool:
+        return bool(self.history) and self.history[-1]["step"] == self.steps
+
+    @property
+    def is_at_best(self) -> bool:
+        return self.is_validated and self.best == len(self.history) - 1
+
+    def share(self, totals: dict[str, float]) -> float:
         """From 0 to 1, by the total that ends first. Time is set aside for the last validation."""
-        shares = [getattr(self, name) / getattr(options, name) for name in TOTALS if getattr(options, name)]
-        if options.minutes:
-            shares.append(self.minutes / (options.minutes - min(self.validation_minutes, options.minutes / 10)))
+        shares = [getattr(self, name) / total for name, total in totals.items()]
+        if minutes := totals.get("minutes"):
+            shares.append(self.minutes / (minutes - min(self.validation_minutes, minutes / 10)))
         return max(shares)
 
 
@@ -60,7 +71,10 @@ def polite_interrupt() -> Iterator[threading.Event]:
             raise KeyboardInterrupt
         asked.set()
 
-    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    names = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")  # the last two: a closed terminal, and Ctrl-Break on Windows
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
+    numbers = [number for number in numbers if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN]
+    before = {number: signal.signal(number, handle) for number in numbers}
     try:
         yield asked
     finally:
@@ -70,15 +84,22 @@ def polite_interrupt() -> Iterator[threading.Event]:
 
 class Trainer:
     def __init__(
-        self, task: Task, train: list[Item], valid: list[Item], options: Options, team: Team, fingerprint: str
+        self,
+        task: Task,
+        train: list[Example],
+        valid: list[Example],
+        config: Config,
+        world: World,
+        record: dict[str, Any] | None = None,
     ) -> None:
-        self.task, self.train, self.options, self.team, self.fingerprint = task, train, options, team, fingerprint
-        task.to(team.device).set_plain(bool(options.plain))
-        task.smoothing, task.word_dropout = options.smoothing or 0.0, options.word_dropout or 0.0
-        self.valid = task.batches(valid, EVALUATION_TOKENS)
-        self.network = team.wrap(task)
-        self.optimisers = make_optimisers(task.model, options, team.device)
-        self.progress, self.out, self.line = Progress(), Path(options.out), ProgressLine()
+        """The task is on the world's device. `record` is saved with the run."""
+        self.task, self.config, self.world, self.record = task, config, world, record or {}
+        self.reader = task.reading_at_most(config.max_length)
+        self.train = self.reader.encode(train)
+        self.valid = self.reader.batches(self.reader.encode(valid), EVALUATION_TOKENS)
+        self.network = world.wrap(TrainingLoss(task, config.smoothing, config.word_dropout))
+        self.optimisers = make_optimisers(task.model, config, world.device)
+        self.progress, self.out, self.line = Progress(), Path(config.out), ProgressLine()
 
     def restore(self, state: dict[str, Any]) -> None:
         self.progress = Progress(**state["progress"])
@@ -90,27 +111,27 @@ class Trainer:
         progress = self.progress
         first_pass, start = progress.place
         for number in itertools.count(first_pass):
-            rng = random.Random(f"{self.options.seed} {number}")
-            batches = self.task.batches(self.train, self.options.batch_tokens, rng)
-            for index in range(start, len(batches), self.team.size):
-                progress.place = (number, index + self.team.size)
+            rng = random.Random(f"{self.config.seed} {number}")
+            batches = self.reader.batches(self.train, self.config.batch_tokens, rng)
+            for index in range(start, len(batches), self.world.size):
+                progress.place = (number, index + self.world.size)
                 progress.epochs = number + min(1, progress.place[1] / len(batches))
-                yield batches[(index + self.team.rank) % len(batches)]
+                yield batches[(index + self.world.rank) % len(batches)]
             start = 0
 
     def backward(self, batch: list[Item]) -> list[float]:
         """Leave the gradient of the mean loss over all processes' batches. Return summed loss, answers, right ones."""
         self.task.train()
         self.task.zero_grad(set_to_none=True)
-        with computing_in(self.options.precision, self.team.device):
+        with computing_in(self.config.precision, self.world.device):
             loss, count, right = self.network(batch)
-        totals = self.team.total(loss.item(), count, right.item())
-        (loss * self.team.size / totals[1]).backward()
+        totals = self.world.total(loss.item(), count, right.item())
+        (loss * self.world.size / totals[1]).backward()
         return totals
 
     def step(self, batch: list[Item], rate: float) -> list[float]:
         # A seed for each step makes a resumed run draw what an unbroken one would.
-        torch.manual_seed(random.Random(f"{self.options.seed} {self.progress.steps} {self.team.rank}").getrandbits(32))
+        torch.manual_seed(random.Random(f"{self.config.seed} {self.progress.steps} {self.world.rank}").getrandbits(32))
         totals = self.backward(batch)
         self.check_finite(totals[0] + float(torch.nn.utils.clip_grad_norm_(self.task.parameters(), 1.0)))
         for optimiser in self.optimisers:
@@ -126,39 +147,41 @@ class Trainer:
             kept = f"The last good model is kept in {self.out}" if self.progress.history else "Nothing was saved"
             raise LabError(
                 f"the loss stopped being finite at step {self.progress.steps + 1}. {kept}.\n"
-                f"Try an --lr below {self.options.lr:g}, --norm pre, or --precision float32"
+                f"Try an --lr below {self.config.lr:g}, --norm pre, or --precision float32"
             )
 
     def run(self) -> None:
         """Train to the end. After Ctrl-C, save and raise KeyboardInterrupt."""
-        options, progress = self.options, self.progress
+        config, progress = self.config, self.progress
         # Validations fall at fixed shares of the run, so that --steps keeps the same model on every run.
-        stops = int(min(100, max(5, (options.minutes or 0) / 2, (options.steps or 0) / 500, (options.epochs or 0) / 4)))
-        if self.task.published:  # these are slow to validate
+        stops = int(min(100, max(5, config.minutes / 2, config.steps / 500, config.epochs / 4)))
+        if self.task.settings.imported:  # these are slow to validate
             stops = max(4, stops // 4)
         began, minutes_before = time.monotonic(), progress.minutes
-        first = share = progress.share(options)
+        first = share = progress.share(config.totals)
         sums, tokens = [0.0, 0.0, 0.0], 0
 
         def clock() -> float:
             """The first process's time, so that all agree on when to stop."""
-            return self.team.total((minutes_before + (time.monotonic() - began) / 60) * (self.team.rank == 0))[0]
+            return self.world.total((minutes_before + (time.monotonic() - began) / 60) * (self.world.rank == 0))[0]
 
         with polite_interrupt() as interrupt:
             for batch in self.batches():
-                ahead = 0.5 / options.steps if options.steps else 0.0005  # the middle of this step: never a rate of 0
-                totals = self.step(batch, options.lr * schedule(min(share + ahead, 0.9999)))
+                ahead = 0.5 / config.steps if config.steps else 0.0005  # the middle of this step: never a rate of 0
+                totals = self.step(batch, config.lr * schedule(min(share + ahead, 0.9999)))
                 sums = [a + b for a, b in zip(sums, totals)]
-                tokens += self.team.size * sum(map(self.task.length, batch))
+                tokens += self.world.size * sum(map(self.task.length, batch))
                 progress.minutes = clock()
-                before, share = share, progress.share(options)
+                before, share = share, progress.share(config.totals)
                 seconds = time.monotonic() - began
                 left = seconds * max(0, 1 - share) / max(share - first, 1e-9)
                 self.line.update(
                     f"step {progress.steps}  epoch {progress.epochs:.1f}  loss {sums[0] / sums[1]:.3f}  "
                     f"{tokens / max(seconds, 1e-3):,.0f} tokens/s  {int(left // 60)}:{int(left % 60):02} left"
                 )
-                stopping = self.team.total(interrupt.is_set())[0] > 0
+                stopping = self.world.total(interrupt.is_set())[0] > 0
+                if stopping:
+                    self.save()  # at once: a second Ctrl-C may not wait for the validation
                 if stopping or share >= 1 or int(share * stops) > int(before * stops):
                     self.validate(sums[0] / sums[1], sums[2] / sums[1])
                     sums = [0.0, 0.0, 0.0]
@@ -167,20 +190,20 @@ class Trainer:
                     )
                     progress.minutes = progress.history[-1]["minutes"] = clock()
                     self.save()
-                    if progress.share(options) >= 1:
+                    if progress.share(config.totals) >= 1:
                         return
                 if stopping:
                     command = f"python -m dm_labs train {self.task.lab} --out {quoted(self.out)} --resume"
-                    say(f"stopped and saved. To go on: {command}")
-                    raise KeyboardInterrupt
+                    raise KeyboardInterrupt(f"stopped and saved. To go on: {command}")
 
     def validate(self, train_loss: float, train_accuracy: float) -> None:
         progress = self.progress
-        loss, known, right, asked = self.team.total(*self.task.totals(self.valid[self.team.rank :: self.team.size]))
-        self.check_finite(loss)
+        share = evaluate(self.task, self.valid[self.world.rank :: self.world.size], self.line)
+        result = sum(self.world.gather(share), Evaluation())
+        self.check_finite(result.total_loss)
         row = {"step": progress.steps, "epoch": progress.epochs, "minutes": progress.minutes}
         row.update(
-            train_loss=train_loss, train_accuracy=train_accuracy, valid_loss=loss / known, valid_accuracy=right / asked
+            train_loss=train_loss, train_accuracy=train_accuracy, valid_loss=result.loss, valid_accuracy=result.accuracy
         )
         progress.history.append(row)
 
@@ -188,25 +211,26 @@ class Trainer:
             return row["valid_accuracy"] if self.task.best_by == "accuracy" else 0, -row["valid_loss"]
 
         progress.best = progress.history.index(max(progress.history, key=merit))
-        self.line.clear()
+        if progress.is_at_best:
+            progress.best_pairs = dict(result.pairs)
         say(
             f"step {progress.steps}  epoch {progress.epochs:.1f}  loss {train_loss:.3f}  "
             f"validation loss {row['valid_loss']:.3f}, accuracy {row['valid_accuracy']:.1%}"
-            + ("  (best so far)" if progress.history[progress.best] is row else "")
+            + ("  (best so far)" if progress.is_at_best else "")
         )
 
     def save(self) -> None:
         """The state goes first, so that there is never a model that cannot be resumed."""
-        if self.team.rank > 0:
+        if self.world.rank > 0:
             return
         model, progress = checkpoint.pack(self.task), self.progress
         state = {
-            "options": self.options.given(),
+            **self.record,
+            "options": self.config.options.given(),
             "progress": asdict(progress),
             "optimisers": [optimiser.state_dict() for optimiser in self.optimisers],
-            "data": self.fingerprint,
         }
         checkpoint.write({**model, **state}, self.out / checkpoint.STATE_FILE)
-        if progress.best == len(progress.history) - 1:
+        if progress.is_at_best:
             checkpoint.write(model, self.out / checkpoint.MODEL_FILE)
         write_curves(progress.history, self.out, picture=False)

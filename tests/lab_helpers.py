@@ -8,24 +8,24 @@ from pathlib import Path
 import pytest
 import torch
 
-from dm_labs import runs
-from dm_labs.data.toy import toy_examples
+from dm_labs.config import resolve
 from dm_labs.options import Options
-from dm_labs.parallel import Team
+from dm_labs.parallel import World
+from dm_labs.tasks import lab_class
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the corpora in ../shared are absent")
 TINY = dict(width=16, heads=2, layers=1, ff=16, device="cpu", precision="float32")
-CPU = Team(torch.device("cpu"))
+CPU = World(torch.device("cpu"))
 
 
 def untrained(lab, **options):
-    """A small random model on a little of the built-in set, its examples, and its options."""
-    examples = toy_examples(lab)[:60]
+    """A small random model on a little of the built-in set, its examples, and its config."""
+    examples = lab_class(lab).built_in()[:60]
     examples = [(examples[0][0][:2000], "")] if lab == "generate" else examples
-    task, options = runs.new_task(lab, examples, Options(**{**TINY, "seed": 0, "out": "unused", **options}), CPU)
-    return task.eval(), examples, options
+    config = resolve(lab_class(lab), Options(**{**TINY, **options}), examples, CPU.device, None)
+    return lab_class(lab).new(examples, config).eval(), examples, config
 
 
 def start(*arguments, **env):

@@ -81,7 +81,7 @@ def test_a_lesson_runs_from_any_folder_and_its_numbers_show_what_it_claims(lesso
 
 def test_an_unwritable_folder_costs_one_line(tmp_path):
     (tmp_path / "figures").write_text("a file is in the way")
-    assert python(ROOT / "dm01_input.py", "--show", cwd=tmp_path).count("figure not saved") == 1
+    assert python(ROOT / "dm01_input.py", cwd=tmp_path).count("figure not saved") == 1
 
 
 def test_importing_prints_nothing_writes_nothing_and_leaves_the_seed_alone(tmp_path):

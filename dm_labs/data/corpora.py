@@ -1,6 +1,6 @@
-"""The one reader: files in, examples out, with a report of what was understood.
+"""The readers: files in, examples out, with a report of what was understood.
 
-An example is a pair: (source, target), (text, label), (words, tags), or for `generate` (text, "").
+An example is a pair: (source, target), (text, label), (words, tags), or (text, "").
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from dm_labs.data.labels import unify_labels
 from dm_labs.data.tables import DELIMITERS, parse_table
 from dm_labs.data.text import check_size, lines_of, read_text
 from dm_labs.errors import LabError
+from dm_labs.folders import user_path
 from dm_labs.options import ReadOptions
 
 Example = Tuple[Any, Any]
@@ -23,29 +24,41 @@ Located = Tuple[object, str, str]  # a line number or a file's name, and the two
 MAX_CHARACTERS = 200_000
 
 
-def read_examples(lab: str, names: Sequence[str], options: ReadOptions) -> list[Example]:
-    paths = [Path(name).expanduser() for name in names]
-    if not 1 <= len(paths) <= 2:
-        raise LabError(f"give one or two paths, not {len(paths)}")
-    if lab == "generate":
-        files = [file for path in paths for file in (visible_files(path) if path.is_dir() else [path])]
-        check_size(names[0], sum(file.stat().st_size for file in files if file.exists()))
-        return [("\n".join(read_prose(file, options) for file in files), "")]
-    if lab == "tag":
-        return [sentence for path in paths for sentence in read_conll(path, options)]
+def count_characters(examples: list[Example]) -> int:
+    return sum(len(text if isinstance(text, str) else " ".join(text)) for text, _ in examples)
+
+
+def one_or_two(names: Sequence[str]) -> list[Path]:
+    if not 1 <= len(names) <= 2:
+        raise LabError(f"give one or two paths, not {len(names)}")
+    return [user_path(name) for name in names]
+
+
+def read_plain_text(names: Sequence[str], options: ReadOptions) -> str:
+    """Files, or folders of them, joined."""
+    files = [file for path in one_or_two(names) for file in (visible_files(path) if path.is_dir() else [path])]
+    check_size(names[0], sum(file.stat().st_size for file in files if file.exists()))
+    return "\n".join(read_prose(file, options) for file in files)
+
+
+def read_pairs(names: Sequence[str], options: ReadOptions, labelled: bool = False) -> list[Example]:
+    """A table, or two files that match line by line; if `labelled`, also a folder for each label."""
+    paths = one_or_two(names)
     if len(paths) == 2:
         located = read_parallel(paths, options)
-    elif paths[0].is_dir() and lab == "classify":
+    elif paths[0].is_dir() and labelled:
         located = read_folders(paths[0], options)
     else:
-        located = read_table(paths[0], options, labelled=lab == "classify")
-    examples = complete_rows(located, " and ".join(names))
-    if lab == "classify":
-        labels = unify_labels([label for _, label in examples])
-        counts = Counter(labels).most_common()
-        say(f"  {len(counts)} labels: {some([f'{label} ({count:,})' for label, count in counts], 10)}")
-        examples = [(text, label) for (text, _), label in zip(examples, labels)]
-    return examples
+        located = read_table(paths[0], options, labelled)
+    return complete_rows(located, " and ".join(names))
+
+
+def read_labelled(names: Sequence[str], options: ReadOptions) -> list[Example]:
+    examples = read_pairs(names, options, labelled=True)
+    labels = unify_labels([label for _, label in examples])
+    counts = Counter(labels).most_common()
+    say(f"  {len(counts)} labels: {some([f'{label} ({count:,})' for label, count in counts], 10)}")
+    return [(text, label) for (text, _), label in zip(examples, labels)]
 
 
 def read_filled(path: Path, options: ReadOptions) -> tuple[str, str]:

@@ -14,6 +14,7 @@ from typing import Iterator, NamedTuple
 from dm_labs.atomic import replacing
 from dm_labs.console import ProgressLine, answer, quoted, say
 from dm_labs.errors import LabError
+from dm_labs.folders import user_path
 
 
 class Corpus(NamedTuple):
@@ -72,7 +73,7 @@ CORPORA = {
 def download(name: str, out: str | None = None) -> None:
     if name not in CORPORA:
         raise LabError(f"there is no data set {name!r}; choose from {', '.join(CORPORA)}")
-    corpus, folder = CORPORA[name], Path(out or f"data/{name}").expanduser()
+    corpus, folder = CORPORA[name], user_path(out or f"data/{name}")
     for file, checksum in corpus.files.items():
         path = folder / file
         if not path.exists():

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import unicodedata
 from collections import Counter
-from typing import Any, Iterable
+from typing import Any, Iterable, NamedTuple
 
 SPECIALS = ["<pad>", "<unk>", "<s>", "</s>"]
 PAD, UNKNOWN, START, END = range(4)
@@ -36,18 +37,37 @@ def is_mostly_chinese(text: str) -> bool:
     return 3 * len(re.findall(f"[{CJK}]", text)) > len(text)
 
 
+def share_unknown(is_unknown: Iterable[bool]) -> float:
+    """Among the first few thousand tokens, which are enough to tell."""
+    sample = list(itertools.islice(is_unknown, 5000))
+    return sum(sample) / max(1, len(sample))
+
+
+class Markers(NamedTuple):
+    """The ids that frame a written sequence."""
+
+    start: int
+    end: int
+    never: list[int]  # no sequence contains these
+
+
 class Vocabulary:
     """Numbers whole words. Subclasses cut text in other ways."""
 
     kind = "words"
     pad_id = PAD
     end_id = None  # no token ends a generated text
+    markers = Markers(START, END, [PAD, UNKNOWN, START])
     unwritable = len(SPECIALS)  # how many of the first ids a model must never write
 
     def __init__(self, tokens: list[str]) -> None:
         self.tokens = tokens
         # A user's literal "<pad>" is text like any other, so the special tokens cannot be looked up.
         self.ids = {token: number for number, token in enumerate(tokens) if number >= len(SPECIALS)}
+
+    @classmethod
+    def opened(cls, saved: dict[str, Any]) -> Any:
+        return cls(**{name: value for name, value in saved.items() if name != "kind"})
 
     @classmethod
     def count(cls, tokens: Iterable[str], least: int = 1, most: int | None = None) -> Any:
@@ -65,6 +85,11 @@ class Vocabulary:
 
     def encode(self, text: str) -> list[int]:
         return self.numbers(self.split(text))
+
+    def unknown_share(self, texts: Iterable[str]) -> float:
+        """Of the tokens with a letter in them: spaces, digits and punctuation tell nothing of the language."""
+        tokens = (token for text in texts for token in self.split(text[:5000]) if any(map(str.isalpha, token)))
+        return share_unknown(token not in self.ids for token in tokens)
 
     def framed(self, text: str) -> list[int]:
         """A text as a classifier reads it, behind the token that CLS pooling takes."""

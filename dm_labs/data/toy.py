@@ -44,9 +44,6 @@ def tagged(rng: random.Random) -> Example:
     return [rng.choice(choices[tag]) for tag in tags], tags
 
 
-def toy_examples(lab: str) -> list[Example]:
+def sample(make: Callable[[random.Random], Example]) -> list[Example]:
     rng = random.Random(0)
-    if lab == "generate":
-        return [("".join(translation(rng)[0] + "\n" for _ in range(3000)), "")]
-    make: Callable[[random.Random], Example] = {"translate": translation, "classify": review, "tag": tagged}[lab]
     return [make(rng) for _ in range(3000)]

@@ -9,6 +9,7 @@ from typing import Any, Iterator, List, Sequence
 
 from dm_labs.console import answer, say, some
 from dm_labs.errors import LabError
+from dm_labs.folders import user_path
 from dm_labs.homework.archives import unpacked
 from dm_labs.homework.pieces import BY_NAME
 from dm_labs.homework.results import VERDICTS, Result
@@ -30,7 +31,7 @@ class Report(List[Result]):
 
 def check_command(path: str, as_json: bool = False) -> int:
     """Check a student's file, folder or zip, print the results, and return the exit status."""
-    return report(check_path(Path(path).expanduser()), as_json)
+    return report(check_path(user_path(path)), as_json)
 
 
 def check_path(path: Path) -> list[Result]:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 import re
-from pathlib import Path
 from typing import Iterator
 
 from dm_labs.console import answer, quoted
 from dm_labs.errors import LabError
+from dm_labs.folders import user_path
 from dm_labs.homework.pieces import BY_NAME, LESSON_MODULES, LESSONS_FOLDER
 
 GIVEN = ("align_mask", "check_ids")  # they only check their input
@@ -17,7 +17,7 @@ EXERCISE_MARK = "# Once the pieces above pass, `check` runs this demo too."
 
 def exercises_command(directory: str) -> int:
     """Write the nine exercises into a folder. A file that is already there is left as it is."""
-    folder = Path(directory).expanduser()
+    folder = user_path(directory)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for module in LESSON_MODULES:

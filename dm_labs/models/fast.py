@@ -5,42 +5,42 @@ They add no weights and rename none, so a model trained either way runs the othe
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import torch
 import torch.nn as nn
 import torch.nn.functional as F
 
-from dm02_encoder_element import LayerNorm, MultiHeadAttention, attention
+from dm02_encoder_element import LayerNorm, MultiHeadAttention
+from dm_labs.models.attention import Attention
+from dm_labs.models.attention import fused_attention as fused_attention
+from dm_projects.p5_llama import RotaryPositions
 
 
-def fused_attention(
-    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor | None, dropout: nn.Dropout
-) -> torch.Tensor:
-    # The kernel would add a mask that is not bool, and older ones give NaN for a fully hidden row.
-    if torch.__version__ < "2.5" or (mask is not None and mask.dtype != torch.bool):
-        return attention(query, key, value, mask, dropout)[0]
-    mask = None if mask is None else mask.to(query.device)
-    p = dropout.p if dropout.training else 0.0  # it would apply dropout in eval mode too
-    if query.device.type == "cpu" and query.dtype == torch.bfloat16 and query.requires_grad:
-        # There its backward pass is several times slower than in float32, or than plain products on a short text.
-        if key.size(-2) <= 64:
-            return attention(query, key, value, mask, dropout)[0]
-        with torch.autocast("cpu", enabled=False):
-            return F.scaled_dot_product_attention(query.float(), key.float(), value.float(), mask, p).bfloat16()
-    return F.scaled_dot_product_attention(query, key, value, mask, p)
+class FusedAttention(Attention):
+    """What the lessons' own attention is switched to. The labs' has a flag instead."""
+
+    fused = True
 
 
-class FusedAttention(MultiHeadAttention):
-    """Keeps no table of weights, so `attn` is not filled in."""
+class FusedRotary(RotaryPositions):
+    """With its table made once."""
 
-    def forward(
-        self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor | None = None
-    ) -> torch.Tensor:
-        if mask is not None:
-            mask = self.align_mask(mask, query.size(0), query.size(1), key.size(1))
-        query, key, value = map(self.split_heads, (self.q_proj(query), self.k_proj(key), self.v_proj(value)))
-        return self.out_proj(self.merge_heads(fused_attention(query, key, value, mask, self.dropout)))
+    def forward(self, x: torch.Tensor, start: int = 0) -> torch.Tensor:
+        length, d_k = x.shape[-2:]
+        rows = 2 ** (start + length).bit_length()
+        cos, sin = (table[start : start + length] for table in rotary_tables(rows, d_k, self.base, x.device, x.dtype))
+        x = x.transpose(1, 2)  # as it lies in memory: [batch, length, head, d_k]
+        return torch.addcmul(x * cos, x.roll(d_k // 2, dims=-1), sin).transpose(1, 2)
+
+
+@functools.lru_cache(maxsize=64)
+def rotary_tables(rows: int, d_k: int, base: float, device: torch.device, dtype: torch.dtype) -> list[torch.Tensor]:
+    with torch.inference_mode(False):  # or training could not use them later
+        angle = torch.arange(rows)[:, None, None] * base ** (-torch.arange(d_k // 2) / (d_k // 2))
+        halves = [(angle.cos(), angle.cos()), (-angle.sin(), angle.sin())]
+        return [torch.cat(pair, dim=-1).to(device, dtype) for pair in halves]  # each [rows, 1, d_k]
 
 
 class FusedLayerNorm(LayerNorm):
@@ -95,11 +95,18 @@ class FusedCrossEntropy(torch.autograd.Function):
         return excess.mul_(gradient), None, None
 
 
-FAST = {MultiHeadAttention: FusedAttention, LayerNorm: FusedLayerNorm, nn.Dropout: CheapDropout}
+FAST = {
+    MultiHeadAttention: FusedAttention,
+    LayerNorm: FusedLayerNorm,
+    nn.Dropout: CheapDropout,
+    RotaryPositions: FusedRotary,
+}
 
 
 def set_fast(model: nn.Module, fast: bool = True) -> None:
     """Switch a model's modules to the subclasses above, or back, in place."""
     swaps: dict[type, type] = {a if fast else b: b if fast else a for a, b in FAST.items()}
     for module in model.modules():
+        if isinstance(module, Attention) and type(module) is not FusedAttention:
+            module.fused = fast
         module.__class__ = swaps.get(type(module), type(module))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, fields
-from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ import torch.nn as nn
 import torch.nn.functional as F
 
 from dm01_input import Embedding, PositionEncoding
-from dm02_encoder_element import FeedForward, LayerNorm, MultiHeadAttention, padding_mask, subsequent_mask
+from dm02_encoder_element import FeedForward, LayerNorm, padding_mask, subsequent_mask
 from dm04_encoder_layer import EncoderLayer
 from dm05_encoder import Encoder
 from dm06_decoder_layer import DecoderLayer
@@ -21,6 +20,7 @@ from dm08_output import Generator
 from dm09_transformer import EncoderDecoder
 from dm_labs.errors import LabError
 from dm_labs.models import variants
+from dm_labs.models.attention import Attention
 from dm_labs.options import Options
 
 
@@ -40,7 +40,8 @@ class Settings:
     pooling: str = "mean"
     ngrams: int = 1
     ngram_rows: int = 0
-    # Published models differ from the lessons in these:
+    imported: bool = False
+    # Imported models differ from the lessons in these:
     eps: float = 1e-6
     scale_embedding: bool = True
     norm_embedding: bool = False  # BERT has its extra norm after the embedding, and none after the stack
@@ -54,23 +55,27 @@ class Settings:
             raise LabError(f"rotary positions need an even --width / --heads, not {self.width} / {self.heads}")
 
     @classmethod
-    def of(cls, options: Options, **more: Any) -> Settings:
+    def of(cls, options: Options) -> Settings:
         given = options.given()
-        return cls(**{each.name: given[each.name] for each in fields(cls) if each.name in given}, **more)
+        return cls(**{each.name: given[each.name] for each in fields(cls) if each.name in given})
 
 
-def make_attention(s: Settings, rotary: bool) -> MultiHeadAttention:
+def make_attention(s: Settings, rotary: bool) -> Attention:
     # Dropout falls on embeddings and residuals only: on a CPU its random numbers cost more than it helps elsewhere.
-    attn = MultiHeadAttention(s.width, s.heads, 0.0)
-    if rotary:
-        attn.q_proj, attn.k_proj = (variants.RotaryLinear(s.width, s.heads, s.max_length) for _ in range(2))
-    return attn
+    return Attention(s.width, s.heads, 0.0, base=10000.0 if rotary else 0.0)
+
+
+def gelu_tanh(x: torch.Tensor) -> torch.Tensor:
+    """GPT-2's approximation."""
+    if torch.__version__ >= "1.12":
+        return F.gelu(x, approximate="tanh")
+    return 0.5 * x * (1 + torch.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
 
 
 def make_feed_forward(s: Settings) -> FeedForward:
     if s.activation == "swiglu":
         return variants.SwiGLU(s.width, s.ff, 0.0)
-    activations: dict[str, Any] = {"relu": F.relu, "gelu": F.gelu, "gelu_tanh": partial(F.gelu, approximate="tanh")}
+    activations: dict[str, Any] = {"relu": F.relu, "gelu": F.gelu, "gelu_tanh": gelu_tanh}
     return FeedForward(s.width, s.ff, 0.0, activation=activations[s.activation])
 
 
@@ -91,23 +96,22 @@ def make_embed(s: Settings, vocab_size: int, kind: type[Embedding] = Embedding) 
     return nn.Sequential(words, positions(s.width, s.dropout, s.max_length))
 
 
-def redrawn(stack: nn.Module) -> Any:
-    """Cloned layers start with equal numbers: draw new ones."""
+def finished(stack: nn.Module, s: Settings) -> Any:
+    """Cloned layers start with equal numbers: draw new ones. And the lessons' layers take no `eps`."""
     for module in stack.modules():
         if isinstance(module, nn.Linear):
             module.reset_parameters()
+        elif isinstance(module, LayerNorm):
+            module.eps = s.eps
     return stack
 
 
 def make_encoder(s: Settings) -> Encoder:
     attn = make_attention(s, s.positions == "rotary")
     layer = EncoderLayer(s.width, attn, make_feed_forward(s), s.dropout, norm_first=s.norm == "pre")
-    encoder = redrawn(Encoder(layer, s.layers))
+    encoder = finished(Encoder(layer, s.layers), s)
     if s.norm_embedding:
         encoder.norm = nn.Identity()
-    for module in encoder.modules():
-        if isinstance(module, LayerNorm):
-            module.eps = s.eps
     return encoder
 
 
@@ -115,7 +119,7 @@ def make_translator(s: Settings, source_size: int, target_size: int) -> EncoderD
     self_attn, src_attn = make_attention(s, s.positions == "rotary"), make_attention(s, False)
     layer = DecoderLayer(s.width, self_attn, src_attn, make_feed_forward(s), s.dropout, norm_first=s.norm == "pre")
     target_embed = make_embed(s, target_size)
-    decoder = redrawn(Decoder(layer, s.layers))
+    decoder = finished(Decoder(layer, s.layers), s)
     return EncoderDecoder(
         make_embed(s, source_size), make_encoder(s), target_embed, decoder, tied_generator(target_embed)
     )

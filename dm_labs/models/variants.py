@@ -6,34 +6,13 @@ import torch.nn.functional as F
 
 from dm01_input import Embedding
 from dm02_encoder_element import attention
+from dm_labs.models.released import RotaryLinear as RotaryLinear
 
-# The projects teach these three.
+# The projects teach these.
 from dm_projects.p3_sentiment import MeanPooling as MeanPooling
 from dm_projects.p4_gpt import LearnedPositions as LearnedPositions
+from dm_projects.p5_llama import RotaryPositions as RotaryPositions
 from dm_projects.p5_llama import SwiGLU as SwiGLU
-
-
-class RotaryLinear(nn.Linear):
-    """A query or key projection that turns pairs of features by an angle that grows with the position.
-
-    As `q_proj` and `k_proj`, it makes a score depend on how far apart two words are, wherever they stand.
-    """
-
-    cos: torch.Tensor
-    sin: torch.Tensor
-
-    def __init__(self, d_model: int, head: int, max_len: int = 512) -> None:
-        super().__init__(d_model, d_model)
-        half = d_model // head // 2
-        angle = torch.arange(max_len)[:, None, None] * 10000 ** (-torch.arange(half) / half)  # [max_len, 1, half]
-        self.register_buffer("cos", torch.cat([angle.cos(), angle.cos()], dim=-1), persistent=False)
-        self.register_buffer("sin", torch.cat([-angle.sin(), angle.sin()], dim=-1), persistent=False)
-
-    def forward(self, x: torch.Tensor, start: int = 0) -> torch.Tensor:
-        batch, length, _ = x.shape
-        x = super().forward(x).view(batch, length, -1, self.cos.size(-1))  # [batch, length, head, d_k]
-        cos, sin = self.cos[start : start + length].to(x.dtype), self.sin[start : start + length].to(x.dtype)
-        return torch.addcmul(x * cos, x.roll(x.size(-1) // 2, dims=-1), sin).flatten(2)
 
 
 class UnscaledEmbedding(Embedding):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import json
 import re
 from pathlib import Path
@@ -10,19 +9,13 @@ from typing import Any
 
 import torch
 
-from dm_labs.errors import LabError, missing_extra
-
-
-def extra(module: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise LabError(missing_extra(module.split(".")[0], "pretrained")) from None
+from dm_labs.errors import LabError, extra
+from dm_labs.folders import user_path
 
 
 class Source:
     def __init__(self, name: str) -> None:
-        self.name, self.folder = name, Path(name).expanduser()
+        self.name, self.folder = name, user_path(name)
         if not self.folder.is_dir() and (self.folder.exists() or not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name)):
             raise LabError(f"{name} is neither a folder nor a hub name such as distilbert/distilgpt2")
 
@@ -72,31 +65,3 @@ class Source:
             except extra("safetensors").SafetensorError as error:
                 raise LabError(f"{path} is cut or damaged; download it again") from error
         return weights
-
-    def tokenizer(self, byte_level: bool) -> Any:
-        """A `tokenizers.Tokenizer`, from tokenizer.json or from the older vocabulary files."""
-        older = ["vocab.json", "merges.txt"] if byte_level else ["vocab.txt"]
-        library, whole = extra("tokenizers"), self.find("tokenizer.json")
-        parts = [] if whole else [self.find(file) for file in older]
-        if not all(parts):
-            raise LabError(f"{self.name} has neither tokenizer.json nor {' and '.join(older)}")
-        config = {} if whole or byte_level else self.json("tokenizer_config.json")
-        try:
-            if whole:
-                tokenizer = library.Tokenizer.from_file(whole)
-            elif byte_level:
-                tokenizer = library.ByteLevelBPETokenizer(*parts)
-                if tokenizer.token_to_id("<|endoftext|>") is not None:
-                    tokenizer.add_special_tokens(["<|endoftext|>"])
-            else:
-                tokenizer = library.BertWordPieceTokenizer(
-                    *parts,
-                    lowercase=config.get("do_lower_case", True),
-                    strip_accents=config.get("strip_accents"),
-                    handle_chinese_chars=config.get("tokenize_chinese_chars", True),
-                )
-        except Exception as error:  # tokenizers raises plain Exceptions
-            raise LabError(f"the tokenizer of {self.name} cannot be read: {error}") from error
-        tokenizer.no_truncation()  # the labs pad and shorten, and say so
-        tokenizer.no_padding()
-        return tokenizer

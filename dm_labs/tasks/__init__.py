@@ -1,16 +1,28 @@
-"""The four labs. Each file holds one lab's vocabulary, batches, defaults and answers."""
+"""The labs. Each file holds one lab's reader, built-in set, defaults, encoding, scores and report.
+
+To add a lab, write its file, and name it below. Only the lab that is asked for is imported, as that loads torch.
+"""
 
 from __future__ import annotations
 
-from dm_labs.tasks.base import Task
-from dm_labs.tasks.classify import Classify
-from dm_labs.tasks.generate import Generate
-from dm_labs.tasks.tag import Tag
-from dm_labs.tasks.translate import Translate
+import importlib
+from typing import TYPE_CHECKING
 
-TASKS: dict[str, type[Task]] = {
-    "translate": Translate,
-    "classify": Classify,
-    "tag": Tag,
-    "generate": Generate,
+from dm_labs.errors import LabError
+
+if TYPE_CHECKING:
+    from dm_labs.tasks.base import Task
+
+LABS = {
+    "translate": "dm_labs.tasks.translate:Translate",
+    "classify": "dm_labs.tasks.classify:Classify",
+    "tag": "dm_labs.tasks.tag:Tag",
+    "generate": "dm_labs.tasks.generate:Generate",
 }
+
+
+def lab_class(name: str) -> type[Task]:
+    if not isinstance(name, str) or name not in LABS:
+        raise LabError(f"there is no lab {name!r}; choose from {', '.join(LABS)}")
+    module, _, attribute = LABS[name].partition(":")
+    return getattr(importlib.import_module(module), attribute)

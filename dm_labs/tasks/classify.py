@@ -2,78 +2,115 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator, Sequence
 
 import torch
 
-from dm_labs.console import ProgressLine
+from dm_labs import plots, reports
+from dm_labs.config import Config
+from dm_labs.console import answer
+from dm_labs.data import corpora, toy
 from dm_labs.data.batching import MOST_HELD_OUT, hold_out, length_batches, pad
 from dm_labs.data.corpora import Example
-from dm_labs.data.labels import UNKNOWN_LABEL, label_numbers
+from dm_labs.data.labels import label_numbers
 from dm_labs.data.tokens import Vocabulary, split_words
-from dm_labs.data.vectors import read_vectors
+from dm_labs.data.vectors import read_vectors, vector_width
 from dm_labs.errors import LabError
+from dm_labs.folders import user_path
 from dm_labs.models.networks import Classifier, Settings
-from dm_labs.options import Options, RunOptions
+from dm_labs.options import Options, ReadOptions, RunOptions
 from dm_labs.tasks.base import EVALUATION_TOKENS, Item, Task, open_tokens
 from dm_labs.tasks.ngrams import common_runs
+
+CHARACTERS_A_TOKEN, STEPS_A_MINUTE = 4, 1500  # roughly, on two cores
+
+
+def lr_against_overfitting(options: Options, characters: int, labels: int) -> float:
+    """The rate at which a run goes about as far as 400 steps at 0.001, or 1.5 passes if that is further.
+
+    That is for two labels; more need more. Going further only fits the training texts' accidents.
+    A rough guess at the number of steps is enough.
+    """
+    a_pass = max(1, characters / CHARACTERS_A_TOKEN / (options.batch_tokens or 1))
+    totals = [(options.steps, 1), (options.epochs, a_pass), (options.minutes, STEPS_A_MINUTE)]
+    steps = min(total * steps_in_one for total, steps_in_one in totals if total)
+    return float(f"{0.001 * max(400, 1.5 * a_pass) * math.log2(labels) / steps:.2g}")
 
 
 class Classify(Task):
     lab = "classify"
+    own_options = ("pooling", "ngrams", "vocab_size", "vectors", "word_dropout")
     best_by = "accuracy"
-    learns_by_heart = True
+    accuracy_unit = ""
+    learns_by_heart = True  # a released name
 
     def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
         super().__init__(settings, vocabulary)
         self.words, self.labels = open_tokens(vocabulary["words"]), vocabulary["labels"]
         self.model = Classifier(settings, len(self.words), len(self.labels), self.words.pad_id)
-        # A published table is large, and knows more words than any fine-tuning set has: leave it as it is.
-        self.model.embed[0].embed.requires_grad_(not self.published)
+        # An imported table is large, and knows more words than any fine-tuning set has: leave it as it is.
+        self.model.embed[0].embed.requires_grad_(not settings.imported)
 
     @staticmethod
-    def defaults(characters: int, minutes: float) -> dict[str, Any]:
+    def read(paths: Sequence[str], options: ReadOptions) -> list[Example]:
+        return corpora.read_labelled(paths, options)
+
+    @staticmethod
+    def built_in() -> list[Example]:
+        return toy.sample(toy.review)
+
+    @staticmethod
+    def suggested(characters: int, minutes: float) -> Options:
         large = characters > 5_000_000
-        return {
-            "width": 64,
-            "heads": 2,
-            "layers": 1,
-            "ff": 128,
-            "dropout": 0.2,
-            "positions": "rotary",
-            "max_length": 512,
-            "vocab_size": 30_000,
-            "ngrams": 2,
-            "word_dropout": 0.5 if large else 0.4,
-            "smoothing": 0.1,
-            "lr": 2e-3,
-            "batch_tokens": 8000 if large else 2000,
-        }
+        return Options(
+            width=64,
+            heads=2,
+            layers=1,
+            ff=128,
+            dropout=0.2,
+            positions="rotary",
+            max_length=512,
+            vocab_size=30_000,
+            ngrams=2,
+            word_dropout=0.5 if large else 0.4,
+            smoothing=0.1,
+            lr=2e-3,
+            batch_tokens=8000 if large else 2000,
+        )
+
+    @classmethod
+    def refined(cls, suggested: Options, given: Options, examples: list[Example]) -> Options:
+        characters, labels = corpora.count_characters(examples), len(set(cls.labels_in(examples)))
+        lr = min(suggested.lr or math.inf, lr_against_overfitting(given.over(suggested), characters, labels))
+        width = vector_width(user_path(given.vectors)) if given.vectors else suggested.width
+        if given.vectors and given.width not in (None, width):
+            raise LabError(f"--width {given.width} differs from the width of the vectors, {width}; leave it out")
+        return replace(suggested, lr=lr, width=width)
 
     @staticmethod
     def split(examples: list[Example], seed: int, most: int = MOST_HELD_OUT) -> tuple[list[Example], list[Example]]:
         return hold_out(examples, seed, by_label=True, most=most)
 
     @classmethod
-    def create(cls, examples: list[Example], options: Options) -> Task:
-        # A word seen once would only be learnt by heart, unless there is so little data that every word counts.
-        least = 2 if len(examples) >= 500 and not options.vectors else 1
-        words = Vocabulary.count(
-            (word for text, _ in examples for word in split_words(text)), least, options.vocab_size
-        )
-        runs = common_runs((words.framed(text) for text, _ in examples), options.ngrams)
+    def new(cls, examples: list[Example], config: Config) -> Task:
+        # A word seen once would only be overfitted, unless there is so little data that every word counts.
+        least = 2 if len(examples) >= 500 and not config.vectors else 1
+        words = Vocabulary.count((word for text, _ in examples for word in split_words(text)), least, config.vocab_size)
+        runs = common_runs((words.framed(text) for text, _ in examples), config.design.ngrams)
         vocabulary = {"words": words.saved(), "labels": sorted(set(cls.labels_in(examples)))}
-        task = cls(Settings.of(options, ngram_rows=len(runs)), vocabulary)
+        task = cls(replace(config.design, ngram_rows=len(runs)), vocabulary)
         embedding = task.model.embed[0]
-        if options.positions == "rotary":  # with no positions to be heard beside, a rare word can start quietly
+        if config.design.positions == "rotary":  # with no positions to be heard beside, a rare word can start quietly
             embedding.embed.weight.data *= 0.1
         if len(runs):
             embedding.known.copy_(runs)
-        if options.vectors:
-            vectors = read_vectors(Path(options.vectors).expanduser(), words.ids)
+        if config.vectors:
+            vectors = read_vectors(user_path(config.vectors), words.ids)
             table = torch.stack(list(vectors.values()))
-            scale = options.width**-0.5 / table.square().mean().sqrt().clamp(min=1e-12)  # to lesson 1's size
+            scale = config.design.width**-0.5 / table.square().mean().sqrt().clamp(min=1e-12)  # to lesson 1's size
             embedding.embed.weight.data[words.numbers(vectors)] = table * scale
         return task
 
@@ -105,9 +142,12 @@ class Classify(Task):
             Item(ids, numbers[label]) for ids, (_, label) in zip(self.ids([text for text, _ in examples]), examples)
         ]
 
-    def logits(self, batch: list[Item]) -> tuple[torch.Tensor, torch.Tensor]:
+    def unknown_share(self, examples: list[Example]) -> float:
+        return self.words.unknown_share(text for text, _ in examples)
+
+    def logits(self, batch: list[Item], word_dropout: float = 0.0) -> tuple[torch.Tensor, torch.Tensor]:
         ids = pad([item.inputs for item in batch], self.words.pad_id, self.device)
-        return self.model(ids, self.word_dropout), torch.tensor([item.target for item in batch], device=self.device)
+        return self.model(ids, word_dropout), torch.tensor([item.target for item in batch], device=self.device)
 
     def answers(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
         self.check_head()
@@ -122,20 +162,28 @@ class Classify(Task):
         return f"{answer['label']}\t{answer['confidence']:.3f}"
 
     def score_examples(self, examples: list[Example], options: RunOptions) -> dict[str, Any]:
+        result = self.evaluate(examples)
+        figures = {"examples": len(examples), "loss": result.loss, "accuracy": result.accuracy}
+        return {**figures, "confusion": self.confusion(result.pairs)}
+
+    def confusion(self, pairs: dict[tuple[int, int], int]) -> dict[str, dict[str, int]]:
         """`confusion[right label][chosen label]` counts the examples; pairs that never occur are left out."""
-        items, loss, done, line = self.encode(examples), 0.0, 0, ProgressLine()
         confusion: dict[str, dict[str, int]] = {}
-        for batch_loss, chosen, targets in self.judged(self.batches(items, EVALUATION_TOKENS)):
-            loss, done = loss + batch_loss, done + len(targets)
-            line.update(f"scored {done:,} of {len(items):,}, the shortest first")
-            for choice, target in zip(chosen.tolist(), targets.tolist()):
-                if target != UNKNOWN_LABEL:
-                    row = confusion.setdefault(self.labels[target], {})
-                    row[self.labels[choice]] = row.get(self.labels[choice], 0) + 1
-        line.clear()
-        known = sum(sum(row.values()) for row in confusion.values())
-        right = sum(row.get(label, 0) for label, row in confusion.items())
-        return {"examples": len(items), "loss": loss / known, "accuracy": right / len(items), "confusion": confusion}
+        for (right, chosen), count in pairs.items():
+            confusion.setdefault(self.labels[right], {})[self.labels[chosen]] = count
+        return confusion
+
+    def score_lines(self, figures: dict[str, Any]) -> Iterator[str]:
+        yield from super().score_lines(figures)
+        yield reports.confusion_text(figures["confusion"])
+
+    def report(self, valid: list[Example], pairs: dict[tuple[int, int], int] | None, out: Path) -> None:
+        confusion = self.confusion(pairs or self.evaluate(valid).pairs)
+        if len(confusion) <= reports.MOST_LABELS_SHOWN:
+            with reports.dispensable("confusion.png"):
+                plots.draw_confusion(*reports.confusion_grid(confusion), out / "confusion.png")
+        answer(reports.confusion_text(confusion))
+        super().report(valid, pairs, out)
 
     def look_at(self, text: str) -> dict[str, tuple[list[str], list[str]]]:
         self.logits([Item(self.ids([text])[0], 0)])

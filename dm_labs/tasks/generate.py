@@ -4,25 +4,33 @@ from __future__ import annotations
 
 import math
 import random
-from typing import Any
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Sequence
 
 import numpy as np
 import torch
 
+from dm_labs.config import Config
+from dm_labs.console import answer
+from dm_labs.data import corpora, toy
 from dm_labs.data.batching import MOST_HELD_OUT, pad
 from dm_labs.data.corpora import Example
-from dm_labs.data.tokens import PAD, Characters
+from dm_labs.data.tokens import Characters
 from dm_labs.decoding import continue_text, draw
 from dm_labs.errors import LabError
 from dm_labs.models.cache import Stepper
 from dm_labs.models.networks import LanguageModel, Settings
-from dm_labs.options import Options, RunOptions
-from dm_labs.tasks.base import EVALUATION_TOKENS, Item, Task, open_tokens
+from dm_labs.options import Options, ReadOptions, RunOptions
+from dm_labs.tasks.base import Item, Task, open_tokens
 from dm_labs.tasks.ngrams import common_runs
+
+CHARACTERS_AN_EXAMPLE = 100  # to set how many may be held out
 
 
 class Generate(Task):
     lab = "generate"
+    own_options = ("ngrams", "temperature", "top_k", "max_new_tokens")
     unit = "characters"
 
     def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
@@ -31,32 +39,45 @@ class Generate(Task):
         self.model = LanguageModel(settings, len(self.tokens))
 
     @staticmethod
-    def defaults(characters: int, minutes: float) -> dict[str, Any]:
+    def read(paths: Sequence[str], options: ReadOptions) -> list[Example]:
+        return [(corpora.read_plain_text(paths, options), "")]
+
+    @staticmethod
+    def built_in() -> list[Example]:
+        return [("".join(english + "\n" for english, _ in toy.sample(toy.translation)), "")]
+
+    @staticmethod
+    def suggested(characters: int, minutes: float) -> Options:
         small = characters < 200_000
-        return {
-            "width": 64 if small else 128,
-            "layers": 2 if small else 3,
-            "dropout": 0.1 if minutes > 4 * characters / 1e6 or small else 0.0,  # a few passes over the text need none
-            "positions": "rotary",
-            "max_length": 128,
-            "ngrams": 3,
-            "lr": 6e-3,
-            "weight_decay": 0.2,
-            "batch_tokens": 2048,
-        }
+        return Options(
+            width=64 if small else 128,
+            layers=2 if small else 3,
+            dropout=0.1 if minutes > 4 * characters / 1e6 or small else 0.0,  # a few passes over the text need none
+            positions="rotary",
+            max_length=128,
+            ngrams=3,
+            lr=6e-3,
+            weight_decay=0.2,
+            batch_tokens=2048,
+        )
 
     @staticmethod
     def split(examples: list[Example], seed: int, most: int = MOST_HELD_OUT) -> tuple[list[Example], list[Example]]:
         text = examples[0][0]
         if len(text) < 20:
             raise LabError(f"the text has only {len(text)} characters; training needs at least 20")
-        return [(text[: len(text) * 9 // 10], "")], [(text[len(text) * 9 // 10 :], "")]
+        cut = max(len(text) * 9 // 10, len(text) - most * CHARACTERS_AN_EXAMPLE)
+        return [(text[:cut], "")], [(text[cut:], "")]
+
+    @staticmethod
+    def count(examples: list[Example]) -> int:
+        return len(examples[0][0])
 
     @classmethod
-    def create(cls, examples: list[Example], options: Options) -> Task:
+    def new(cls, examples: list[Example], config: Config) -> Task:
         tokens = Characters.count(examples[0][0])
-        runs = common_runs([tokens.encode(examples[0][0])], options.ngrams)
-        task = cls(Settings.of(options, ngram_rows=len(runs)), {"tokens": tokens.saved()})
+        runs = common_runs([tokens.encode(examples[0][0])], config.design.ngrams)
+        task = cls(replace(config.design, ngram_rows=len(runs)), {"tokens": tokens.saved()})
         if len(runs):
             task.model.embed[0].known.copy_(runs)
         return task
@@ -68,6 +89,11 @@ class Generate(Task):
             raise LabError("the text needs at least two tokens: one to read and one to predict")
         return [Item(ids[:-1], ids[1:])]
 
+    def unknown_share(self, examples: list[Example]) -> float:
+        """From parts all over the text: a book may open with a licence in another language."""
+        parts = (text[at : at + 200] for text, _ in examples for at in range(0, len(text), max(200, len(text) // 25)))
+        return self.tokens.unknown_share(parts)
+
     def batches(self, items: list[Item], tokens: int, rng: random.Random | None = None) -> list[list[Item]]:
         """Consecutive windows. In training they start somewhere else on each pass."""
         (reads, predicts), context = items[0], self.settings.max_length
@@ -75,14 +101,19 @@ class Generate(Task):
         windows = [Item(reads[i : i + context], predicts[i : i + context]) for i in range(first, len(reads), context)]
         return super().batches(windows, tokens, rng)
 
-    def logits(self, batch: list[Item]) -> tuple[torch.Tensor, torch.Tensor]:
-        reads, predicts = (pad(side, fill, self.device) for side, fill in zip(zip(*batch), (PAD, -1)))
+    def logits(self, batch: list[Item], word_dropout: float = 0.0) -> tuple[torch.Tensor, torch.Tensor]:
+        reads, predicts = (pad(side, fill, self.device) for side, fill in zip(zip(*batch), (self.tokens.pad_id, -1)))
         # These are log-probabilities already; the cross-entropy's own log-softmax leaves them as they are.
         return self.model(reads)[predicts >= 0], predicts[predicts >= 0]
 
     def score_examples(self, examples: list[Example], options: RunOptions) -> dict[str, Any]:
-        loss, asked, _, _ = self.totals(self.batches(self.encode(examples), EVALUATION_TOKENS))
-        return {"examples": asked, "loss": loss / asked}
+        result = self.evaluate(examples)
+        return {"examples": result.asked, "loss": result.loss}
+
+    def report(self, valid: list[Example], pairs: dict[tuple[int, int], int] | None, out: Path) -> None:
+        prompt = valid[0][0][:20]
+        written = self.run([prompt], RunOptions(seed=0, max_new_tokens=200))[0]["text"]
+        answer(f"continuing the unseen text {prompt!r}:\n{written}")
 
     def stepper(self) -> Stepper:
         return Stepper(self.model.embed, self.model.decoder, self.model.generator, cached=not self.plain)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import Any, Sequence
 
 import torch
 
+from dm_labs.config import Config
+from dm_labs.data import corpora, toy
 from dm_labs.data.batching import length_batches, pad
 from dm_labs.data.corpora import Example
 from dm_labs.data.labels import label_numbers
-from dm_labs.data.tokens import PAD, TOKEN, UNKNOWN, Vocabulary
+from dm_labs.data.tokens import PAD, TOKEN, UNKNOWN, Vocabulary, share_unknown
 from dm_labs.models.networks import Settings, Tagger
-from dm_labs.options import Options, RunOptions
+from dm_labs.options import Options, ReadOptions, RunOptions
 from dm_labs.tasks.base import EVALUATION_TOKENS, Item, Task, open_tokens
 
 
@@ -27,6 +29,7 @@ def features(word: str) -> list[str]:
 
 class Tag(Task):
     lab = "tag"
+    own_options = ("word_dropout",)
     best_by = "accuracy"
     unit = "sentences"
 
@@ -36,24 +39,32 @@ class Tag(Task):
         self.model = Tagger(settings, len(self.features), len(self.labels))
 
     @staticmethod
-    def defaults(characters: int, minutes: float) -> dict[str, Any]:
-        return {
-            "width": 128 if characters > 100_000 else 64,
-            "layers": 2,
-            "dropout": 0.2,
-            "positions": "rotary",
-            "max_length": 256,
-            "word_dropout": 0.25,
-            "smoothing": 0.1,
-            "lr": 4e-3,
-            "batch_tokens": 1000,
-        }
+    def read(paths: Sequence[str], options: ReadOptions) -> list[Example]:
+        return [sentence for path in corpora.one_or_two(paths) for sentence in corpora.read_conll(path, options)]
+
+    @staticmethod
+    def built_in() -> list[Example]:
+        return toy.sample(toy.tagged)
+
+    @staticmethod
+    def suggested(characters: int, minutes: float) -> Options:
+        return Options(
+            width=128 if characters > 100_000 else 64,
+            layers=2,
+            dropout=0.2,
+            positions="rotary",
+            max_length=256,
+            word_dropout=0.25,
+            smoothing=0.1,
+            lr=4e-3,
+            batch_tokens=1000,
+        )
 
     @classmethod
-    def create(cls, examples: list[Example], options: Options) -> Task:
+    def new(cls, examples: list[Example], config: Config) -> Task:
         found = (feature for words, _ in examples for word in words for feature in features(word))
         labels = sorted(set(cls.labels_in(examples)))
-        return cls(Settings.of(options), {"features": Vocabulary.count(found, most=100_000).saved(), "labels": labels})
+        return cls(config.design, {"features": Vocabulary.count(found, most=100_000).saved(), "labels": labels})
 
     @staticmethod
     def labels_in(examples: list[Example]) -> list[str]:
@@ -75,13 +86,16 @@ class Tag(Task):
             for some_words, some_tags in zip(self.windows(words), self.windows(tags))
         ]
 
-    def logits(self, batch: list[Item]) -> tuple[torch.Tensor, torch.Tensor]:
+    def unknown_share(self, examples: list[Example]) -> float:
+        """A new word still has its features. One is unknown only if even its last letter is."""
+        words = (word for text, _ in examples for word in (self.words_of(text) if isinstance(text, str) else text))
+        return share_unknown(features(word)[1] not in self.features.ids for word in words if word[-1:].isalpha())
+
+    def logits(self, batch: list[Item], word_dropout: float = 0.0) -> tuple[torch.Tensor, torch.Tensor]:
         ids, tags = (pad(side, PAD, self.device) for side in zip(*batch))  # ids: [batch, length, features]
         real = ids[..., 0] != PAD
-        if self.training and self.word_dropout:  # practice for unseen words
-            ids = ids.masked_fill(
-                (torch.rand(ids.shape, device=ids.device) < self.word_dropout) & (ids != PAD), UNKNOWN
-            )
+        if self.training and word_dropout:  # practice for unseen words
+            ids = ids.masked_fill((torch.rand(ids.shape, device=ids.device) < word_dropout) & (ids != PAD), UNKNOWN)
         return self.model(ids)[real], tags[real]
 
     def words_of(self, text: str) -> list[str]:

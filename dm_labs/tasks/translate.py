@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Sequence
 
 import torch
 
 from dm02_encoder_element import padding_mask, subsequent_mask
+from dm_labs.config import Config
 from dm_labs.console import say
+from dm_labs.data import corpora, toy
 from dm_labs.data.batching import length_batches, pad
 from dm_labs.data.corpora import Example
-from dm_labs.data.pieces import Pieces
+from dm_labs.data.subwords import Subwords
 from dm_labs.data.tokens import END, PAD, START, is_mostly_chinese, tidy
 from dm_labs.decoding import beam_search, greedy
 from dm_labs.errors import missing_extra
 from dm_labs.models.cache import Stepper
 from dm_labs.models.networks import Settings, make_translator
-from dm_labs.options import Options, RunOptions
+from dm_labs.options import Options, ReadOptions, RunOptions
 from dm_labs.tasks.base import Item, Task, open_tokens
 
 
 class Translate(Task):
     lab = "translate"
+    own_options = ("vocab_size", "beam", "length_penalty", "max_new_tokens")
 
     def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
         super().__init__(settings, vocabulary)
@@ -29,37 +32,50 @@ class Translate(Task):
         self.model = make_translator(settings, len(self.source), len(self.target))
 
     @staticmethod
-    def defaults(characters: int, minutes: float) -> dict[str, Any]:
+    def read(paths: Sequence[str], options: ReadOptions) -> list[Example]:
+        return corpora.read_pairs(paths, options)
+
+    @staticmethod
+    def built_in() -> list[Example]:
+        return toy.sample(toy.translation)
+
+    @staticmethod
+    def suggested(characters: int, minutes: float) -> Options:
         width = 64 if characters < 200_000 else 128 if minutes < 8 else 192 if minutes < 60 else 256
-        return {
-            "width": width,
-            "layers": 2 if minutes < 20 or width == 64 else 3,
-            "ff": 2 * width,
-            "dropout": 0.1 if minutes > 2 * characters / 1e6 else 0.0,  # a few passes over the data need none
-            "max_length": 200,
-            "vocab_size": 4000,
-            "smoothing": 0.1,
-            "lr": 5e-3,
-            "batch_tokens": 1500,
-        }
+        return Options(
+            width=width,
+            layers=2 if minutes < 20 or width == 64 else 3,
+            ff=2 * width,
+            dropout=0.1 if minutes > 2 * characters / 1e6 else 0.0,  # a few passes over the data need none
+            max_length=200,
+            vocab_size=4000,
+            smoothing=0.1,
+            lr=5e-3,
+            batch_tokens=1500,
+        )
 
     @classmethod
-    def create(cls, examples: list[Example], options: Options) -> Task:
-        source = Pieces.learn((text.lower() for text, _ in examples), 2 * options.vocab_size)
-        target = Pieces.learn((text for _, text in examples), options.vocab_size)  # smaller: each costs an output row
-        surplus = max(len(target.split(b)) - len(source.split(a.lower())) for a, b in examples)
-        return cls(Settings.of(options), {"source": source.saved(), "target": target.saved(), "surplus": surplus})
+    def new(cls, examples: list[Example], config: Config) -> Task:
+        source = Subwords.learn((text for text, _ in examples), 2 * config.vocab_size, lower=True)
+        target = Subwords.learn((text for _, text in examples), config.vocab_size)  # smaller: each costs an output row
+        surplus = max(len(target.split(b)) - len(source.split(a)) for a, b in examples)
+        return cls(config.design, {"source": source.saved(), "target": target.saved(), "surplus": surplus})
 
     def encode(self, examples: list[Example]) -> list[Item]:
         room = self.settings.max_length - 1
-        pairs = [(self.source.encode(source.lower()), self.target.encode(target)) for source, target in examples]
+        pairs = [(self.source.encode(source), self.target.encode(target)) for source, target in examples]
         self.say_shortened(sum(max(map(len, pair)) > room for pair in pairs), "their ends are cut off")
         return [Item([*source[:room], END], [START, *target[:room], END]) for source, target in pairs]
+
+    def unknown_share(self, examples: list[Example]) -> float:
+        return max(
+            side.unknown_share(texts) for side, texts in zip((self.source, self.target), zip(*examples, ("", "")))
+        )
 
     def length(self, item: Item) -> int:
         return max(len(item.inputs), len(item.target) - 1)
 
-    def logits(self, batch: list[Item]) -> tuple[torch.Tensor, torch.Tensor]:
+    def logits(self, batch: list[Item], word_dropout: float = 0.0) -> tuple[torch.Tensor, torch.Tensor]:
         source, target = (pad(side, PAD, self.device) for side in zip(*batch))
         reads, predicts = target[:, :-1], target[:, 1:]  # teacher forcing
         source_mask = padding_mask(source)
@@ -87,10 +103,12 @@ class Translate(Task):
             if options.max_new_tokens:
                 limits = [min(options.max_new_tokens, self.settings.max_length - 1)] * len(batch)
             if beam == 1:
-                results.update(zip(batch, greedy(stepper, limits, self.device)))
+                results.update(zip(batch, greedy(stepper, self.target.markers, limits, self.device)))
             else:
                 penalty = 1.0 if options.length_penalty is None else options.length_penalty
-                results.update(zip(batch, beam_search(stepper, limits, self.device, beam, penalty)))
+                results.update(
+                    zip(batch, beam_search(stepper, self.target.markers, limits, self.device, beam, penalty))
+                )
         return [results[i][: options.max_new_tokens] for i in range(len(sources))]
 
     def answers(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
@@ -100,7 +118,7 @@ class Translate(Task):
 
     def score_examples(self, examples: list[Example], options: RunOptions) -> dict[str, Any]:
         loss = super().score_examples(examples, options)["loss"]
-        outputs = [answer["text"] for answer in self.predict([source for source, _ in examples], **options.given())]
+        outputs = [answer["text"] for answer in self.run([source for source, _ in examples], options)]
         references = [target for _, target in examples]
         exact = sum(output == tidy(reference) for output, reference in zip(outputs, references)) / len(examples)
         return {"examples": len(examples), "loss": loss, "exact_match": exact, "bleu": bleu(outputs, references)}
@@ -109,7 +127,7 @@ class Translate(Task):
         source = self.encode([(text, "")])[0].inputs
         target = [START, *self.search([source], RunOptions())[0], END]
         self.logits([Item(source, target)])
-        read = [*self.source.split(text.lower())[: len(source) - 1], "</s>"]
+        read = [*self.source.split(text)[: len(source) - 1], "</s>"]
         written = [self.target.tokens[number] for number in target]
         return {
             "encoder.self_attn": (read, read),

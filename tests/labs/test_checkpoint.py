@@ -1,13 +1,15 @@
 import json
 import os
+import pickle
 
+import numpy as np
 import pytest
 import torch
 from lab_helpers import ROOT, untrained
 
 import dm_labs
 from dm_labs import LabError, checkpoint
-from dm_labs.options import LABS
+from dm_labs.tasks import LABS
 
 FIXTURES = ROOT / "tests/fixtures/format1"
 
@@ -24,6 +26,7 @@ def test_a_model_of_format_1_opens_and_answers_as_when_it_was_saved(lab, plain):
 
 
 @pytest.mark.parametrize("lab", LABS)
+@pytest.mark.skipif(torch.__version__ < "2.0", reason="its weights_only cannot read floats")
 def test_a_saved_model_is_whole_and_needs_no_pickled_code(lab, tmp_path):
     task = untrained(lab)[0]
     checkpoint.write(checkpoint.pack(task), tmp_path / "model.pt")
@@ -56,6 +59,40 @@ def test_a_cut_changed_foreign_or_newer_file_gets_a_clear_message(tmp_path):
         torch.save(other, path)
         with pytest.raises(LabError, match=cause):
             dm_labs.load(tmp_path)
+
+
+class Program:
+    def __reduce__(self):
+        return os.mkdir, (self.folder,)
+
+
+@pytest.mark.parametrize("refuses_floats", [False, True])
+def test_opening_a_model_runs_no_code_and_needs_no_help_from_torchs_own_guard(tmp_path, monkeypatch, refuses_floats):
+    load, program = torch.load, Program()
+
+    def as_in_1_13(*args, **options):
+        if options.get("weights_only"):
+            raise pickle.UnpicklingError("Unsupported operand 71")
+        return load(*args, **options)
+
+    monkeypatch.setattr(torch, "load", as_in_1_13 if refuses_floats else load)
+    assert dm_labs.load(FIXTURES / "tag.pt").predict("we cook")
+    program.folder = str(tmp_path / "made")
+    torch.save({"format": 1, "lab": program}, tmp_path / "model.pt")
+    with pytest.raises(LabError, match="not a dm_labs"):
+        dm_labs.load(tmp_path)
+    assert not (tmp_path / "made").exists()
+
+
+def test_numpy_options_are_saved_as_plain_ones_and_an_older_file_with_one_opens(tmp_path):
+    options = dict(
+        dropout=np.float64(0.1), steps=np.int64(3), norm=np.str_("pre"), plain=np.bool_(True), lr=np.float32(0.01)
+    )
+    assert dm_labs.train("classify", out=tmp_path, width=8, **options).settings.dropout == 0.1
+    saved = checkpoint.read(tmp_path / "resume.pt")["options"]
+    assert [type(saved[name]) for name in options] == [float, int, str, bool, float]
+    assert b"numpy" not in (tmp_path / "model.pt").read_bytes()
+    assert dm_labs.load(ROOT / "tests/fixtures/released/numpy_dropout.pt").settings.dropout == 0.1
 
 
 def test_a_failed_save_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from lab_helpers import ROOT, start
 
 import dm_labs
 from dm_labs import plots
-from dm_labs.options import LABS
+from dm_labs.tasks import LABS
 
 MODELS = {lab: ROOT / f"tests/fixtures/format1/{lab}.pt" for lab in LABS}
 KEYS = {"translate": {"text"}, "classify": {"label", "confidence"}, "tag": {"tokens", "tags"}, "generate": {"text"}}
@@ -73,12 +73,31 @@ def test_bleu_splits_chinese_and_names_its_extra_when_missing(cli, monkeypatch):
         ("train tag --width 30 --heads 4", "30.*4"),
         ("train tag --resume", "no run to resume"),
         ("train tag --device cuda:99", "CUDA"),
+        ("train classify --data ~nobodyx/a.csv", "nobodyx"),
+        ("run ~nobodyx hello", "model.pt"),
         ("run nowhere hello", "model.pt"),
     ],
 )
 def test_a_mistake_gets_one_line_and_status_2(cli, arguments, cause):
     status, output, progress = cli(*arguments.split())
-    assert status == 2 and output == "" and re.match(f"error: .*{cause}", progress.splitlines()[-1])
+    *before, last = progress.splitlines()
+    assert status == 2 and output == "" and re.match(f"error: .*{cause}", last)
+    assert all(line.startswith(("no --data given", "training on")) for line in before) and not Path("runs").exists()
+
+
+@pytest.mark.parametrize("mistake", [None, 3, b"text", ["a", None]])
+def test_python_names_an_argument_of_the_wrong_kind(mistake):
+    model = dm_labs.load(MODELS["classify"])
+    for function in (model.predict, model.score, dm_labs.load, dm_labs.train):
+        with pytest.raises(dm_labs.LabError):
+            function(mistake)
+
+
+def test_help_loads_no_torch():
+    code = "import sys, contextlib; from dm_labs.cli import main\n"
+    code += "with contextlib.suppress(SystemExit): main(['train', '-h'])"
+    output, errors = start("-c", code + "\nassert 'torch' not in sys.modules").communicate()
+    assert "--pooling" in output and not errors
 
 
 def test_python_names_an_option_that_does_not_exist():

@@ -1,14 +1,16 @@
+import functools
 import itertools
 
 import pytest
 import torch
 from lab_helpers import untrained
 
-from dm_labs.data.tokens import END, START
+from dm_labs.data.tokens import END, START, Vocabulary
 from dm_labs.decoding import beam_search, draw, greedy
+from dm_labs.models.attention import Attention
 from dm_labs.options import RunOptions
 
-CPU = torch.device("cpu")
+CPU, MARKERS = torch.device("cpu"), Vocabulary.markers
 
 
 class Table:
@@ -33,7 +35,7 @@ class Table:
 
 def test_each_sentence_stops_at_its_own_end_and_leaves_the_batch():
     table = Table(range(12))
-    results = greedy(table, [30] * 12, CPU)
+    results = greedy(table, MARKERS, [30] * 12, CPU)
     for sentence, ids in enumerate(results):
         chosen = [int(Table.scores(sentence, [START, *ids[:n]]).argmax()) for n in range(len(ids) + 1)]
         assert chosen == [*ids, END]
@@ -42,7 +44,7 @@ def test_each_sentence_stops_at_its_own_end_and_leaves_the_batch():
 
 def test_beam_one_equals_greedy():
     limits = [1 + i % 5 for i in range(30)]
-    assert beam_search(Table(range(30)), limits, CPU, 1) == greedy(Table(range(30)), limits, CPU)
+    assert beam_search(Table(range(30)), MARKERS, limits, CPU, 1) == greedy(Table(range(30)), MARKERS, limits, CPU)
 
 
 @pytest.mark.parametrize("penalty", [0, 1, 2])
@@ -53,7 +55,7 @@ def test_a_wide_beam_finds_the_best_of_all_sequences(penalty):
 
     every = [list(ids) for length in range(4) for ids in itertools.product([4, 5], repeat=length)]
     best = [max(every, key=lambda ids: score(sentence, ids)) for sentence in range(8)]
-    assert beam_search(Table(range(8)), [3] * 8, CPU, 20, penalty) == best
+    assert beam_search(Table(range(8)), MARKERS, [3] * 8, CPU, 20, penalty) == best
 
 
 def test_unlikely_early_endings_do_not_end_the_search_for_a_likely_long_one():
@@ -63,7 +65,7 @@ def test_unlikely_early_endings_do_not_end_the_search_for_a_likely_long_one():
             chances = [0.02, 0.97, 0.01] if len(ids) <= 8 else [0.97, 0.02, 0.01]  # the end, token 4, token 5
             return torch.tensor([0, 0, 0, *chances]).log()
 
-    assert beam_search(Sure([0]), [20], CPU, 3) == [[4] * 8]
+    assert beam_search(Sure([0]), MARKERS, [20], CPU, 3) == [[4] * 8]
 
 
 @pytest.mark.parametrize("positions", ["sinusoidal", "learned", "rotary"])
@@ -105,3 +107,24 @@ def test_any_prompt_continues_past_the_context_cached_or_not(prompt):
     assert plain.startswith(prompt) and len(plain) == len(prompt) + 40
     assert task.predict(prompt, seed=1, max_new_tokens=40)[0]["text"] == plain
     assert task.predict(prompt, seed=2, max_new_tokens=40)[0]["text"] != plain
+
+
+class Centred(Attention):
+    def forward(self, query, key, value, mask=None):
+        return super().forward(query, key - key[:, :1], value, mask)
+
+
+@pytest.mark.parametrize("change", ["wrap the projection", "subclass", "wrap the attention"])
+def test_a_changed_module_decodes_as_in_a_full_pass(change):
+    task, ids = untrained("generate", layers=2, positions="rotary")[0], torch.randint(4, 20, (2, 8))
+    layer = task.model.decoder.layers[0]
+    if change == "wrap the projection":
+        layer.self_attn.q_proj = torch.nn.Sequential(layer.self_attn.q_proj)
+    elif change == "subclass":
+        layer.self_attn.__class__ = Centred
+    else:
+        layer.self_attn.forward = functools.partial(Centred.forward, Centred(16, 2, base=100))
+    task.set_plain(False)
+    stepper, full = task.stepper(), task.model(ids)
+    assert all(torch.allclose(stepper(ids[:, :n]), full[:, n - 1], atol=1e-5) for n in (5, 6, 7, 8))
+    assert bool(stepper.caches) == (change == "wrap the projection")

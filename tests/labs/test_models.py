@@ -5,12 +5,15 @@ from lab_helpers import untrained
 
 from dm02_encoder_element import LayerNorm, MultiHeadAttention, padding_mask
 from dm_labs.hardware import computing_in
+from dm_labs.losses import TrainingLoss
 from dm_labs.models import variants
+from dm_labs.models.attention import Attention
 from dm_labs.models.fast import CheapDropout, FusedAttention, set_fast
-from dm_labs.options import LABS, Options
-from dm_labs.runs import patient_rate
+from dm_labs.models.networks import Settings, gelu_tanh, make_translator
+from dm_labs.tasks import LABS
 from dm_labs.tasks.base import Item
 from dm_labs.tasks.ngrams import common_runs
+from dm_projects.p5_llama import GroupedQueryAttention
 
 DESIGNS = [
     dict(norm="pre", activation="relu", positions="rotary"),
@@ -19,9 +22,9 @@ DESIGNS = [
 ]
 
 
-def loss_and_gradients(task, batch):
+def loss_and_gradients(task, batch, smoothing=0.1):
     task.zero_grad()
-    loss = task(batch)[0]
+    loss = TrainingLoss(task, smoothing)(batch)[0]
     loss.backward()
     return torch.cat([loss.view(1), *(parameter.grad.flatten() for parameter in task.parameters())])
 
@@ -30,11 +33,13 @@ def loss_and_gradients(task, batch):
 @pytest.mark.parametrize("lab", LABS)
 def test_fused_equals_plain_in_outputs_and_gradients(lab, design):
     task, examples, _ = untrained(lab, layers=2, **design)
-    batch, task.smoothing = task.batches(task.encode(examples), 400)[0], 0.1
+    batch = task.batches(task.encode(examples), 400)[0]
     names, logits, plain = list(task.state_dict()), task.logits(batch)[0], loss_and_gradients(task, batch)
-    assert {MultiHeadAttention, LayerNorm} <= set(map(type, task.modules()))
+    attentions = [module for module in task.modules() if isinstance(module, Attention)]
+    assert LayerNorm in map(type, task.modules()) and {attn.fused for attn in attentions} == {False}
     task.set_plain(False)
-    assert not {MultiHeadAttention, LayerNorm} & set(map(type, task.modules())) and list(task.state_dict()) == names
+    assert LayerNorm not in map(type, task.modules()) and {attn.fused for attn in attentions} == {True}
+    assert list(task.state_dict()) == names
     assert torch.allclose(task.logits(batch)[0], logits, atol=1e-4)
     assert (loss_and_gradients(task, batch) - plain).abs().max() < 1e-5 * plain.abs().max()
 
@@ -43,7 +48,7 @@ def test_fused_equals_plain_in_outputs_and_gradients(lab, design):
 def test_in_bfloat16_the_fast_path_gives_nearly_the_float32_gradients(lab):
     task, examples, _ = untrained(lab, layers=2)
     batch = task.batches(task.encode(examples), 400)[0]
-    exact = loss_and_gradients(task, batch)[1:]
+    exact = loss_and_gradients(task, batch, 0.0)[1:]
     task.set_plain(False)
     task.zero_grad()
     with computing_in("bfloat16", task.device):
@@ -84,9 +89,41 @@ def test_word_dropout_keeps_the_first_token_and_the_order_and_is_off_in_eval():
 
 
 def test_a_longer_classify_run_gets_a_lower_rate():
-    rates = [untrained("classify", **total)[2].lr for total in ({"steps": 100}, {"steps": 5000}, {"minutes": 10})]
-    assert rates == [2e-3, 8e-5, 2.7e-5] and untrained("classify", minutes=10, lr=0.01)[2].lr == 0.01
-    assert patient_rate(Options(steps=5000, batch_tokens=128), 1000, labels=16) == 3.2e-4
+    short, longer, longest = (untrained("classify", steps=steps)[2].lr for steps in (100, 5000, 50_000))
+    assert short > longer > longest > 0 and untrained("classify", steps=50_000, lr=0.01)[2].lr == 0.01
+
+
+@pytest.mark.parametrize("fast", [False, True])
+@pytest.mark.parametrize("kv_head", [1, 2, 4])
+def test_the_labs_attention_equals_project_5s(kv_head, fast):
+    theirs, ours, x = (
+        GroupedQueryAttention(16, 4, kv_head, base=50.0),
+        Attention(16, 4, 0, kv_head, 50.0),
+        torch.randn(2, 5, 16),
+    )
+    ours.load_state_dict(theirs.state_dict())
+    set_fast(ours, fast)
+    mask = torch.ones(1, 5, 5).tril().bool()
+    assert torch.allclose(ours(x, x, x, mask), theirs(x, x, x, mask), atol=1e-5)
+
+
+def test_swiglu_gives_the_numbers_worked_by_hand_in_the_docs():
+    swiglu = variants.SwiGLU(2, 2, 0.0)
+    matrices = {"gate": [[1, 0], [0, 2]], "linear1": [[3, 1], [1, 2]], "linear2": [[1, 0], [1, 1]]}
+    for name, matrix in matrices.items():
+        getattr(swiglu, name).load_state_dict({"weight": torch.tensor(matrix).T, "bias": torch.zeros(2)})
+    assert swiglu(torch.tensor([1.0, -1])).tolist() == pytest.approx([1.7005, 0.2384], abs=1e-4)
+
+
+def test_eps_reaches_every_norm():
+    model = make_translator(Settings(8, 2, 2, 8, 10, eps=0.1), 9, 9)
+    assert {module.eps for module in model.modules() if isinstance(module, LayerNorm)} == {0.1}
+
+
+@pytest.mark.parametrize("version", [torch.__version__, "1.10.0"])
+def test_gpt2s_gelu_needs_no_new_torch(monkeypatch, version):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)(version))
+    assert gelu_tanh(torch.tensor([-1.0, 2.0])).tolist() == pytest.approx([-0.158808, 1.954598], abs=1e-6)
 
 
 def test_cheap_dropout_drops_its_share_evenly_and_keeps_the_mean():
@@ -100,7 +137,7 @@ def test_cheap_dropout_drops_its_share_evenly_and_keeps_the_mean():
 
 def test_the_loss_takes_logits_not_probabilities(monkeypatch):
     task = untrained("classify")[0]
-    monkeypatch.setattr(task, "logits", lambda batch: (torch.tensor([[0.0, 2, 0, 0, 0]]), torch.tensor([1])))
+    monkeypatch.setattr(task, "logits", lambda *_: (torch.tensor([[0.0, 2, 0, 0, 0]]), torch.tensor([1])))
     for plain in (True, False):
         task.set_plain(plain)
         assert task([])[0].item() == pytest.approx(0.4327, abs=1e-4)
@@ -110,7 +147,7 @@ def test_the_loss_takes_logits_not_probabilities(monkeypatch):
 def test_padding_counts_neither_in_the_smoothing_nor_in_the_mean(plain):
     task, examples, _ = untrained("translate")
     task.set_plain(plain)
-    batch, task.smoothing = task.encode(examples[:4]), 0.1
+    batch = task.encode(examples[:4])
     padded = [Item(source + [0] * 3, target + [0] * 5) for source, target in batch] + [Item([0], [0, 0])]
     assert task(padded)[1] == task(batch)[1] == sum(len(item.target) - 1 for item in batch)
     assert torch.allclose(loss_and_gradients(task, padded), loss_and_gradients(task, batch), atol=1e-4)

@@ -1,5 +1,6 @@
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,8 @@ import torch
 import dm_labs
 from dm02_encoder_element import padding_mask
 from dm_labs.plots import attention_maps
+from dm_labs.pretrained.families import FAMILIES
+from dm_labs.tasks.generate import Generate
 
 transformers = pytest.importorskip("transformers")
 tokenizers = pytest.importorskip("tokenizers")
@@ -89,6 +92,76 @@ def test_gpt2_agrees_with_transformers_and_writes_the_same_text(cli, changes):
     assert task.predict("", seed=0, max_new_tokens=60)[0]["text"]
 
 
+def write_json(name, content):
+    Path("theirs", name).write_text(json.dumps(content))
+
+
+@pytest.mark.parametrize("is_whole", [False, True])
+@pytest.mark.parametrize(
+    "kind, config, added",
+    [
+        ("BertModel", {"do_lower_case": False}, False),
+        ("BertModel", {"strip_accents": False, "tokenize_chinese_chars": False}, False),
+        ("BertModel", {}, True),
+        ("GPT2LMHeadModel", {"add_prefix_space": True}, False),
+        ("GPT2LMHeadModel", {}, True),
+    ],
+)
+def test_the_tokenizers_other_files_count_as_they_do_in_transformers(cli, kind, config, added, is_whole):
+    model = make(kind)
+    if is_whole:
+        transformers.AutoTokenizer.from_pretrained("theirs").backend_tokenizer.save("theirs/tokenizer.json")
+    write_json("tokenizer_config.json", config)
+    if added:
+        write_json("added_tokens.json", {"oup wa": model.config.vocab_size})
+        model.resize_token_embeddings(model.config.vocab_size + 1)
+        model.save_pretrained("theirs")
+    theirs, task = transformers.AutoTokenizer.from_pretrained("theirs"), imported(cli)
+    ours = task.words if task.lab == "classify" else task.tokens
+    assert [ours.encode(text) for text in TEXTS] == theirs(TEXTS)["input_ids"]
+
+
+def test_a_gpt2_with_berts_tokenizer_is_refused(cli):
+    make("GPT2LMHeadModel")
+    Path("theirs/vocab.txt").write_text("\n".join(WORDS), encoding="utf-8")
+    change_config(tokenizer_class="BertTokenizer")
+    status, _, progress = cli("import", "theirs", "--out", "ours")
+    assert status == 2 and "WordPiece" in progress
+
+
+def test_an_imported_vocabulary_that_misses_the_text_stops_the_run(cli):
+    make("BertModel")
+    imported(cli)
+    Path("a.csv").write_text(
+        "text,label\n" + "".join(f"天气{chr(0x4E00 + n)},{n % 2}\n" for n in range(20)), encoding="utf-8"
+    )
+    status, _, progress = cli("train", "classify", "--start-from", "ours", "--data", "a.csv")
+    assert status == 2 and "does not know 100%" in progress
+
+
+def test_tuning_on_shorter_texts_keeps_the_models_context(cli, monkeypatch):
+    make("GPT2LMHeadModel")
+    imported(cli)
+    Path("a.txt").write_text(f"{TEXTS[0]}\n" * 60)
+    lengths, logits, suggested = set(), Generate.logits, Generate.suggested
+    monkeypatch.setattr(Generate, "suggested", lambda *sizes: replace(suggested(*sizes), max_length=8))
+    monkeypatch.setattr(
+        Generate, "logits", lambda task, batch, *more: lengths.add(len(batch[-1].inputs)) or logits(task, batch, *more)
+    )
+    task = dm_labs.train("generate", data="a.txt", start_from="ours", steps=2)
+    assert max(lengths) == 8 and task.settings.max_length == task.model.embed[1].pe.size(1) == 40
+
+
+def test_a_new_family_is_one_class_and_one_line(cli, monkeypatch):
+    class Renamed(FAMILIES["bert"]):
+        sizes = {**FAMILIES["bert"].sizes, "width": "breadth"}
+
+    make("BertModel")
+    change_config(model_type="renamed", breadth=16, hidden_size=0)
+    monkeypatch.setitem(FAMILIES, "renamed", Renamed)
+    assert imported(cli).settings.width == 16
+
+
 def test_the_smallest_real_model_agrees_with_transformers(cli):
     name = "sentence-transformers/all-MiniLM-L6-v2"
     status, _, progress = cli("import", name, "--out", "ours")
@@ -143,6 +216,8 @@ def add_weight():
         (lambda: change_config(position_embedding_type="relative_key"), "relative_key"),
         (lambda: change_config(num_hidden_layers=1), "do not fit"),
         (lambda: change_config(num_hidden_layers=3), "do not fit"),
+        (lambda: write_json("tokenizer_config.json", {"tokenizer_class": "BertJapaneseTokenizer"}), "Japanese"),
+        (lambda: write_json("added_tokens.json", {"new": 3}), "disagree"),
         (add_weight, "adapter.weight"),
         (lambda: Path("theirs/model.safetensors").rename("theirs/pytorch_model.bin"), "no model.safetensors"),
         (lambda: Path("theirs/model.safetensors").write_bytes(b"cut"), "cut or damaged"),

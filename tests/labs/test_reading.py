@@ -10,8 +10,8 @@ from lab_helpers import SHARED, needs_shared
 from dm_labs import LabError
 from dm_labs.data import corpora, labels, text
 from dm_labs.data.batching import hold_out
-from dm_labs.data.corpora import read_examples
 from dm_labs.options import ReadOptions
+from dm_labs.tasks import lab_class
 
 ROWS = [("A café, at last", "good"), ('"Fresh" it was not', "bad"), ("Größe; fine", "good"), ("None", "bad")]
 CHINESE = [("汤很鲜，分量也足", "好"), ("米饭是凉的", "差"), ("𠮷野家很香", "好"), ("太咸了", "差")]
@@ -24,7 +24,7 @@ def table(rows, **options):
 
 
 def read(lab, *paths, **options):
-    return read_examples(lab, [str(path) for path in paths], ReadOptions(**options))
+    return lab_class(lab).read([str(path) for path in paths], ReadOptions(**options))
 
 
 @pytest.fixture

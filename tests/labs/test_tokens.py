@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dm_labs.data.batching import hold_out, length_batches
-from dm_labs.data.pieces import Pieces
+from dm_labs.data.subwords import Subwords
 from dm_labs.data.tokens import UNKNOWN, split_words, tidy
 
 
@@ -14,12 +14,12 @@ def test_chinese_is_split_by_character_and_english_by_word():
 
 @given(st.lists(st.text("ab c.,'-\"中文。", max_size=30), min_size=1, max_size=8), st.integers(0, 30))
 def test_word_pieces_give_the_text_back(texts, joins):
-    pieces = Pieces.learn(texts * 3, joins)
+    pieces = Subwords.learn(texts * 3, joins)
     assert [pieces.decode(pieces.encode(text)) for text in texts] == [tidy(text) for text in texts]
 
 
 def test_common_words_are_whole_and_unseen_ones_are_in_pieces():
-    pieces = Pieces.learn(["the red cat", "the wet hen", "cat red"] * 3, 100)
+    pieces = Subwords.learn(["the red cat", "the wet hen", "cat red"] * 3, 100)
     assert pieces.split("the cat") == [" the", " cat"]
     assert len(pieces.split("catnet")) > 1 and UNKNOWN not in pieces.encode("catnet")
 

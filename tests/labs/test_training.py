@@ -13,9 +13,10 @@ from lab_helpers import CPU, ROOT, SHARED, TINY, needs_shared, start, untrained,
 import dm_labs
 from dm_labs import LabError, checkpoint, hardware, plots
 from dm_labs.data.batching import hold_out
-from dm_labs.data.toy import toy_examples
+from dm_labs.losses import predictions
 from dm_labs.optimisers import Float32Muon, schedule
-from dm_labs.options import LABS, Options
+from dm_labs.options import Options
+from dm_labs.tasks import LABS, lab_class
 from dm_labs.training import Progress, Trainer
 
 needs_muon = pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="this torch has no Muon")
@@ -51,10 +52,12 @@ def before_step(monkeypatch, number, action):
 @pytest.mark.parametrize("lab", LABS)
 def test_each_lab_learns_its_built_in_set(lab, tmp_path):
     task = dm_labs.train(lab, out=tmp_path, steps=120 if lab in ("tag", "generate") else None)
-    valid = task.split(toy_examples(lab), 0)[1]
+    valid = task.split(lab_class(lab).built_in(), 0)[1]
     figures = task.score_examples(valid, dm_labs.options.RunOptions())
     if lab == "translate":
-        forced = [bool((chosen == right).all()) for _, chosen, right in task.judged([i] for i in task.encode(valid))]
+        forced = [
+            bool((chosen == right).all()) for _, chosen, right in predictions(task, [[i] for i in task.encode(valid)])
+        ]
         assert figures["exact_match"] >= sum(forced) / len(forced) - 0.01 > 0.9 and figures["bleu"] > 90
     elif lab == "generate":
         assert figures["loss"] < 0.5 and figures["examples"] == len(valid[0][0]) - 1
@@ -97,14 +100,14 @@ def test_the_rate_warms_up_then_falls_to_zero():
 
 
 def test_minutes_leave_room_for_the_last_validation():
-    assert Progress(minutes=9.5, validation_minutes=0.5).share(Options(minutes=10)) == 1
+    assert Progress(minutes=9.5, validation_minutes=0.5).share({"minutes": 10}) == 1
 
 
 def test_the_kept_model_is_the_best_not_the_last(tmp_path, monkeypatch):
     before_step(monkeypatch, 16, lambda trainer: trainer.task.model.generator.linear.weight.data.mul_(100))
     task = train(tmp_path, "generate", steps=20)
     losses = [row["valid_loss"] for row in curves(tmp_path)]
-    kept = task.score_examples(task.split(toy_examples("generate"), 0)[1], None)["loss"]
+    kept = task.score_examples(task.split(lab_class("generate").built_in(), 0)[1], None)["loss"]
     assert len(losses) == 5 and kept == pytest.approx(min(losses), abs=1e-4) and kept < losses[-1] - 1
 
 
@@ -222,9 +225,9 @@ def test_precision_and_optimiser_follow_the_processors_flags(monkeypatch, avx512
     monkeypatch.setattr(torch.cpu, "_is_avx512_supported", lambda: avx512)
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: bf16)
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", cap)
-    assert list(hardware.hardware_defaults(CPU.device).values()) == expected
+    assert hardware.hardware_defaults(CPU.device) == Options(precision=expected[0], optimizer=expected[1])
     monkeypatch.delattr(torch.optim, "Muon")
-    assert hardware.hardware_defaults(CPU.device)["optimizer"] == "adamw"
+    assert hardware.hardware_defaults(CPU.device).optimizer == "adamw"
 
 
 @needs_muon
@@ -232,7 +235,7 @@ def test_precision_and_optimiser_follow_the_processors_flags(monkeypatch, avx512
 def test_the_bfloat16_path_trains_float32_weights_with_torchs_muon(lab, monkeypatch):
     monkeypatch.setattr(hardware, "cpu_flags", lambda: {"avx512", "bf16"})
     task, examples, options = untrained(lab, precision=None, batch_tokens=100, max_length=16)
-    trainer = Trainer(task, task.encode(examples), task.encode(examples), options, CPU, "")
+    trainer = Trainer(task, examples, examples, options, CPU)
     batch = next(trainer.batches())
     losses = [trainer.step(batch, 0.01)[0] for _ in range(15)]
     assert options.precision == "bfloat16" and type(trainer.optimisers[0]) is torch.optim.Muon

@@ -1,4 +1,4 @@
-"""Word pieces by byte-pair encoding (Sennrich, Haddow and Birch, 2016).
+"""Subwords by byte-pair encoding (Sennrich, Haddow and Birch, 2016).
 
 Start from characters, and again and again join the commonest neighbouring pair. Common words end up
 whole and rare ones in pieces, so a translator can read and write words that it never saw. A word keeps
@@ -10,7 +10,7 @@ from __future__ import annotations
 import heapq
 import re
 from collections import Counter, defaultdict
-from typing import Iterable
+from typing import Any, Iterable
 
 from dm_labs.data.tokens import CJK, SPECIALS, Vocabulary, tidy
 
@@ -32,17 +32,18 @@ def join_pair(word: list[str], pair: tuple[str, str]) -> list[str]:
     return joined
 
 
-class Pieces(Vocabulary):
+class Subwords(Vocabulary):
     kind = "pieces"
 
-    def __init__(self, tokens: list[str]) -> None:
+    def __init__(self, tokens: list[str], lower: bool = False) -> None:
         super().__init__(tokens)
+        self.lower = lower  # whether it reads all text in lower case
         self.known: dict[str, list[str]] = {}
 
     @classmethod
-    def learn(cls, texts: Iterable[str], joins: int) -> Pieces:
+    def learn(cls, texts: Iterable[str], joins: int, lower: bool = False) -> Subwords:
         """Every character, and up to `joins` pieces that occur at least LEAST_SEEN times."""
-        counts = Counter(chunk for text in texts for chunk in chunks(text))
+        counts = Counter(chunk for text in texts for chunk in chunks(text.lower() if lower else text))
         words = {chunk: list(chunk) for chunk in counts}
         tokens = dict.fromkeys(sorted({character for chunk in counts for character in chunk}))
         size = len(tokens) + joins
@@ -76,7 +77,7 @@ class Pieces(Vocabulary):
             for pair in new_pairs:
                 if seen[pair] >= LEAST_SEEN:
                     heapq.heappush(heap, (-seen[pair], pair))
-        return cls(SPECIALS + list(tokens))
+        return cls(SPECIALS + list(tokens), lower)
 
     def split_chunk(self, chunk: str) -> list[str]:
         """Repeat the joins in the order in which they were learnt."""
@@ -88,7 +89,10 @@ class Pieces(Vocabulary):
         return self.known[chunk]
 
     def split(self, text: str) -> list[str]:
-        return [piece for chunk in chunks(text) for piece in self.split_chunk(chunk)]
+        return [piece for chunk in chunks(text.lower() if self.lower else text) for piece in self.split_chunk(chunk)]
+
+    def saved(self) -> dict[str, Any]:
+        return {**super().saved(), "lower": self.lower}
 
     def decode(self, ids: Iterable[int]) -> str:
         return tidy("".join(self.tokens[number] for number in ids))

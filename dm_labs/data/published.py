@@ -1,0 +1,55 @@
+"""A published model's own tokenizer, kept inside model.pt."""
+
+from __future__ import annotations
+
+from typing import Any, Iterable
+
+from dm_labs.data.tokens import share_unknown, without_line_breaks
+from dm_labs.errors import extra
+
+
+class PublishedTokens:
+    """Stands where a `Vocabulary` does."""
+
+    kind = "published"
+    unwritable = 0
+
+    def __init__(self, saved: dict[str, Any]) -> None:
+        self.tokenizer = extra("tokenizers").Tokenizer.from_str(saved["tokenizer"])
+        self.size, self.pad_id, self.end_id = saved["size"], saved["pad_id"], saved["end_id"]
+
+    @classmethod
+    def opened(cls, saved: dict[str, Any]) -> PublishedTokens:
+        return cls(saved)
+
+    @classmethod
+    def describe(cls, tokenizer: Any, size: int, config: dict[str, Any]) -> dict[str, Any]:
+        """What to save, for a `tokenizers.Tokenizer`, its model's number of rows and config."""
+        # Ask the tokenizer first: some configs name a real token, such as <s>, which would then be hidden.
+        pad_ids = [*map(tokenizer.token_to_id, ("[PAD]", "<pad>")), config.get("pad_token_id"), 0]
+        ids = {"pad_id": next(number for number in pad_ids if number is not None), "end_id": config.get("eos_token_id")}
+        return {"kind": cls.kind, "tokenizer": tokenizer.to_str(), "size": size, **ids}
+
+    def unknown_share(self, texts: Iterable[str]) -> float:
+        token = getattr(self.tokenizer.model, "unk_token", None) or "<unk>"
+        unknown, special = self.tokenizer.token_to_id(token), set(self.encode(""))
+        ids = (number for text in texts for number in self.encode(text[:5000]) if number not in special)
+        return 0.0 if unknown is None else share_unknown(number == unknown for number in ids)
+
+    def __len__(self) -> int:
+        return self.size
+
+    def encode(self, text: str) -> list[int]:
+        return self.tokenizer.encode(text.encode("utf-8", "replace").decode()).ids
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return self.tokenizer.decode(list(ids), skip_special_tokens=False)
+
+    def split(self, text: str) -> list[str]:
+        return [self.decode([number]) for number in self.encode(text)]
+
+    def framed(self, text: str) -> list[int]:
+        return self.encode(without_line_breaks(text))  # the tokenizer adds [CLS] and [SEP]
+
+    def framed_tokens(self, text: str) -> list[str]:
+        return [self.tokenizer.id_to_token(number) for number in self.framed(text)]

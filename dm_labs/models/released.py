@@ -1,0 +1,68 @@
+"""Public names that the labs no longer use themselves. Programs import them from `variants` and `cache`."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import torch
+import torch.nn as nn
+
+from dm02_encoder_element import MultiHeadAttention
+from dm_labs.models.attention import Attention, fused_attention
+
+
+class RotaryLinear(nn.Linear):
+    """A query or key projection that turns pairs of features by an angle that grows with the position.
+
+    As `q_proj` and `k_proj`, it makes a score depend on how far apart two words are, wherever they stand.
+    """
+
+    cos: torch.Tensor
+    sin: torch.Tensor
+
+    def __init__(self, d_model: int, head: int, max_len: int = 512) -> None:
+        super().__init__(d_model, d_model)
+        half = d_model // head // 2
+        angle = torch.arange(max_len)[:, None, None] * 10000 ** (-torch.arange(half) / half)  # [max_len, 1, half]
+        self.register_buffer("cos", torch.cat([angle.cos(), angle.cos()], dim=-1), persistent=False)
+        self.register_buffer("sin", torch.cat([-angle.sin(), angle.sin()], dim=-1), persistent=False)
+
+    def forward(self, x: torch.Tensor, start: int = 0) -> torch.Tensor:
+        batch, length, _ = x.shape
+        x = super().forward(x).view(batch, length, -1, self.cos.size(-1))  # [batch, length, head, d_k]
+        cos, sin = self.cos[start : start + length].to(x.dtype), self.sin[start : start + length].to(x.dtype)
+        return torch.addcmul(x * cos, x.roll(x.size(-1) // 2, dims=-1), sin).flatten(2)
+
+
+class CachedAttention(nn.Module):
+    """Stands in for one attention during one decoding, and owns its keys and values."""
+
+    def __init__(self, attn: MultiHeadAttention, grows: bool) -> None:
+        super().__init__()
+        self.attn = attn
+        self.grows = grows  # self-attention gains keys at each step; cross-attention has them all at the first
+        self.stored: list[torch.Tensor] = []  # keys and values, each [batch, head, length, d_k]
+
+    def forward(
+        self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor | None
+    ) -> torch.Tensor:
+        attn, start = self.attn, self.stored[0].size(2) if self.stored and self.grows else 0
+
+        def project(linear: nn.Linear, x: torch.Tensor) -> torch.Tensor:
+            x = attn.split_heads(linear(x, start) if isinstance(linear, RotaryLinear) else linear(x))
+            return attn.rotate(x, start) if isinstance(attn, Attention) and linear is not attn.v_proj else x
+
+        if self.grows or not self.stored:
+            new = [project(attn.k_proj, key), project(attn.v_proj, value)]
+            self.stored = [torch.cat(pair, dim=2) for pair in zip(self.stored, new)] or new
+        mask = None if mask is None else mask.unsqueeze(1)
+        context = fused_attention(project(attn.q_proj, query), self.stored[0], self.stored[1], mask, attn.dropout)
+        return attn.out_proj(attn.merge_heads(context))
+
+
+def with_parts(module: nn.Module, **parts: nn.Module) -> Any:
+    """A view of a module with some parts replaced. The weights are shared, and the module is untouched."""
+    view = copy.copy(module)
+    view._modules = {**module._modules, **parts}
+    return view

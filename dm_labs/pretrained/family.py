@@ -1,0 +1,89 @@
+"""What a family of Hugging Face models must say about itself, so that its weights fit the lessons' classes."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import torch
+
+from dm_labs.console import say, some
+from dm_labs.errors import LabError
+from dm_labs.models.networks import Settings
+
+ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh"}
+
+
+class Family:
+    """In the tables of names, "#" stands for a layer's number."""
+
+    lab: str
+    prefix: str  # what a model with a head puts before its body's names
+    sizes: dict[str, str]  # our setting: the key in config.json
+    unsaid: dict[str, Any] = {}  # what older configs leave out
+    required: dict[str, Any]  # a config that says otherwise computes something that the lessons do not
+    design: dict[str, Any]  # our settings that the whole family shares
+    names: dict[str, str]  # their module: ours
+    ignored: str  # weights that we knowingly leave out, as a regular expression
+    tokenizer_class: str  # if tokenizer_config.json names none
+    tokenizer_models: tuple[str, ...]  # the kinds of tokenizer with which its lab gives their results
+    command = "run"  # to try it with
+
+    def __init__(self, name: str, config: dict[str, Any]) -> None:
+        self.name, self.config = name, {**self.unsaid, **config}
+        for key, value in self.required.items():
+            if config.get(key, value) != value:
+                raise LabError(f"{name} has {key}={config[key]!r}; only {value!r} is supported")
+        if missing := [key for key in self.sizes.values() if key not in self.config]:
+            raise LabError(f"the config.json of {name} lacks {some(missing)}")
+
+    # A family may change these.
+
+    def own_settings(self) -> dict[str, Any]:
+        """Those that the tables cannot express."""
+        return {}
+
+    def converted(self, name: str, weight: torch.Tensor) -> dict[str, torch.Tensor]:
+        """One weight, already under our name, in our layout."""
+        return {name: weight}
+
+    def complete(self, weights: dict[str, torch.Tensor]) -> None:
+        """Add the weights that they lack, and fold in those that we lack."""
+
+    def vocabulary(self, tokens: dict[str, Any]) -> dict[str, Any]:
+        return {"tokens": tokens}
+
+    def description(self) -> str:
+        return f"a {self.lab} model"
+
+    # The rest is shared.
+
+    def settings(self) -> Settings:
+        values = {**self.design, **{ours: self.config[theirs] for ours, theirs in self.sizes.items()}}
+        if values["activation"] not in ACTIVATIONS:
+            supported = ", ".join(ACTIVATIONS)
+            raise LabError(f"{self.name} uses the activation {values['activation']!r}; supported are {supported}")
+        values.update(self.own_settings(), activation=ACTIVATIONS[values["activation"]])
+        return Settings(imported=True, scale_embedding=False, **values)
+
+    def renamed(self, theirs: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """Every weight under our name for it. One that is neither used nor knowingly ignored is an error."""
+        ours, ignored = {}, []
+        for key, weight in theirs.items():
+            key = key[len(self.prefix) :] if key.startswith(self.prefix) else key
+            module, _, kind = key.rpartition(".")
+            kind = {"gamma": "weight", "beta": "bias"}.get(kind, kind)  # a norm's weights, in older files
+            layer = re.search(r"(?<=\.)\d+(?=\.)", module)
+            target = self.names.get(module.replace(layer[0], "#", 1) if layer else module)
+            if target is None:
+                if not re.match(self.ignored, key):
+                    raise LabError(f"{self.name} has a weight that the lessons have no place for: {key}")
+                ignored.append(module if layer is None else key)
+            elif target.endswith(".pe"):
+                ours[target] = weight.float().unsqueeze(0)
+            else:
+                ours.update(self.converted(f"{target.replace('#', layer[0] if layer else '')}.{kind}", weight.float()))
+        if ignored:
+            say(f"left out, as not needed: {some(sorted(set(ignored)), 8)}")
+        self.complete(ours)
+        return ours

@@ -1,0 +1,60 @@
+"""Reopen a stopped run, with the options that it began with."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dm_labs import checkpoint
+from dm_labs.console import is_leader
+from dm_labs.errors import LabError
+from dm_labs.folders import user_path
+from dm_labs.hardware import hardware_defaults
+from dm_labs.options import TOTALS, Options, flag
+from dm_labs.training import Progress
+
+MAY_CHANGE = (*TOTALS, "data", "valid", "out", "device", "resume", "overwrite", "precision", "plain", "lr")
+
+
+def reopen(lab: str, out: Path) -> dict[str, Any]:
+    path = out / checkpoint.STATE_FILE
+    if not path.exists():
+        raise LabError(f"there is no run to resume: {path} is missing. Check --out, or start without --resume")
+    state = checkpoint.read(path)
+    if not {"options", "progress", "optimisers", "data"} <= state.keys():
+        raise LabError(f"{path} is not a saved run; to go on from a model alone, use --start-from")
+    if state["lab"] != lab:
+        raise LabError(f"the run in {out} is of the {state['lab']} lab, not {lab}")
+    if Progress(**state["progress"]).is_at_best and is_leader():
+        # The run may have been killed between writing its two files.
+        checkpoint.write(checkpoint.pack(checkpoint.unpack(state, path)), out / checkpoint.MODEL_FILE)
+    return state
+
+
+def options_for(given: Options, state: dict[str, Any], device: torch.device) -> Options:
+    saved, given = state["options"], absolute(given)
+    for name, value in given.given().items():
+        began_with = saved.get(name, state["settings"].get(name))
+        if name not in MAY_CHANGE and value != began_with:
+            raise LabError(f"{flag(name)} cannot change on --resume: the run began with {saved.get(name, 'none')}")
+    dropped = {"overwrite", "device", *(TOTALS if given.has_total() else ())}
+    if given.precision:
+        state["asked"].append("precision")
+    elif "precision" not in state["asked"]:  # it was chosen for the hardware, which may be another now
+        given = replace(given, precision=hardware_defaults(device).precision)
+    return given.filled({name: value for name, value in saved.items() if name not in dropped})
+
+
+def has_finished(options: Options, state: dict[str, Any]) -> bool:
+    progress = Progress(**state["progress"])
+    totals = {name: value for name, value in options.given().items() if name in TOTALS}
+    return progress.is_validated and progress.share(totals) >= 1
+
+
+def absolute(options: Options) -> Options:
+    """With full paths, so that the run can be resumed from any folder."""
+    data, valid = ([str(user_path(path).absolute()) for path in paths or []] for paths in (options.data, options.valid))
+    return replace(options, data=data or None, valid=valid or None)
