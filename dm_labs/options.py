@@ -141,7 +141,7 @@ class Options(ReadOptions):
         int, "classify, generate: also embed runs of up to N tokens; 1 is off", least=1, below=9, own=True, design=True
     )
     vocab_size: int | None = option(
-        int, "translate, classify: the most words or word pieces to learn", least=10, own=True, design=True
+        int, "translate, classify: the most words or subwords to learn", least=10, own=True, design=True
     )
     vectors: str | None = option(
         str, "classify: a GloVe or fastText text file of word vectors", own=True, metavar="FILE", design=True
@@ -156,7 +156,7 @@ class Options(ReadOptions):
     )
     optimizer: str | None = option(str, "default: chosen from the hardware", choices=("muon", "adamw"))
     precision: str | None = option(str, "default: chosen from the hardware", choices=PRECISIONS)
-    plain: bool | None = option(bool, "run the lessons' classes as they are, without fused kernels")
+    plain: bool | None = option(bool, "compute with the lessons' code, without fused kernels")
 
     def filled(self, defaults: Mapping[str, Any]) -> Options:
         """A copy with the defaults in place of what was not given."""

@@ -136,6 +136,7 @@ def construct(bench: Bench, definition: Definition, overrides: dict[str, Any]) -
             plan.roles[name] = "config"
     taken = {plan.roles[p.name] for p in plan.parameters if p.name in plan.roles}
     taken -= {plan.roles.get(p.name, "") for p in plan.parameters if p.default is None} & {*roles.PARTS}
+    bench.guessed |= "source_embed" in taken and not definition.has_lessons_name  # its source may be no text
     values = {**bench.settings(), **overrides}
     for role in sorted(taken & {*roles.PARTS}):
         layer = "DecoderLayer" if piece.name == "Decoder" else "EncoderLayer"
@@ -191,6 +192,8 @@ class Caller:
         self.plan = bench.plan(self.target, piece.called, [*roles.IN_ANY_CALL, *optional])
         if piece.name in ("Decoder", "DecoderLayer") and not (self.takes("memory") or self.takes("key")):
             self.plan.roles.update({name: "memory" for name, role in self.plan.roles.items() if role == "source"})
+        unknown = [p.name for p in self.plan.parameters if p.default is p.empty and "mask" not in p.name]
+        bench.made_up += unknown if bench.guessed and len(unknown) > 4 else []  # too many to try in every order
         bench.guessed |= "*args" in str(inspect.signature(self.target))
 
     def takes(self, role: str) -> bool:

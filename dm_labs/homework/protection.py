@@ -12,6 +12,7 @@ import errno
 import functools
 import os
 import sys
+import time
 from pathlib import Path
 from typing import Any, Callable
 
@@ -87,6 +88,8 @@ def protect(scratch: Path) -> None:
     scripted: Any = torch.jit.RecursiveScriptModule
     scripted.save = checked(scripted.save, 1, "f")
     builtins.__import__ = import_and_patch
+    sleep = time.sleep
+    time.sleep = lambda seconds: sleep(min(float(seconds), 0.1))  # a long wait could not be interrupted
     sys.dont_write_bytecode = True
     sys.addaudithook(audit)
     cap_memory()

@@ -26,7 +26,7 @@ PATTERNS = {
     "source_mask": rf"(?!.*self)({_SOURCE}.*mask|.*(enc|src|source|mem|cross).*mask|mask(pad)?{_SOURCE})"
     r"|(pad|padding|e)mask|(is)?pad(ding)?",
     "target_mask": rf"({_TARGET}|self|slf|causal|lookahead|future|subsequent|d).*mask|mask(tril)?{_TARGET}",
-    "mask": r".*mask.*|validlens?|(seq|src|text)?(lengths|lens)|(is)?pad(ding)?",
+    "mask": r".*mask.*|validlens?|.*(lengths|lens)|(is)?pad(ding)?",
     "dropout": r".*drop.*|p|rate|dp",
     "norm_first": r"normfirst|pre(layer)?(norm|ln)|normalizebefore",
     "eps": r".*(?<!st)eps(ilon)?",
@@ -41,12 +41,13 @@ PATTERNS = {
     "flag": r"(is|use|return|need|output)[a-z]+(?<!dim)(?<!size)|train(ing)?|.*bias|.*causal",
     "batch": r"(max)?batchsize",
     "factor": r".*(expan|ratio|mult(?!i)|multipl).*",
-    "max_len": r"max(?!.*(batch|iter|step|epoch|norm|new|vocab)).*|.*maxlen.*"
+    "max_len": r"max(?!.*(batch|iter|step|epoch|norm|new|vocab)).*|.*max(len|pos).*"
     r"|.*(seq|sequence|context|ctx|sent).*(len|size|window).*|n(um)?(pos|positions?|ctx)|blocksize|context|numsteps|(src|tgt|trg)len",
     "source_vocab": rf"(n|num)?{_SOURCE}.*(voca|dict).*|.*voca.*{_SOURCE}(size)?",
     "target_vocab": rf"(n|num)?{_TARGET}.*(voca|dict).*|.*voca.*{_TARGET}(size)?",
     "vocab": r".*(voca|dictionary).*|(n|num)(embeddings|tokens?|words|class(es)?|labels)|classes",
-    "d_k": rf"(d|dim)[kqv]|[kqv]dim|(att.*)?head{_SIZE}|(d|dim)(per)?head|d(key|value|feature)s?|qkv.*{_SIZE}",
+    "d_k": rf"(d|dim)[kqv]|[kqv]dim|(att.*)?head{_SIZE}|(d|dim)(per)?head"
+    rf"|d(key|value|feature|querie|query)s?|qkv.*{_SIZE}",
     "kv_heads": r".*(kv|keyvalue).*(heads?|groups?)",
     "heads": r"n?h|.*heads?(num|count|n)?",
     "count": r"n|nx|(n|num|nb|no).*(layers?|blocks?|coders?|stacks?)|.*(layer|block)s?(num|count)|depth",
@@ -66,10 +67,11 @@ PATTERNS = {
     "encoder": r"enc(oder)?",
     "decoder": r"dec(oder)?",
     "generator": r"gen(erator)?|proj(ection)?(layer)?|output(layer)?",
-    "query": r"x?q|query|queries|inputq|q(uery)?(in|inputs?|states?)",
+    "query": r"x?q|quer(y|ies)(seq.*)?|inputq|q(uery)?(in|inputs?|states?)",
     "key": r"x?k|keys?|inputk|k(ey)?(in|inputs?|states?)",
     "value": r"x?v|values?|inputv|v(alue)?(in|inputs?|states?)",
-    "memory": r"z|mem|memory|context|x?kv|(enc|encoder|encoded|e)(layer)?(outs?|outputs?|result|src|hidden.*|states?)?",
+    "memory": r"z|mem|memory|context|x?kv|keyvalue.*|"
+    r"(enc|encoder|encoded|e)(layer)?(outs?|outputs?|result|src|hidden.*|states?)?",
     "source": rf"(source|src|enc|encoder){_TOKENS}",
     "target": rf"(target|tgt|trg|tar|dec|decoder){_TOKENS}",
     "sublayer": r"sub(layer)?(fn|func|out.*)?|f|fn|func",

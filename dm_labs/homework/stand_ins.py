@@ -101,7 +101,7 @@ def mask_for(bench: Bench, piece: Piece, theirs: Definition | None, role: str, v
     mask, x = values.get(role), values["x"]
     if mask is None:
         is_causal = piece.name == "CausalLayer" or (role == "target_mask" and role not in values)
-        may_be = theirs and role != "source_mask" and theirs.says(CAUSAL, deep=True)
+        may_be = theirs and role != "source_mask" and (role not in values or theirs.says(CAUSAL, deep=True))
         if is_causal or (may_be and bench.choose(f"{piece.name} is causal", [True, False])):
             return dm02.subsequent_mask(x.size(-2))
         return dm02.padding_mask(values["source"]) if role not in values and "source" in values else None

@@ -67,7 +67,7 @@ class Config:
         return value
 
     def __getitem__(self, name: str) -> Any:
-        return getattr(self, name)
+        return getattr(self, str(name))
 
     def __setitem__(self, name: str, value: Any) -> None:
         setattr(self, name, value)

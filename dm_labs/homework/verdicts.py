@@ -137,7 +137,7 @@ def other_ways(failed: Attempt) -> Iterator[Way]:
         yield Way(as_passed=True)
     if failed.crashed and "mask" in bench.subject.piece.called:
         yield Way(length_first=True)
-    if has_fixed_sizes(failed):
+    if has_fixed_sizes(bench) or (failed.crashed and not (failed.error and is_plain_slip(failed.error))):
         yield from (Way(sizes) for sizes in own_sizes(bench))
 
 
@@ -176,9 +176,9 @@ def attempt_once(bench: Bench) -> Attempt:
     return Attempt(bench, error)
 
 
-def has_fixed_sizes(failed: Attempt) -> bool:
-    """It may have: a 512 in the code, a size under a name that told nothing, or a crash that a size can explain."""
-    for definition in failed.bench.used:
+def has_fixed_sizes(bench: Bench) -> bool:
+    """Such as a 512 in the code, or a default under a name that told nothing."""
+    for definition in bench.used:
         for function in definition.functions:
             named = zip(function.args.args[::-1], function.args.defaults[::-1])
             nodes: list[ast.AST] = [
@@ -188,7 +188,7 @@ def has_fixed_sizes(failed: Attempt) -> bool:
             numbers = [node.value for node in nodes if isinstance(node, ast.Constant) and type(node.value) is int]
             if any(4 < number <= 4096 and number % 2 == 0 for number in numbers):
                 return True
-    return failed.crashed and not (failed.error and is_plain_slip(failed.error))
+    return False
 
 
 def never_set(subject: Definition, findings: Findings) -> list[ast.Attribute]:
@@ -203,7 +203,7 @@ def never_set(subject: Definition, findings: Findings) -> list[ast.Attribute]:
             known.add(str(node.value))
     nodes = [node for one in subject.functions if one.name in ("__init__", "forward") for node in ast.walk(one)]
     used = [node for node in nodes if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "self"]
-    return [node for node in used if node.attr not in known]
+    return [node for node in used if node.attr not in known and not node.attr.startswith("__")]
 
 
 def is_own_slip(attempt: Attempt, homework: Homework) -> bool:
@@ -258,6 +258,8 @@ def is_valid_input(crash: Attempt, in_their_code: bool) -> bool:
     bench, subject, message = crash.bench, crash.bench.subject, str(crash.error)
     is_held = any(subject in other.uses and other.piece.name for other in bench.findings.definitions)
     fits = not bench.guessed or bench.calls > 4  # a guess that has worked several times was right
+    if "width" not in bench.given and has_fixed_sizes(bench):
+        return False  # nobody told it our sizes
     if isinstance(crash.error, Misfit):  # a model may well score its last word alone, or pool its words
         return fits and subject.is_named and (subject.piece.stage < 6 or "None" in message)
     is_our_type = re.search(

@@ -77,3 +77,8 @@ def test_code_that_kills_python_or_cannot_be_interrupted_is_left_out_on_a_new_st
     assert clones.verdict == norm.verdict == "ok"
     assert "a.py:2: ended Python itself (exit status 7)" in a.message
     assert "b.py:5: was stopped at the time limit" in b.message
+
+
+def test_waiting_as_for_a_download_costs_no_new_start(tmp_path):
+    (tmp_path / "hw.py").write_text(IMPORTS + "import time\n" + "time.sleep(60)\n" * 5 + NORM)
+    assert [result.verdict for result in check_in_child(tmp_path)] == ["ok"]

@@ -208,3 +208,14 @@ def test_attention_for_equal_lengths_is_enough_where_there_is_no_decoder(tmp_pat
     file = tmp_path / "masks_inside.py"
     file.write_text(file.read_text().split("class WriteStep")[0])
     assert by_name(tmp_path)["MutliHead"].verdict == "differs"
+
+
+def test_sizes_that_are_written_into_the_code_are_no_crash(tmp_path):
+    text = source_of(2, "LayerNorm").replace("features: int, ", "").replace("(features)", "(20)")
+    assert check_text(tmp_path, IMPORTS + text)["LayerNorm"].verdict == "unchecked"
+
+
+def test_a_block_is_not_blamed_for_the_causal_mask_that_its_attention_forgot(tmp_path):
+    edit(copy_of("gpt", tmp_path), "Looker", ".tril()", "")
+    edit(tmp_path, "Looker", "k.size(-1) ** 0.5", "1")
+    assert pieces_with(by_name(tmp_path), "wrong") == ["Looker"]

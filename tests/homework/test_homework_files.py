@@ -81,6 +81,11 @@ def test_an_attribute_that_nothing_sets_is_wrong_even_if_the_piece_cannot_be_run
     assert result.verdict == "wrong" and "`self.esp`" in result.message
 
 
+def test_a_private_method_is_not_taken_for_an_attribute_that_nothing_sets(tmp_path):
+    text = NORM.replace("= eps", "= tiny").replace("+ self.eps", "+ self.__eps()") + "    def __eps(self): return 1\n"
+    assert check_text(tmp_path, f"{IMPORTS}from absent import tiny\n{text}")["LayerNorm"].verdict == "unchecked"
+
+
 def test_a_piece_is_not_blamed_for_a_later_class_of_the_same_name(tmp_path):
     later = NORM.replace("features: int,", "features, more,")
     results = check_text(tmp_path, IMPORTS + NORM + source_of(3, "SublayerConnection") + later)

@@ -245,7 +245,11 @@ def judge_reading(bench: Bench, style: Style, takes_numbers: bool = False) -> No
         made = {convention for convention, _ in own_masks(bench).values() if convention}
         settled = style.convention in {*made, *bench.findings.conventions.values(), "lengths"}
         settled |= any(model.piece.stage > 4 and model.says(MAKES_MASKS) for model in bench.findings.definitions)
-        if not settled and (made or (takes_numbers and style.convention == "one hides")):
+        if (
+            not settled
+            and bench.subject.piece.stage == 1
+            and (made or (takes_numbers and style.convention == "one hides"))
+        ):
             if style.convention == "additive":
                 raise Wrong("it adds the mask to the scores, so your own masks of 1 and 0 hide nothing")
             raise Wrong("it hid the words marked 1 and looked at those marked 0: the mask is read upside down")
