@@ -79,6 +79,7 @@ def from_format_1(content: dict[str, Any]) -> None:
         content["vocabulary"]["source"]["lower"] = True
     if "options" in content:
         options = content["options"]
+        content["vocabulary"]["columns"] = options.get("columns")
         content["held_out"] = 10**9 if content["lab"] == "generate" else 500 if options.get("start_from") else 2000
         content["asked"] = ["precision"] if options.get("precision") == "float32" else []  # that runs anywhere
 

@@ -85,4 +85,5 @@ def fitted_to_width(suggested: Options, given: Options) -> Options:
     heads = max(heads for heads in range(1, (suggested.heads or 4) + 1) if width % heads == 0)
     is_odd = width // (given.heads or heads) % 2  # rotary positions turn features in pairs
     positions = "sinusoidal" if is_odd else suggested.positions
-    return replace(suggested, width=width, heads=heads, ff=suggested.ff or 3 * width, positions=positions)
+    fitted = replace(suggested, width=width, heads=heads, positions=positions)
+    return fitted.over(Options(ff=3 * width, layers=2, max_length=128))

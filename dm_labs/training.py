@@ -190,7 +190,8 @@ class Trainer:
                     )
                     progress.minutes = progress.history[-1]["minutes"] = clock()
                     self.save()
-                    if progress.share(config.totals) >= 1:
+                    share = progress.share(config.totals)  # so that a slow validation does not call for the next
+                    if share >= 1:
                         return
                 if stopping:
                     command = f"python -m dm_labs train {self.task.lab} --out {quoted(self.out)} --resume"

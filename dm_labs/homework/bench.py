@@ -32,6 +32,8 @@ class Vocabulary(int):
         return int(self)
 
     def __getitem__(self, token: str) -> int:
+        if not isinstance(token, str):
+            raise TypeError("'Vocabulary' object takes tokens only")
         return 0 if "pad" in token.lower() else 1
 
 

@@ -14,7 +14,7 @@ class Piece(NamedTuple):
     name: str
     module: str  # where it is taught
     probe: str  # in the package `probes`
-    stage: int  # a piece is judged after those of earlier stages, on which its verdict may depend
+    stage: int  # the order of judging: up to 4 small parts, 5 layers, 6 stacks, 7 whole models, 8 their makers
     hint: str  # names that suggest it, in lower case and without underscores
     built: str = "width"  # the roles that its constructor needs, in the lessons' order; `|` parts other forms
     called: str = "x"  # the same for a call
@@ -62,10 +62,10 @@ PIECES = (
           r"(sublayer|residual|skip)conn.*|add(and)?(layer)?norm.*", called="x sublayer"),
     Piece("EncoderLayer", "dm04_encoder_layer", "layers.encoder_layer", 5, rf".*encoder.*{LAYER}",
           "width self_attn feed_forward | width heads d_ff", ENCODE),
-    Piece("Encoder", "dm05_encoder", "layers.encoder", 6, r"(transformer)?encoder(stack)?", STACK, ENCODE),
+    Piece("Encoder", "dm05_encoder", "stacks.encoder", 6, r"(transformer)?encoder(stack)?", STACK, ENCODE),
     Piece("DecoderLayer", "dm06_decoder_layer", "layers.decoder_layer", 5, rf".*decoder.*{LAYER}",
           "width self_attn src_attn feed_forward | width heads d_ff", DECODE),
-    Piece("Decoder", "dm07_decoder", "layers.decoder", 6, r"(transformer)?decoder(stack)?", STACK, DECODE, "source"),
+    Piece("Decoder", "dm07_decoder", "stacks.decoder", 6, r"(transformer)?decoder(stack)?", STACK, DECODE, "source"),
     Piece("Generator", "dm08_output", "model.generator", 0, r"generator", "width vocab"),
     Piece("EncoderDecoder", "dm09_transformer", "model.translator", 7, r"encoderdecoder|transformer",
           f"source_embed encoder target_embed decoder generator | {BY_SIZES}", TRANSLATE),

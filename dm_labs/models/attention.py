@@ -20,6 +20,10 @@ class Cache(KeyValueCache):
         super().__init__()
         self.grows = grows  # self-attention gains keys at each step; cross-attention has them all at the first
 
+    @property
+    def stored(self) -> list[torch.Tensor]:
+        return [self.key, self.value] if self.length else []
+
     def select(self, rows: torch.Tensor) -> None:
         if self.length:
             self.key, self.value = self.key.index_select(0, rows), self.value.index_select(0, rows)

@@ -81,7 +81,7 @@ class Task(ReleasedNames, nn.Module, ABC):
     @classmethod
     @abstractmethod
     def new(cls, examples: list[Example], config: Config) -> Task:
-        """An untrained model, with a vocabulary from these examples."""
+        """An untrained model of `config.design`, with a vocabulary from these examples."""
 
     @abstractmethod
     def encode(self, examples: list[Example]) -> list[Item]:

@@ -61,6 +61,12 @@ def test_a_cut_changed_foreign_or_newer_file_gets_a_clear_message(tmp_path):
             dm_labs.load(tmp_path)
 
 
+def test_a_run_of_format_1_hands_its_columns_on_to_its_model():
+    state = {"lab": "tag", "settings": {}, "vocabulary": {}, "options": {"columns": ["2", "1"]}}
+    checkpoint.from_format_1(state)
+    assert state["vocabulary"]["columns"] == ["2", "1"]
+
+
 class Program:
     def __reduce__(self):
         return os.mkdir, (self.folder,)

@@ -7,6 +7,7 @@ import signal
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -180,6 +181,20 @@ def test_score_reads_the_columns_that_training_read(tmp_path, capsys):
     assert "--columns 2 1, as in training" in capsys.readouterr().err
 
 
+def test_a_slow_validation_does_not_call_for_the_next(tmp_path, monkeypatch):
+    now, step, evaluate = [0.0], training.Trainer.step, training.evaluate
+
+    def taking(seconds, function):
+        return lambda *given: now.append(now[-1] + seconds) or function(*given)
+
+    monkeypatch.setattr(training, "time", SimpleNamespace(monotonic=lambda: now[-1]))
+    monkeypatch.setattr(training.Trainer, "step", taking(1, step))
+    monkeypatch.setattr(training, "evaluate", taking(13, evaluate))
+    train(tmp_path, minutes=1)
+    steps = [row["step"] for row in checkpoint.read(tmp_path / "resume.pt")["progress"]["history"]]
+    assert min(later - earlier for earlier, later in zip(steps, steps[1:])) > 1
+
+
 def test_a_long_text_holds_out_a_capped_part():
     sizes = [len(lab_class("generate").split([("x" * size, "")], 0)[1][0][0]) for size in (10**6, 10**7, 10**8)]
     assert sizes[0] == 10**5 and sizes[1] == sizes[2] < 10**6
@@ -196,10 +211,11 @@ def test_the_closing_report_reuses_the_best_validation(tmp_path, monkeypatch, ca
 
 class Parity(Classify):
     lab = "parity"
+    suggested = staticmethod(lambda *_: Options())
     built_in = staticmethod(lambda: [(f"{n % 10} {n}", str(n % 2)) for n in range(100)])
 
 
 def test_a_new_lab_is_one_class_and_one_line(cli, monkeypatch):
     monkeypatch.setitem(LABS, "parity", f"{__name__}:Parity")
-    assert cli("train", "parity", "--steps", 2, "--pooling", "max", *FLAGS)[0] == 0
+    assert cli("train", "parity", "--steps", 2, "--pooling", "max")[0] == 0
     assert cli("run", "runs/parity", "3 13")[1][0] in "01"

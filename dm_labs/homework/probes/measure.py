@@ -136,7 +136,7 @@ def weights_reused(module: nn.Module, run: Run) -> dict[str, Tensor]:
         fused = isinstance(call.module, nn.Linear) and call.module.out_features == 3 * call.module.in_features
         if call.inputs and isinstance(call.inputs[0], Tensor) and not fused:
             for weight in call.module.parameters(recurse=False):
-                inputs[id(weight)].append(call.inputs[0])
+                inputs[id(weight)].append(call.inputs[0].double())
     return {
         name: weight
         for name, weight in module.named_parameters()

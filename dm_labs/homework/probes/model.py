@@ -15,16 +15,10 @@ from dm_labs.homework.building import Caller, build
 from dm_labs.homework.pieces import BY_NAME
 from dm_labs.homework.probes import measure
 from dm_labs.homework.probes.decoders import TwoInputs
-from dm_labs.homework.probes.layers import (
-    DEPTH,
-    check_encoder,
-    check_no_sharing,
-    check_parts_are_used,
-    check_stack,
-    words,
-)
+from dm_labs.homework.probes.layers import check_encoder, check_no_sharing, words
 from dm_labs.homework.probes.masking import LENGTH
 from dm_labs.homework.probes.measure import close, unmoved
+from dm_labs.homework.probes.stacks import DEPTH, check_parts_are_used, check_stack
 from dm_labs.homework.recognition import POSITIONAL
 from dm_labs.homework.results import Unchecked, Wrong
 
