@@ -55,6 +55,8 @@ def explain(attempt: Attempt, error: BaseException, homework: Homework) -> tuple
     """Decide whether a failure is this piece's fault."""
     bench, subject = attempt.bench, attempt.bench.subject
     frames, is_slip = homework.frames(error), is_own_slip(attempt, homework)
+    if f"'{subject.name}' object has no attribute '_modules'" in str(error):
+        return "wrong", f"{subject.where}: its `__init__` must call super().__init__() first."
     if attempt.suspects and not is_slip:
         suspects = attempt.suspects
         return "unchecked", f"it is built on {names(suspects)} ({suspects[0].where}): see to that first."

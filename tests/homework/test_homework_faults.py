@@ -222,6 +222,12 @@ IN_THE_LLAMA = {
     "mask shows one word ahead": ("Transformer", ".triu(1)", ".triu(2)", "later word"),
 }
 WITH_MASKS_INSIDE = {
+    "no super().__init__()": (
+        "Scorer",
+        "    def forward",
+        "    def __init__(self): self.n = 1\n    def forward",
+        "super()",
+    ),
     "class unscaled": ("Scorer", " / Q.size(-1) ** 0.5", "", "not scaled"),
     "keys cut to the query's length": ("MutliHead", "*x.shape[:2], self", "*Q.shape[:2], self", "query's length"),
     "stack forgets the future": ("Writer", " | get_future_mask(dec_inputs)", "", "causal mask"),
