@@ -199,8 +199,8 @@ class Trainer:
 
     def validate(self, train_loss: float, train_accuracy: float) -> None:
         progress = self.progress
-        share = evaluate(self.task, self.valid[self.world.rank :: self.world.size], self.line)
-        result = sum(self.world.gather(share), Evaluation())
+        ours = evaluate(self.task, self.valid[self.world.rank :: self.world.size], self.line)
+        result = sum(self.world.gather(ours), Evaluation())
         self.check_finite(result.total_loss)
         row = {"step": progress.steps, "epoch": progress.epochs, "minutes": progress.minutes}
         row.update(

@@ -31,11 +31,9 @@ class Piece(NamedTuple):
 
 DM01, DM02 = "dm01_input", "dm02_encoder_element"
 P4, P5 = "dm_projects.p4_gpt", "dm_projects.p5_llama"
-LAYER, ENCODE, TRANSLATE = (
-    "(layer|block|cell)",
-    "x mask | query key value mask",
-    "source target source_mask target_mask",
-)
+LAYER = "(layer|block|cell)"
+ENCODE = "x mask | query key value mask"
+TRANSLATE = "source target source_mask target_mask"
 DECODE = "x memory source_mask target_mask | x key value source_mask target_mask"
 BY_SIZES = "source_vocab target_vocab count width d_ff heads"
 STACK = "layer count | layers | width heads d_ff count"
