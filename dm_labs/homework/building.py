@@ -63,6 +63,11 @@ def as_passed(bench: Bench, function: Any, shape: Sequence[int] = (2, 5)) -> dic
     return {}
 
 
+def unshared(value: Any) -> Any:
+    """A recorded module is copied, as a probe changes its weights."""
+    return copy.deepcopy(value) if isinstance(value, nn.Module) else value
+
+
 def run_host(bench: Bench, shape: Sequence[int]) -> None:
     bench.is_host = True
     call = Caller(bench, build(bench))
@@ -90,7 +95,7 @@ def arguments(bench: Bench, function: Any, plan: roles.Plan, values: Mapping[str
             if role is None and tuple(getattr(passed.get(name), "shape", ())) == (*shape, bench.sizes.width):
                 raise Misfit(f"`{name}` is a sequence of words too")  # so this plan is not the right one
             if name in passed:
-                found[name] = copy.deepcopy(passed[name]) if isinstance(passed[name], nn.Module) else passed[name]
+                found[name] = unshared(passed[name])
             elif is_required:
                 found[name] = last_resort(bench, name, role, shape)
     return found
@@ -137,9 +142,28 @@ def construct(bench: Bench, definition: Definition, overrides: dict[str, Any]) -
     taken = {plan.roles[p.name] for p in plan.parameters if p.name in plan.roles}
     taken -= {plan.roles.get(p.name, "") for p in plan.parameters if p.default is None} & {*roles.PARTS}
     bench.guessed |= "source_embed" in taken and not definition.has_lessons_name  # its source may be no text
+    values = with_parts(bench, definition, taken, overrides)
+    found = arguments(bench, maker, plan, values)
+    if definition is bench.subject and bench.way.as_passed:
+        passed = as_passed(bench, maker)
+        found = {p.name: passed[p.name] for p in plan.parameters if p.name in passed} or found
+        found = {name: unshared(value) for name, value in found.items()}
+    elif definition is bench.subject:
+        bench.given |= taken
+    module = plan.call(maker, found)
+    if isinstance(module, tuple) and module:
+        module = module[0]
+    if not isinstance(module, nn.Module):
+        raise Unchecked(f"gives a {type(module).__name__}, not an nn.Module")
+    module.eval()
+    return module
+
+
+def with_parts(bench: Bench, definition: Definition, taken: set[str], overrides: dict[str, Any]) -> dict[str, Any]:
+    """The values by role, with a module for each part that the constructor takes."""
     values = {**bench.settings(), **overrides}
     for role in sorted(taken & {*roles.PARTS}):
-        layer = "DecoderLayer" if piece.name == "Decoder" else "EncoderLayer"
+        layer = "DecoderLayer" if definition.piece.name == "Decoder" else "EncoderLayer"
         kind = BY_NAME[layer if role.startswith("layer") else roles.PARTS[role]]
         side = {**overrides, "vocab": values["source_vocab" if role in ("source_embed", "encoder") else "vocab"]}
         values[role] = part(bench, kind, side)
@@ -154,20 +178,7 @@ def construct(bench: Bench, definition: Definition, overrides: dict[str, Any]) -
             values[role] = bench.choose("a network, or its width", options[::-1] if builds_one else options)
         elif role.endswith("embed") and role.replace("embed", "position") not in taken:
             values[role] = nn.Sequential(values[role], part(bench, BY_NAME["PositionEncoding"], side))
-    found = arguments(bench, maker, plan, values)
-    if definition is bench.subject and bench.way.as_passed:
-        passed = as_passed(bench, maker)
-        found = {p.name: passed[p.name] for p in plan.parameters if p.name in passed} or found
-        found = {name: copy.deepcopy(v) if isinstance(v, nn.Module) else v for name, v in found.items()}
-    elif definition is bench.subject:
-        bench.given |= taken
-    module = plan.call(maker, found)
-    if isinstance(module, tuple) and module:
-        module = module[0]
-    if not isinstance(module, nn.Module):
-        raise Unchecked(f"gives a {type(module).__name__}, not an nn.Module")
-    module.eval()
-    return module
+    return values
 
 
 def part(bench: Bench, piece: Piece, overrides: dict[str, Any]) -> nn.Module:

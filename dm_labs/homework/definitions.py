@@ -74,8 +74,7 @@ class Definition:
 
     def says(self, pattern: str, deep: bool = False) -> int:
         """How many of its words match; if `deep`, those of all that it uses too."""
-        counters = [definition.words for definition in (self.within() if deep else [self])]
-        return sum(n for words in counters for word, n in words.items() if re.fullmatch(pattern, word))
+        return said_by(self.within() if deep else [self], pattern)
 
     @cached_property
     def globals_read(self) -> set[str]:
@@ -95,6 +94,10 @@ class Definition:
         # `class LayerNorm(nn.LayerNorm): pass` is complete.
         inherits_forward = getattr(self.value, "forward", nn.Module.forward) is not nn.Module.forward
         return self.node if is_blank(self.node) and not inherits_forward else None
+
+
+def said_by(definitions: list[Definition], pattern: str) -> int:
+    return sum(n for one in definitions for word, n in one.words.items() if re.fullmatch(pattern, word))
 
 
 def is_switched_off(node: ast.AST) -> bool:

@@ -25,6 +25,11 @@ class Piece(NamedTuple):
         return self.module if "." in self.module else self.module[:4]
 
     @property
+    def arguments(self) -> list[str]:
+        """The roles in a call of the lessons' own version."""
+        return self.called.split("|")[0].split()
+
+    @property
     def is_class(self) -> bool:
         return self.name[:1].isupper()
 

@@ -6,15 +6,17 @@ It goes by the text and not by a trial run, because a faulty piece misbehaves, o
 from __future__ import annotations
 
 import ast
+import functools
 import re
 
 import torch.nn as nn
 
 from dm_labs.homework import roles
-from dm_labs.homework.definitions import Definition
+from dm_labs.homework.definitions import Definition, said_by
 from dm_labs.homework.pieces import BY_NAME, OTHER, piece_called
 
 LINEAR = r"Linear|Conv1[dD]"
+PRODUCT = r"MatMult|matmul|bmm|einsum"
 ACTIVATION = r"(?i)(new|leaky_?)?(relu|gelu|silu|elu|swish)\d?|act(ivation)?(_fn|_func)?"
 CAUSAL = r"(?i)tri[lu]_?|.*(causal|subsequent|look_?ahead|nope[ae]k).*"
 NORM = r"(?i)(?!.*normal_?$).*norm.*|ln_?\w?"
@@ -109,10 +111,7 @@ def class_kind(definition: Definition) -> str:
 
 def assembly_kind(definition: Definition, parts: set[str], named: str) -> str | None:
     """A layer, a stack or a whole model; "" for another model made of these; None for something smaller."""
-
-    def says(pattern: str) -> int:
-        return sum(one.says(pattern) for one in with_helpers(definition))
-
+    says = functools.partial(said_by, with_helpers(definition))
     name, inputs = definition.name.lower(), inputs_of(definition)
     reads_two = len(inputs) > 1 and ("dec" in name or set(inputs) != {"query", "key", "value"})
     attentions = sum(definition.words[other.name] for other in definition.uses if other.piece.name in ATTENTIONS)
@@ -124,7 +123,7 @@ def assembly_kind(definition: Definition, parts: set[str], named: str) -> str | 
     is_attention = re.search("atten|attn", name) and not re.search("block|layer", name)
     has_network = parts & NETWORKS or (says(ACTIVATION) and says(LINEAR) > 1 and not is_attention)
     has_network = has_network or ("MultiHeadAttention" in parts and says(NORM) and not re.search("att|head|mha", name))
-    attends = parts & ATTENTIONS or (says("(?i)softmax") and says(NORM) and says("MatMult|matmul|bmm|einsum"))
+    attends = parts & ATTENTIONS or (says("(?i)softmax") and says(NORM) and says(PRODUCT))
     repeats = says("For|comprehension|ModuleList|Sequential|.*clones?") or definition.first_blank()
     repeats = repeats or any(definition.words[one.name] > 1 for one in definition.uses if one.piece.name in LAYERS)
     decodes = parts & {"Decoder", "DecoderLayer"}
@@ -145,12 +144,10 @@ def assembly_kind(definition: Definition, parts: set[str], named: str) -> str | 
 
 
 def element_kind(definition: Definition, parts: set[str], named: str) -> str:
-    def says(pattern: str) -> int:
-        return sum(one.says(pattern) for one in with_helpers(definition))
-
+    says = functools.partial(said_by, with_helpers(definition))
     linears, name = says(LINEAR), definition.name.lower()
-    computes_attention = says("(?i).*softmax.*") and says("MatMult|matmul|bmm|einsum")
-    is_named_so = named in ATTENTIONS or (re.search("(attention|attn)$", name) and says("MatMult|matmul|bmm|einsum"))
+    computes_attention = says("(?i).*softmax.*") and says(PRODUCT)
+    is_named_so = named in ATTENTIONS or (re.search("(attention|attn)$", name) and says(PRODUCT))
     if is_named_so or computes_attention or parts & ATTENTIONS:
         if re.search("moe|expert|router|gate|pool", name) or (says("tanh|Tanh") and named not in ATTENTIONS):
             return ""
@@ -208,7 +205,7 @@ def function_kind(definition: Definition) -> str:
         if says("tri[lu]_?") or named == "subsequent_mask":
             return "subsequent_mask"
         return "padding_mask" if named == "padding_mask" or "pad" in name else ""
-    computes_attention = says("(?i).*softmax.*") and says("MatMult|matmul|bmm|einsum") and not says(LINEAR)
+    computes_attention = says("(?i).*softmax.*") and says(PRODUCT) and not says(LINEAR)
     is_numpy = says("np|numpy") and not says("torch|F|nn|masked_fill_?")
     if count > 2 and not is_numpy and (named == "attention" or computes_attention):
         return "attention"

@@ -120,6 +120,12 @@ def role_of(name: str, offered: Container[str]) -> str | None:
     return next((role for role in roles_of(name) if role in offered), None)
 
 
+def head_counts(module: object) -> list[int]:
+    """Its attributes that hold a number of heads."""
+    numbers = {name: value for name, value in vars(module).items() if type(value) is int}
+    return [value for name, value in numbers.items() if role_of(name, ["d_k", "kv_heads", "heads"]) == "heads"]
+
+
 def parameters_of(function: Callable[..., Any]) -> list[Parameter]:
     """Of a class, those of `__init__`. Without `self`, `*args` and `**kwargs`."""
     target = function.__init__ if isinstance(function, type) else function  # type: ignore[misc]

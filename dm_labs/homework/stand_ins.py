@@ -59,7 +59,7 @@ def lessons_version(name: str, settings: dict[str, Any]) -> Any:
 
 def by_role(bench: Bench, piece: Piece, theirs: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
     """Sort one call's arguments into roles: as the student's signature says, or without one, as the lessons' does."""
-    needed = piece.called.split("|")[0].split()
+    needed = piece.arguments
     if theirs is None:
         return {**dict(zip(needed, args)), **{roles.role_of(name, needed) or name: kwargs[name] for name in kwargs}}
     plan = bench.plan(theirs, piece.called, [*roles.IN_ANY_CALL, *piece.extras.split()])
@@ -73,7 +73,7 @@ def by_role(bench: Bench, piece: Piece, theirs: Any, args: Any, kwargs: dict[str
 
 def call_lesson(bench: Bench, piece: Piece, theirs: Definition | None, lesson: Any, values: dict[str, Any]) -> Any:
     """Take the arguments as `theirs` takes them, and return the result as it does."""
-    needed = piece.called.split("|")[0].split()
+    needed = piece.arguments
     x = values.setdefault("x", values.get("query"))
     for role, fallback in (("query", "x"), ("memory", "key"), ("memory", "x"), ("key", "memory"), ("value", "key")):
         if values.get(role) is None:
@@ -87,10 +87,10 @@ def call_lesson(bench: Bench, piece: Piece, theirs: Definition | None, lesson: A
         result = lesson(*(values[role] for role in needed))
     if piece.name == "RotaryPositions" and values["key"] is not x:
         return result, lesson(values["key"])
-    returned = [node.value for node in ast.walk(theirs.node) if isinstance(node, ast.Return)] if theirs else []
-    count = max((len(getattr(one, "elts", [one])) for one in returned), default=1 + (piece.name == "attention"))
     if "mask" not in piece.called:
         return result
+    returned = [node.value for node in ast.walk(theirs.node) if isinstance(node, ast.Return)] if theirs else []
+    count = max((len(getattr(one, "elts", [one])) for one in returned), default=1 + (piece.name == "attention"))
     output, weights = result if piece.name == "attention" else (result, None)
     options = [output, (output, *[weights] * max(count - 1, 1))]
     return bench.choose(f"{piece.name}'s result", options[::-1] if count > 1 else options)

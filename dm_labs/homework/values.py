@@ -101,7 +101,7 @@ def global_values(bench: Bench) -> list[tuple[dict[str, Any], str, Any]]:
     """The bench's sizes for the student's global ones, and values for those that only their own run would set."""
     changes = []
     for definition in bench.findings.definitions:
-        onlooker = bench if definition in bench.subject.within() else Bench(definition, bench.findings, bench.way)
+        onlooker = bench if definition in bench.used else Bench(definition, bench.findings, bench.way)
         for name in definition.globals_read:
             own = definition.namespace.get(name, MISSING)
             is_config = roles.role_of(name, ["config"]) and not (callable(own) and not isinstance(own, type))
@@ -125,6 +125,5 @@ def own_sizes(bench: Bench) -> list[Sizes]:
 def live_sizes(model: Any) -> Sizes:
     """As far as a whole model's tests need them."""
     tables = [weight for weight in model.parameters() if weight.dim() == 2]
-    numbers = [(name, value) for part in model.modules() for name, value in vars(part).items() if type(value) is int]
-    heads = [value for name, value in numbers if roles.role_of(name, ["d_k", "kv_heads", "heads"]) == "heads"]
+    heads = [count for part in model.modules() for count in roles.head_counts(part)]
     return Sizes(width=tables[0].size(1), heads=[*heads, 1][0]) if tables else Sizes()

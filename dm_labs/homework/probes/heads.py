@@ -39,15 +39,14 @@ def any_attention(bench: Bench) -> None:
         if bench.subject.says("T|t") and not call.takes("mask")
         else batched
     )
-    numbers = {name: value for name, value in vars(module).items() if type(value) is int}
-    counts = [value for name, value in numbers.items() if roles.role_of(name, ["d_k", "kv_heads", "heads"]) == "heads"]
+    counts = roles.head_counts(module)
     heads = [*counts, bench.sizes.heads][0] if bench.subject.piece.is_class else 1
     attend = Attend(run, heads, cross=call.takes("value"))
     x = torch.randn(2, LENGTH, bench.sizes.width)
     plain = without_mask(bench, attend.on_itself, x)
     measure.trains_and_repeats(module, lambda: plain(x))
     is_causal = hides_future(lambda x, _: plain(x), x, None)
-    check_heads(bench, attend, plain, x, is_causal)
+    check_heads(bench, attend, plain, x, is_causal, call.takes("mask"))
     with measure.constant_weights(module, 0.0):
         adds_its_input = not unmoved(plain(x), plain(-x))
     if adds_its_input:
@@ -89,7 +88,9 @@ def has_a_switch(bench: Bench) -> bool:
     return bool(bench.subject.says("If|IfExp|is_causal"))
 
 
-def check_heads(bench: Bench, attend: Attend, plain: Callable[[Tensor], Tensor], x: Tensor, is_causal: bool) -> None:
+def check_heads(
+    bench: Bench, attend: Attend, plain: Callable[[Tensor], Tensor], x: Tensor, is_causal: bool, takes_mask: bool
+) -> None:
     """Attention knows no order: shuffle the words, and the outputs are shuffled alike."""
     if not sees_others(plain, x):
         measure.sentences_are_apart(plain, x, "a reshape runs across the batch axis")
@@ -105,7 +106,7 @@ def check_heads(bench: Bench, attend: Attend, plain: Callable[[Tensor], Tensor],
         if bench.subject.says(POSITIONAL, deep=True):
             return
         raise Unchecked("it uses the words' positions itself, so it is not the lessons' attention")
-    if bench.subject.says(CAUSAL) and not Caller(bench, build(bench), BY_NAME["MultiHeadAttention"]).takes("mask"):
+    if bench.subject.says(CAUSAL) and not takes_mask:
         raise Wrong(
             "a word's output changed with a later word, in spite of its causal mask: look at the triangle, "
             "the fill (-inf), the softmax's axis, and the transposes that split and merge the heads"
