@@ -15,12 +15,12 @@ import dm_labs
 from benchmarks.harness import make_parser, run_sides, spread
 from benchmarks.torch_translator import TorchTranslator
 from dm01_input import Embedding, PositionEncoding
+from dm_labs.bleu import bleu
 from dm_labs.data.batching import pad
 from dm_labs.data.tokens import PAD
 from dm_labs.hardware import tune_process
 from dm_labs.options import ReadOptions
 from dm_labs.tasks import lab_class
-from dm_labs.tasks.translate import bleu
 
 
 def files(part: str) -> list[str]:

@@ -8,7 +8,7 @@ dm_labs.load("runs/reviews").predict(["The soup was lovely"])
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any, Sequence
+from typing import TYPE_CHECKING, Any, Mapping, Sequence
 
 from dm_labs.errors import LabError
 from dm_labs.folders import user_path
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from dm_labs.homework.results import Result
     from dm_labs.tasks.base import Task
 
-__all__ = ["LabError", "check", "grade", "load", "train"]
+__all__ = ["LabError", "check", "compare", "grade", "load", "train"]
 
 # torch is imported inside the functions, so that `--help` answers at once.
 
@@ -29,6 +29,16 @@ def train(lab: str, **options: Any) -> Task:
     from dm_labs.options import Options, from_keywords
 
     return runs.train(lab, from_keywords(Options, options))
+
+
+def compare(
+    lab: str, *, vary: Mapping[str, Sequence[Any]] | Sequence[str], seeds: int = 3, test: Any = None, **options: Any
+) -> list[dict[str, Any]]:
+    """Run an ablation, such as vary={"norm": ["pre", "post"]}. Return the rows of results.csv, one for each run."""
+    from dm_labs.comparing import ablation
+    from dm_labs.options import Options, from_keywords
+
+    return ablation.compare(lab, vary, seeds, test, from_keywords(Options, options))
 
 
 def load(folder: str | os.PathLike[str], *, device: str | None = None, plain: bool = False) -> Task:

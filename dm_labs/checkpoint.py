@@ -19,7 +19,7 @@ from dm_labs.tasks import lab_class
 from dm_labs.tasks.base import Task
 from dm_labs.unpickling import load_plain_values
 
-FORMAT = 2
+FORMAT = 3
 MODEL_FILE, STATE_FILE = "model.pt", "resume.pt"
 
 
@@ -69,6 +69,8 @@ def read(path: Path) -> dict[str, Any]:
     with suppress(KeyError, TypeError, AttributeError):  # `unpack` says what is wrong with such a file
         if content["format"] == 1:
             from_format_1(content)
+        if content["format"] < 3 and "progress" in content:
+            content["progress"].pop("best_pairs", None)  # they counted numbers, not names; the report counts afresh
     return content
 
 

@@ -14,10 +14,11 @@ from typing import Any, Iterable, NoReturn, Sequence
 import dm_labs
 from dm_labs.console import answer, answer_json, say, silence, write_progress
 from dm_labs.data.download import CORPORA, download
-from dm_labs.data.text import decode, lines_of, read_text
+from dm_labs.data.questions import read_column, read_lines
+from dm_labs.data.sources import find, read_bytes
 from dm_labs.errors import LabError
 from dm_labs.folders import user_path
-from dm_labs.options import SCORING, Options, ReadOptions, RunOptions, flag
+from dm_labs.options import SCORING, Options, ReadOptions, RunOptions, ScoreOptions, flag
 from dm_labs.tasks import LABS
 
 
@@ -67,22 +68,36 @@ def make_parsers() -> tuple[Parser, dict[str, Parser]]:
     parser.add_argument("lab", choices=list(LABS))
     add_options(parser, Options)
 
+    parser = command("compare", compare, "train each variant with several seeds on one split, and report the scores")
+    parser.add_argument("lab", choices=list(LABS))
+    parser.add_argument(
+        "--vary", metavar="OPTION=A,B", action="append", required=True, help="if repeated, every combination is run"
+    )
+    parser.add_argument("--seeds", metavar="N", type=int, default=3, help="runs of each variant (default 3)")
+    parser.add_argument("--test", metavar="PATH", nargs="+", help="score on this (default: the validation data)")
+    add_options(parser, Options)
+
     parser = command("run", run, "answer each text, or each line of --input or standard input", uses_model=True)
     parser.add_argument("texts", metavar="TEXT", nargs="*", default=[])
-    parser.add_argument("--input", metavar="FILE", help="a file with a text on each line")
+    parser.add_argument("--input", metavar="FILE", help="a file with a text on each line, or with --column a table")
+    parser.add_argument("--column", metavar="NAME", help="answer this column of a table, by name or number from 1")
     parser.add_argument("--json", action="store_true", help="one JSON object a line")
-    add_options(parser, ReadOptions, ["encoding"])
+    add_options(parser, ReadOptions, ["encoding", "delimiter", "header"])
     add_options(parser, RunOptions)
 
     parser = command("score", score, "measure a model on data with known answers", uses_model=True)
     parser.add_argument("--data", metavar="PATH", nargs="+", required=True, help="a file, a folder, or two files")
     parser.add_argument("--json", action="store_true", help="one JSON object")
-    add_options(parser, ReadOptions)
+    add_options(parser, ScoreOptions)
     add_options(parser, RunOptions, SCORING)
 
-    parser = command("plot", plot, "draw the attention of every layer and head on a text", uses_model=True)
+    parser = command("plot", plot, "draw the model's attention on a text", uses_model=True)
     parser.add_argument("text", metavar="TEXT")
     parser.add_argument("--out", metavar="FILE.png", help="default: DIR/attention.png")
+    for part in ("layer", "head"):
+        parser.add_argument(
+            f"--{part}", metavar="N", type=int, action="append", help="from 1; may be repeated (default: all)"
+        )
 
     parser = command("download", lambda given: download(given.name, given.out), "fetch a public data set")
     parser.add_argument("name", choices=list(CORPORA))
@@ -130,28 +145,38 @@ def train(arguments: argparse.Namespace) -> None:
     dm_labs.train(arguments.lab, **given(arguments, Options))
 
 
+def compare(arguments: argparse.Namespace) -> None:
+    start_torch()
+    options = given(arguments, Options)
+    dm_labs.compare(arguments.lab, vary=arguments.vary, seeds=arguments.seeds, test=arguments.test, **options)
+
+
 def load(arguments: argparse.Namespace) -> Any:
     start_torch()
     return dm_labs.load(arguments.folder, device=arguments.device, plain=bool(arguments.plain))
 
 
-def texts_to_answer(arguments: argparse.Namespace) -> Iterable[list[str]]:
+def texts_to_answer(arguments: argparse.Namespace, labelled: bool) -> Iterable[list[str]]:
     """All the texts at once; at a keyboard, one at a time."""
     if arguments.texts:
-        if arguments.input:
-            say("texts were given as arguments, so --input is not read")
+        if arguments.input or arguments.column:
+            say("texts were given as arguments, so --input and --column are not used")
         return [arguments.texts]
-    if arguments.input:
-        return [lines_of(read_text(user_path(arguments.input), arguments.encoding)[0])]
-    if sys.stdin.isatty():
+    if not arguments.input and sys.stdin.isatty():
+        if arguments.column:
+            raise LabError("--column needs a table: give --input FILE")
         say("type a text and press Enter; Ctrl-C ends")
         return ([line.rstrip("\n")] for line in sys.stdin)
-    return [lines_of(decode(sys.stdin.buffer.read(), "standard input", arguments.encoding)[0])]
+    data = read_bytes(find(arguments.input)) if arguments.input else sys.stdin.buffer.read()
+    name, options = arguments.input or "standard input", ReadOptions(**given(arguments, ReadOptions))
+    if arguments.column:
+        return [read_column(data, name, arguments.column, options, labelled)]
+    return [read_lines(data, name, options)]
 
 
 def run(arguments: argparse.Namespace) -> None:
     task = load(arguments)
-    for texts in texts_to_answer(arguments):
+    for texts in texts_to_answer(arguments, "labels" in task.vocabulary):
         for result in task.predict(texts, **given(arguments, RunOptions)):
             if arguments.json:
                 answer_json(result)
@@ -160,7 +185,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def score(arguments: argparse.Namespace) -> None:
-    options = {**given(arguments, ReadOptions), **{name: getattr(arguments, name) for name in SCORING}}
+    options = {**given(arguments, ScoreOptions), **{name: getattr(arguments, name) for name in SCORING}}
     task = load(arguments)
     figures = task.score(arguments.data, **options)
     if arguments.json:
@@ -174,7 +199,7 @@ def plot(arguments: argparse.Namespace) -> None:
     from dm_labs.plots import draw_attention
 
     out = user_path(arguments.out or (folder.parent if folder.is_file() else folder) / "attention.png")
-    for path in draw_attention(task, arguments.text, out):
+    for path in draw_attention(task, arguments.text, out, arguments.layer, arguments.head):
         answer(str(path))
 
 

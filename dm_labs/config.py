@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Sequence
 
 import torch
 
@@ -17,6 +17,18 @@ if TYPE_CHECKING:
     from dm_labs.tasks.base import Task
 
 DEFAULT_MINUTES, DEFAULT_EPOCHS, BUILT_IN_STEPS = 5, 40, 300
+PAPER = Options(
+    norm="post",
+    activation="relu",
+    positions="sinusoidal",
+    ngrams=1,
+    features="word",
+    dropout=0.1,
+    word_dropout=0.0,
+    smoothing=0.1,
+    weight_decay=0.0,
+    optimizer="adamw",
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +52,8 @@ class Config:
     optimizer: str = "adamw"
     precision: str = "float32"
     plain: bool = False
+    features: str = "neighbours"
+    class_weights: Sequence[str] = ()
     options: Options = field(default_factory=Options)  # those that it came from, which resume.pt keeps
 
     @classmethod
@@ -68,13 +82,17 @@ def resolve(
     given = given.over(Options(precision=hardware.precision))
     speed = 2.5 if given.precision == "bfloat16" or device.type == "cuda" else 1
     suggested = lab.suggested(characters, (given.minutes or DEFAULT_MINUTES) * speed).over(hardware)
+    if given.paper:
+        suggested = PAPER.over(suggested)
     # A small file needs small batches, or it would get only a step or two from each pass.
     batch_tokens = min(suggested.batch_tokens or Config.batch_tokens, max(128, characters // 100))
     suggested = lab.refined(replace(suggested, batch_tokens=batch_tokens), given, examples)
     if given.over(suggested).optimizer == "adamw":  # it is less steady than Muon, above all post-norm
-        suggested = replace(suggested, lr=min(suggested.lr or Config.lr, 2e-3 if given.norm == "post" else 4e-3))
+        is_post_norm = given.over(suggested).norm == "post"
+        suggested = replace(suggested, lr=min(suggested.lr or Config.lr, 2e-3 if is_post_norm else 4e-3))
     if start is not None:
-        options = given.over(tuning.suggested(start.settings, suggested))
+        suggested = tuning.suggested(start.settings, suggested)
+        options = given.over(lab.for_imported(suggested) if start.settings.imported else suggested)
         return Config.of(options, tuning.design(start.settings, given, options))
     options = given.over(fitted_to_width(suggested, given))
     return Config.of(options, Settings.of(options))
@@ -86,4 +104,5 @@ def fitted_to_width(suggested: Options, given: Options) -> Options:
     is_odd = width // (given.heads or heads) % 2  # rotary positions turn features in pairs
     positions = "sinusoidal" if is_odd else suggested.positions
     fitted = replace(suggested, width=width, heads=heads, positions=positions)
+    fitted = replace(fitted, ff=4 * width) if given.paper else fitted
     return fitted.over(Options(ff=3 * width, layers=2, max_length=128))

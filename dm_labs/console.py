@@ -8,8 +8,12 @@ import os
 import shutil
 import sys
 import time
-from contextlib import suppress
-from typing import Any, Sequence, TextIO
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any, Iterator, Sequence, TextIO, TypeVar
+
+T = TypeVar("T")
+IS_QUIET = ContextVar("is_quiet", default=False)
 
 
 def is_leader() -> bool:
@@ -38,8 +42,18 @@ def write_progress(text: str) -> None:
 
 
 def say(message: str) -> None:
-    if is_leader():
+    if is_leader() and not IS_QUIET.get():
         write_progress(message + "\n")
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Leave out the messages, for work that has said them already. A progress line still shows."""
+    before = IS_QUIET.set(True)
+    try:
+        yield
+    finally:
+        IS_QUIET.reset(before)
 
 
 def answer(text: str) -> None:
@@ -81,10 +95,21 @@ class ProgressLine:
             text = showable(text, sys.stderr)[: shutil.get_terminal_size().columns - 1]
             write_progress("\r" + text.ljust(self.width))
             self.width = len(text)
-        else:
-            say(text)
+        elif is_leader():
+            write_progress(text + "\n")
 
     def clear(self) -> None:
         if self.width:
             write_progress("\r" + " " * self.width + "\r")
             self.width = 0
+
+
+def counting(batches: Sequence[T]) -> Iterator[T]:
+    """The batches, with a progress line if they take long."""
+    line = ProgressLine()
+    try:
+        for done, batch in enumerate(batches, start=1):
+            yield batch
+            line.update(f"{done:,} of {len(batches):,} batches done, the shortest first")
+    finally:
+        line.clear()

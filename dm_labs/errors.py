@@ -8,14 +8,18 @@ class LabError(Exception):
     """Something that the user can put right. The command line prints it and exits with status 2."""
 
 
+class Diverged(LabError):
+    """The loss stopped being finite."""
+
+
 def missing_extra(package: str, extra: str) -> str:
     """The message for an optional package that is not installed."""
     return f'{package} is not installed. In the course folder, run: python -m pip install ".[{extra}]"'
 
 
-def extra(module: str) -> Any:
-    """One of the libraries that pretrained models need."""
+def extra(module: str, extra: str = "pretrained") -> Any:
+    """An optional library, and the extra that installs it."""
     try:
         return importlib.import_module(module)
     except ImportError:
-        raise LabError(missing_extra(module.split(".")[0], "pretrained")) from None
+        raise LabError(missing_extra(module.split(".")[0], extra)) from None

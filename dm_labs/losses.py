@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Iterable, Iterator, Sequence
 
 import torch
 import torch.nn as nn
 import torch.nn.functional as F
 
-from dm_labs.console import ProgressLine
+from dm_labs.console import counting, quiet
+from dm_labs.data.batching import length_batches
+from dm_labs.data.corpora import Example
 from dm_labs.data.labels import UNKNOWN_LABEL
 from dm_labs.models.fast import FusedCrossEntropy
 
@@ -19,15 +21,21 @@ if TYPE_CHECKING:
 
 
 class TrainingLoss(nn.Module):
-    def __init__(self, task: Task, smoothing: float = 0.0, word_dropout: float = 0.0) -> None:
+    def __init__(
+        self, task: Task, smoothing: float = 0.0, word_dropout: float = 0.0, weights: Sequence[float] = ()
+    ) -> None:
+        """An answer's loss is multiplied by the weight of its right label, if `weights` are given."""
         super().__init__()
-        self.task, self.smoothing, self.word_dropout = task, smoothing, word_dropout
+        self.task, self.smoothing, self.word_dropout, self.weights = task, smoothing, word_dropout, weights
 
     def forward(self, batch: list[Item]) -> tuple[torch.Tensor, int, torch.Tensor]:
         """The summed loss, the number of answers in it, and how many were right."""
         logits, targets = self.task.logits(batch, self.word_dropout)
         logits = logits.float()
-        if self.task.plain:
+        if self.weights:
+            each = F.cross_entropy(logits, targets, reduction="none", label_smoothing=self.smoothing)
+            loss = (each * logits.new_tensor(self.weights)[targets]).sum()
+        elif self.task.plain:
             loss = F.cross_entropy(logits, targets, reduction="sum", label_smoothing=self.smoothing)
         else:
             loss = FusedCrossEntropy.apply(logits, targets, self.smoothing)
@@ -41,7 +49,7 @@ class Evaluation:
     known: int = 0  # the answers in that loss: all but those whose label the model lacks
     right: int = 0
     asked: int = 0
-    pairs: Counter[tuple[int, int]] = field(default_factory=Counter)  # (right label, chosen label), if it has labels
+    pairs: Counter[Any] = field(default_factory=Counter)  # see metrics.py
 
     def __add__(self, other: Evaluation) -> Evaluation:
         return Evaluation(*(ours + theirs for ours, theirs in zip(vars(self).values(), vars(other).values())))
@@ -61,15 +69,23 @@ def predictions(task: Task, batches: Iterable[list[Item]]) -> Iterator[tuple[flo
     for batch in batches:
         with torch.no_grad():
             logits, targets = task.logits(batch)
-        yield F.cross_entropy(logits.float(), targets, reduction="sum").item(), logits.max(-1).indices, targets
+        yield F.cross_entropy(logits.float(), targets, reduction="sum").item(), task.choices(batch, logits), targets
 
 
-def evaluate(task: Task, batches: list[list[Item]], line: ProgressLine | None = None) -> Evaluation:
-    result, line = Evaluation(), line or ProgressLine()
-    for done, (loss, chosen, targets) in enumerate(predictions(task, batches), start=1):
-        known = targets != UNKNOWN_LABEL
-        pairs = Counter(zip(targets[known].tolist(), chosen[known].tolist()) if "labels" in task.vocabulary else ())
-        result += Evaluation(loss, int(known.sum()), int((chosen == targets).sum()), len(targets), pairs)
-        line.update(f"scored {done:,} of {len(batches):,} batches, the shortest first")
-    line.clear()
+def evaluate(task: Task, batches: list[list[Item]]) -> Evaluation:
+    result = Evaluation()
+    for (loss, chosen, targets), batch in zip(predictions(task, counting(batches)), batches):
+        known, right = int((targets != UNKNOWN_LABEL).sum()), int((chosen == targets).sum())
+        result += Evaluation(loss, known, right, len(targets), task.pairs(batch, chosen))
     return result
+
+
+def confidences(task: Task, written: list[Example]) -> list[float]:
+    """For each input and the text that the model wrote for it: the geometric mean of its tokens' probabilities."""
+    with quiet():
+        items = task.encode(written)
+    found: dict[int, torch.Tensor] = {}
+    for batch in length_batches(list(map(task.length, items)), 1000):
+        losses = F.cross_entropy(*task.logits([items[i] for i in batch]), reduction="none")
+        found.update(zip(batch, losses.split([len(items[i].target) - 1 for i in batch])))
+    return [found[i].mean().neg().exp().item() for i in range(len(items))]

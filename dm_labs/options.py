@@ -85,6 +85,13 @@ class ReadOptions(Checked):
 
 
 @dataclass(frozen=True)
+class ScoreOptions(ReadOptions):
+    mistakes: str | None = option(
+        str, "write the wrong answers here, the most confident first", own=True, metavar="FILE.csv"
+    )
+
+
+@dataclass(frozen=True)
 class RunOptions(Checked):
     """How a trained model answers."""
 
@@ -157,6 +164,16 @@ class Options(ReadOptions):
     optimizer: str | None = option(str, "default: chosen from the hardware", choices=("muon", "adamw"))
     precision: str | None = option(str, "default: chosen from the hardware", choices=PRECISIONS)
     plain: bool | None = option(bool, "compute with the lessons' code, without fused kernels")
+
+    # New options come last, as a program may give the others by position.
+    paper: bool | None = option(bool, "the 2017 design and AdamW, with none of the lab's additions", design=True)
+    features: str | None = option(
+        str, "tag: what is embedded for each word", choices=("word", "spelling", "neighbours"), own=True, design=True
+    )
+    class_weights: list[str] | None = option(
+        str, "classify, tag: balanced, or LABEL=WEIGHT ...", many=True, own=True, metavar="WEIGHTS"
+    )
+    split_seed: int | None = option(int, "chooses the held-out part (default: --seed)", least=0, below=2**32)
 
     def filled(self, defaults: Mapping[str, Any]) -> Options:
         """A copy with the defaults in place of what was not given."""

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
+import textwrap
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Sequence
 
 import torch
 
 from dm_labs.atomic import replacing
-from dm_labs.console import say
+from dm_labs.console import quiet, say
 from dm_labs.errors import LabError
 
 if TYPE_CHECKING:
@@ -57,8 +58,9 @@ def font_for(labels: list[str]) -> tuple[str, set[str]]:
 class Ticks:
     """Writes users' text along axes: as text and never as maths, and as numbers where no font has it."""
 
-    def __init__(self, labels: list[str]) -> None:
-        self.font, self.missing = font_for([self.visible(label) for label in labels])
+    def __init__(self, labels: list[str], longest: int = 24) -> None:
+        self.longest = longest
+        self.font, self.missing = font_for([self.visible(label, longest) for label in labels])
         if self.missing:
             say(
                 "no installed font has these characters, so their ticks are numbered: install Noto Sans CJK "
@@ -66,17 +68,24 @@ class Ticks:
             )
 
     @staticmethod
-    def visible(label: str) -> str:
+    def visible(label: str, longest: int = 24) -> str:
         label = label.strip(" ") or "_"
-        return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in label[:24])
+        return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in label[:longest])
 
     def put(self, axis: Any, labels: list[str], size: float = 9, rotation: int = 0) -> None:
         from matplotlib.font_manager import FontProperties
 
-        shown = [self.visible(label) for label in labels]
+        shown = [self.visible(label, self.longest) for label in labels]
         shown = [str(i + 1) if self.missing & set(text) else text.replace("$", r"\$") for i, text in enumerate(shown)]
         axis.set_ticks(range(len(shown)))
         axis.set_ticklabels(shown, fontproperties=FontProperties(fname=self.font, size=size), rotation=rotation)
+
+    def title(self, figure: Any, lines: list[str], **place: float) -> None:
+        from matplotlib.font_manager import FontProperties
+
+        shown = ("".join("?" if c in self.missing else c for c in self.visible(line, 999)) for line in lines if line)
+        text = "\n".join(shown).replace("$", r"\$")
+        figure.suptitle(text, fontproperties=FontProperties(fname=self.font, size=11), **place)
 
 
 def new_figure(width: float, height: float, constrained: bool = True) -> Any:
@@ -95,15 +104,19 @@ def save(figure: Any, path: Path) -> None:
 
 
 def draw_curves(history: list[dict[str, float]], path: Path) -> None:
-    figure = new_figure(9, 3.5)
-    for axes, measure in zip(figure.subplots(1, 2), ("loss", "accuracy")):
-        for part, label in (("train", "training (with dropout, smoothing)"), ("valid", "validation")):
-            axes.plot(
-                [row["step"] for row in history], [row[f"{part}_{measure}"] for row in history], "o-", label=label
-            )
-        axes.set(xlabel="step", title=measure)
+    """A panel for each measure."""
+    measures = [measure for measure in ("loss", "accuracy", "f1") if f"valid_{measure}" in history[0]]
+    figure, steps = new_figure(4.2 * len(measures), 3.5), [row["step"] for row in history]
+    for axes, measure in zip(figure.subplots(1, len(measures)), measures):
+        for part, label, colour in (
+            ("train", "training (with dropout, smoothing)", "C0"),
+            ("valid", "validation", "C1"),
+        ):
+            if (name := f"{part}_{measure}") in history[0]:
+                axes.plot(steps, [row[name] for row in history], "o-", color=colour, markersize=3, label=label)
+        axes.set(xlabel="step", title=measure.replace("f1", "F1"))
         axes.grid(alpha=0.3)
-    axes.legend()
+    figure.axes[0].legend()
     save(figure, path)
 
 
@@ -139,28 +152,57 @@ def attention_maps(task: Task, text: str) -> dict[str, tuple[torch.Tensor, list[
     return maps
 
 
-def draw_attention(task: Task, text: str, path: Path) -> list[Path]:
-    """Draw every layer and head; for a translation, its alignment too. Return the files."""
-    maps = attention_maps(task, text)
+def wrapped(text: str, inches: float) -> list[str]:
+    """At most three lines. A Chinese character is twice as wide as a letter."""
+    return textwrap.wrap(text, int(inches * (10 if text.isascii() else 6)), max_lines=3, placeholder=" ...")
+
+
+def chosen(asked: Sequence[int] | None, count: int, name: str) -> list[int]:
+    """Layers or heads, from numbers that start at 1."""
+    for number in asked or ():
+        if not 1 <= number <= count:
+            raise LabError(f"--{name} must be from 1 to {count} for this model, not {number}")
+    return sorted({number - 1 for number in asked}) if asked else list(range(count))
+
+
+def draw_attention(
+    task: Task, text: str, path: Path, layers: Sequence[int] | None = None, heads: Sequence[int] | None = None
+) -> list[Path]:
+    """Draw these layers and heads, by default all; for a translation, its alignment too. Return the files."""
+    layers, heads = chosen(layers, task.settings.layers, "layer"), chosen(heads, task.settings.heads, "head")
+    maps = {name: (weights[layers][:, heads], q, k) for name, (weights, q, k) in attention_maps(task, text).items()}
     longest = max(len(tokens) for _, *sides in maps.values() for tokens in sides)
     if longest > MOST_TOKENS:
         raise LabError(f"{longest} tokens are too many to read in a figure; the limit is {MOST_TOKENS}")
-    ticks = Ticks([token for _, queries, keys in maps.values() for token in queries + keys])
-    rows = [(name, layer) for name, (weights, _, _) in maps.items() for layer in range(len(weights))]
-    heads, side, margin = task.settings.heads, max(1.8, 0.14 * longest), 1.1  # inches
+    with quiet():
+        prediction = task.prediction(text)
+    tokens = [token for _, queries, keys in maps.values() for token in queries + keys]
+    ticks, rows = Ticks([*tokens, *prediction]), [(name, i) for name in maps for i in range(len(layers))]
+    side, margin = max(1.8 if len(heads) > 2 else 3.2, 0.14 * longest), 1.1  # inches
     # Placed by hand: automatic layout takes minutes on a hundred panels.
-    width, height = heads * (side + margin) + 0.2, len(rows) * (side + margin + 0.2) + 0.5
+    width = len(heads) * (side + margin) + 1.1
+    title = [
+        "Each row shows where its token looks",
+        *(wrapped(f"prediction: {prediction}", width) if prediction else []),
+    ]
+    height = len(rows) * (side + margin + 0.2) + 0.3 + 0.2 * len(title)
     figure = new_figure(width, height, constrained=False)
-    figure.suptitle("Each row shows where its token looks", y=1 - 0.1 / height)
-    for row, (name, layer) in enumerate(rows):
+    ticks.title(figure, title, y=1 - 0.1 / height)
+    for row, (name, i) in enumerate(rows):
         weights, queries, keys = maps[name]
-        for head in range(heads):
-            left, bottom = margin + head * (side + margin), (len(rows) - 1 - row) * (side + margin + 0.2) + 0.9
-            axes = figure.add_axes([left / width, bottom / height, side / width, side / height])
-            axes.imshow(weights[layer, head].numpy(), cmap="Blues", vmin=0, aspect="auto")
-            axes.set_title(f"{TITLES[name]}\nlayer {layer + 1}, head {head + 1}", fontsize=8)
+        bottom = (len(rows) - 1 - row) * (side + margin + 0.2) + 0.9
+        for j, head in enumerate(heads):
+            axes = figure.add_axes(
+                [(margin + j * (side + margin)) / width, bottom / height, side / width, side / height]
+            )
+            image = axes.imshow(
+                weights[i, j].numpy(), cmap="Blues", vmin=0, vmax=float(weights[i].max()), aspect="auto"
+            )
+            axes.set_title(f"{TITLES[name]}\nlayer {layers[i] + 1}, head {head + 1}", fontsize=8)
             ticks.put(axes.xaxis, keys, 8, rotation=90)
             ticks.put(axes.yaxis, queries, 8)
+        bar = figure.add_axes([1 - 0.9 / width, bottom / height, 0.12 / width, side / height])  # one scale for the row
+        figure.colorbar(image, cax=bar, label="attention weight").ax.tick_params(labelsize=8)
     save(figure, path)
     if "decoder.src_attn" not in maps:
         return [path]

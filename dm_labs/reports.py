@@ -1,18 +1,21 @@
-"""What a run leaves for people to read: curves, a confusion matrix and a few answers."""
+"""What a run leaves for people to read: curves, tables of scores and mistakes, and a few answers."""
 
 from __future__ import annotations
 
 import unicodedata
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Iterator
+from typing import TYPE_CHECKING, Any, Iterator, Sequence
 
 from dm_labs import plots
 from dm_labs.atomic import replacing
 from dm_labs.console import answer, is_leader, say
 from dm_labs.data.corpora import Example
 from dm_labs.errors import LabError
+from dm_labs.folders import user_path
+from dm_labs.metrics import MEASURES
 from dm_labs.options import RunOptions
+from dm_labs.spreadsheets import write_csv
 
 if TYPE_CHECKING:
     from dm_labs.tasks.base import Task
@@ -29,10 +32,30 @@ def dispensable(name: str) -> Iterator[None]:
         say(str(error) if isinstance(error, LabError) else f"{name} was not saved: {error!r}")
 
 
+def model_text(task: Task) -> str:
+    """All that the model has, for a report to quote."""
+    s, (reads, *rest) = task.settings, task.parts() or ["embeddings"]
+    stacks = " + ".join(f"{s.layers} {name}" for name in ("encoder", "decoder") if hasattr(task.model, name))
+    parts = [f"width {s.width}", f"{s.heads} heads", f"{stacks} layer(s)", f"feed-forward {s.ff}", f"{s.norm}-norm"]
+    parts += [s.activation, f"{s.positions} positions", reads]
+    if s.ngram_rows:
+        parts.append(f"{s.ngram_rows:,} {'bigram' if s.ngrams == 2 else f'2- to {s.ngrams}-gram'} embeddings")
+    total = sum(parameter.numel() for parameter in task.parameters())
+    frozen = sum(parameter.numel() for parameter in task.parameters() if not parameter.requires_grad)
+    size = f"{total:,} {'pretrained ' if s.imported else ''}parameters" + (f" ({frozen:,} frozen)" if frozen else "")
+    return ", ".join([*parts, *rest, size])
+
+
+def validation_text(row: dict[str, float], accuracy_unit: str = "") -> str:
+    text = f"validation loss {row['valid_loss']:.3f}, accuracy {row['valid_accuracy']:.1%}{accuracy_unit}"
+    return text + (f", F1 {row['valid_f1']:.3f}" if "valid_f1" in row else "")
+
+
 def write_curves(history: list[dict[str, float]], out: Path, picture: bool = True) -> None:
     if not (history and is_leader()):
         return
-    lines = [",".join(history[0]), *(",".join(str(round(value, 5)) for value in row.values()) for row in history)]
+    names = history[0]  # a run resumed from an earlier release has more in its later rows
+    lines = [",".join(names), *(",".join(str(round(row[name], 5)) for name in names) for row in history)]
     with dispensable("curves.csv"), replacing(out / "curves.csv") as file:
         file.write("\n".join(lines).encode() + b"\n")
     if picture:
@@ -52,13 +75,46 @@ def confusion_text(confusion: dict[str, dict[str, int]]) -> str:
         return "\n".join(["commonest confusions (--json has them all):", *lines])
     labels, grid = confusion_grid(confusion)
     table = [["", *labels], *([label, *map(str, row)] for label, row in zip(labels, grid))]
+    return "confusion matrix (rows: right label, columns: the model's choice):\n" + aligned(table)
 
+
+def aligned(table: list[list[str]]) -> str:
     def shown(cell: str) -> int:
         return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in cell)
 
     widths = [max(map(shown, column)) + 2 for column in zip(*table)]
     lines = ["".join(" " * (width - shown(cell)) + cell for cell, width in zip(row, widths)) for row in table]
-    return "\n".join(["confusion matrix (rows: right label, columns: the model's choice):", *lines])
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def scores_text(figures: dict[str, Any], of_entities: bool) -> str:
+    labels, majority = figures["labels"], figures["majority"]
+    shown = sorted(sorted(labels, key=lambda label: -labels[label]["support"])[: 3 * MOST_LABELS_SHOWN])
+    overall = {**figures, "support": sum(row["support"] for row in labels.values())}
+    rows = [(label, labels[label]) for label in shown] + [
+        ("all entities" if of_entities else "mean of labels", overall)
+    ]
+    table = [[name, *(f"{row[measure]:.3f}" for measure in MEASURES), str(row["support"])] for name, row in rows]
+    lines = [aligned([["", *MEASURES, "support"], *table])]
+    if len(shown) < len(labels):
+        lines.append(f"those are the commonest of {len(labels):,}; `score --json` has them all")
+    baseline = (
+        f"always answering {majority['label']!r} gives accuracy {majority['accuracy']:.1%}, F1 {majority['f1']:.3f}"
+    )
+    return "\n".join([*lines, f"majority baseline: {baseline}"])
+
+
+def check_mistakes_file(path: Path, data: Sequence[str]) -> None:
+    if path.suffix.lower() != ".csv":
+        raise LabError(f"--mistakes writes a table, so its name must end in .csv, not {path.name!r}")
+    if path.exists() and any(user_path(each).exists() and path.samefile(user_path(each)) for each in data):
+        raise LabError(f"--mistakes would overwrite the data, {path}; give another name")
+
+
+def write_mistakes(rows: list[Any], columns: Sequence[str], path: Path) -> None:
+    """The most confident first: those show what the model has misunderstood, or where a label is wrong."""
+    write_csv(path, [columns, *sorted(rows, key=lambda row: -row[-1])])
+    say(f"{len(rows):,} mistakes saved in {path}")
 
 
 def show_examples(task: Task, valid: list[Example]) -> None:

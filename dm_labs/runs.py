@@ -5,16 +5,16 @@ from __future__ import annotations
 import hashlib
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from dm_labs import checkpoint, reports, resuming, tuning
 from dm_labs.config import Config, resolve
-from dm_labs.console import answer, quoted, say
+from dm_labs.console import answer, is_leader, quoted, say
 from dm_labs.data.batching import MOST_HELD_OUT
 from dm_labs.data.corpora import Example
-from dm_labs.data.labels import check_labels
+from dm_labs.data.labels import check_labels, check_split
 from dm_labs.errors import LabError
 from dm_labs.folders import claimed, user_path
 from dm_labs.hardware import pick_device
@@ -22,14 +22,36 @@ from dm_labs.options import TOTALS, Options, flag
 from dm_labs.parallel import World, join_world
 from dm_labs.tasks import lab_class
 from dm_labs.tasks.base import Task
-from dm_labs.training import Trainer
+from dm_labs.training import Progress, Trainer
+
+
+class Finished(NamedTuple):
+    task: Task  # the best model; under torchrun, the other processes have their last one
+    progress: Progress
+    valid: list[Example]  # empty if there was nothing left to train
 
 
 def train(name: str, options: Options) -> Task:
-    """Train, and return the best model. Under torchrun, the other processes return their last one."""
+    """Train, report, and return the best model."""
+    best, progress, valid = run(name, options)
+    if valid and is_leader():
+        row, out = progress.history[progress.best], folder_of(name, options)
+        answer(f"best model, from step {row['step']}: {reports.validation_text(row, best.accuracy_unit)}")
+        best.report(valid, progress.best_pairs, out)
+        say(f"saved in {out}: model.pt, curves.png, curves.csv")
+        say(f'try it: python -m dm_labs run {quoted(out)} "your text"')
+    return best
+
+
+def folder_of(name: str, options: Options) -> Path:
+    return user_path(options.out or f"runs/{name}")
+
+
+def run(name: str, options: Options, held_out: int = 0) -> Finished:
+    """`held_out` is the most examples to validate on; by default, what suits the model."""
     lab = lab_class(name)
     check_options(lab, options)
-    out = user_path(options.out or f"runs/{name}")
+    out = folder_of(name, options)
     options, device = replace(options, out=str(out)), pick_device(options.device)
     with claimed(out), torch.random.fork_rng(devices=[]):
         if options.resume:
@@ -38,12 +60,12 @@ def train(name: str, options: Options) -> Task:
             if resuming.has_finished(options, state):
                 say(f"the run in {out} has already finished; to train for longer, give a larger total")
                 reports.write_curves(state["progress"]["history"], out)
-                return checkpoint.load_task(out)
+                return Finished(checkpoint.load_task(out), Progress(**state["progress"]), [])
         else:
             checkpoint.check_unused(out, bool(options.overwrite))
             state = {}
         with join_world(device) as world:
-            trainer, valid = prepare(lab, options, state, world)
+            trainer, valid = prepare(lab, options, state, world, held_out)
             del state
             describe(trainer.task, trainer.config, world)
             try:
@@ -51,16 +73,10 @@ def train(name: str, options: Options) -> Task:
             finally:
                 reports.write_curves(trainer.progress.history, out)
         if world.rank > 0:
-            return trainer.task
+            return Finished(trainer.task, trainer.progress, valid)
         best = checkpoint.load_task(out).to(device)
     best.set_plain(trainer.config.plain)
-    row = trainer.progress.history[trainer.progress.best]
-    figures = f"validation loss {row['valid_loss']:.3f}, accuracy {row['valid_accuracy']:.1%}"
-    answer(f"best model, from step {row['step']}: {figures}{best.accuracy_unit}")
-    best.report(valid, trainer.progress.best_pairs, out)
-    say(f"saved in {out}: model.pt, curves.png, curves.csv")
-    say(f'try it: python -m dm_labs run {quoted(out)} "your text"')
-    return best
+    return Finished(best, trainer.progress, valid)
 
 
 def check_options(lab: type[Task], options: Options) -> None:
@@ -73,10 +89,14 @@ def check_options(lab: type[Task], options: Options) -> None:
         raise LabError("--valid needs --data")
 
 
-def prepare(lab: type[Task], options: Options, state: dict[str, Any], world: World) -> tuple[Trainer, list[Example]]:
+def prepare(
+    lab: type[Task], options: Options, state: dict[str, Any], world: World, held_out: int = 0
+) -> tuple[Trainer, list[Example]]:
     """A trainer for a new run, or for the one in `state`; and the validation examples."""
     start = model_to_start_from(lab, options) if options.start_from and not state else None
-    held_out = state.get("held_out") or (tuning.HELD_OUT if start and start.settings.imported else MOST_HELD_OUT)
+    held_out = state.get("held_out", held_out) or (
+        tuning.HELD_OUT if start and start.settings.imported else MOST_HELD_OUT
+    )
     torch.manual_seed(options.seed or 0)
     examples, valid = read_data(lab, options, held_out)
     record = {"data": fingerprint_of(examples + valid), "held_out": held_out, "asked": list(options.given())}
@@ -98,9 +118,7 @@ def prepare(lab: type[Task], options: Options, state: dict[str, Any], world: Wor
 
 
 def model_to_start_from(lab: type[Task], options: Options) -> Task:
-    start = checkpoint.load_task(options.start_from or "")
-    if start.lab != lab.lab:
-        raise LabError(f"{options.start_from} is a {start.lab} model, and cannot start a {lab.lab} run")
+    start = lab.starting_from(checkpoint.load_task(options.start_from or ""))
     tuning.check_design(start.settings, options)
     return start
 
@@ -111,12 +129,17 @@ def read_data(lab: type[Task], options: Options, held_out: int = MOST_HELD_OUT) 
     else:
         say(f"no --data given: using a small built-in {lab.lab} set, made by code")
         examples = lab.built_in()
+    name = " and ".join(options.data or [])
     if labels := lab.labels_in(examples):
-        check_labels(labels, " and ".join(options.data or []))
+        check_labels(labels, name)
     if options.valid:
-        return examples, lab.read(options.valid, options)
-    examples, valid = lab.split(examples, options.seed or 0, held_out)
-    say(f"training on {lab.count(examples):,} {lab.unit}, with {lab.count(valid):,} held out for validation")
+        valid = lab.read(options.valid, options)
+    else:
+        seed = options.seed if options.split_seed is None else options.split_seed
+        examples, valid = lab.split(examples, seed or 0, held_out)
+        say(f"training on {lab.count(examples):,} {lab.unit}, with {lab.count(valid):,} held out for validation")
+    if labels:
+        check_split(lab.labels_in(examples), lab.labels_in(valid), name)
     return examples, valid
 
 
@@ -128,12 +151,17 @@ def fingerprint_of(examples: list[Example]) -> str:
 
 
 def describe(task: Task, config: Config, world: World) -> None:
-    s, parameters = task.settings, sum(parameter.numel() for parameter in task.parameters())
-    say(
-        f"model: width {s.width}, {s.heads} heads, {s.layers} layer(s), feed-forward {s.ff}, {s.norm}-norm, "
-        f"{s.activation}, {s.positions} positions, {parameters:,} parameters"
-    )
+    say(f"model: {reports.model_text(task)}")
     total = " or ".join(f"{value:g} {name}" for name, value in config.totals.items())
-    say(f"training for {total} on {world.device}: {config.precision}, {config.optimizer} at {config.lr:g}")
+    rates = {"dropout": task.settings.dropout, "word dropout": config.word_dropout, "label smoothing": config.smoothing}
+    recipe = [f"{name} {rate:g}" for name, rate in {**rates, "weight decay": config.weight_decay}.items() if rate]
+    recipe += [f"class weights {' '.join(config.class_weights)}"] if config.class_weights else []
+    recipe = [
+        config.precision,
+        f"{config.optimizer} at {config.lr:g}",
+        f"batches of {config.batch_tokens:,} tokens",
+        *recipe,
+    ]
+    say(f"training for {total} on {world.device}: {', '.join(recipe)}")
     if world.size > 1:
         say(f"training on {world.size} processes")

@@ -20,12 +20,14 @@ from dm_labs import checkpoint
 from dm_labs.config import Config
 from dm_labs.console import ProgressLine, quoted, say
 from dm_labs.data.corpora import Example
-from dm_labs.errors import LabError
+from dm_labs.data.labels import class_weights
+from dm_labs.errors import Diverged
 from dm_labs.hardware import computing_in
 from dm_labs.losses import Evaluation, TrainingLoss, evaluate
+from dm_labs.metrics import Pairs
 from dm_labs.optimisers import make_optimisers, schedule
 from dm_labs.parallel import World
-from dm_labs.reports import write_curves
+from dm_labs.reports import validation_text, write_curves
 from dm_labs.tasks.base import EVALUATION_TOKENS, Item, Task
 
 
@@ -40,7 +42,7 @@ class Progress:
     validation_minutes: float = 0.0  # what the last validation took
     history: list[dict[str, float]] = field(default_factory=list)  # a row for each validation
     best: int = -1  # the row of the model that is kept
-    best_pairs: dict[tuple[int, int], int] | None = None  # its validation's right and chosen labels, counted
+    best_pairs: Pairs | None = None  # its validation's right and chosen labels, counted
 
     @property
     def is_validated(self) -> bool:
@@ -97,7 +99,10 @@ class Trainer:
         self.reader = task.reading_at_most(config.max_length)
         self.train = self.reader.encode(train)
         self.valid = self.reader.batches(self.reader.encode(valid), EVALUATION_TOKENS)
-        self.network = world.wrap(TrainingLoss(task, config.smoothing, config.word_dropout))
+        weights = config.class_weights and class_weights(
+            config.class_weights, task.labels_in(train), task.vocabulary["labels"]
+        )
+        self.network = world.wrap(TrainingLoss(task, config.smoothing, config.word_dropout, weights or ()))
         self.optimisers = make_optimisers(task.model, config, world.device)
         self.progress, self.out, self.line = Progress(), Path(config.out), ProgressLine()
 
@@ -144,21 +149,29 @@ class Trainer:
     def check_finite(self, loss: float) -> None:
         if not math.isfinite(loss):
             self.line.clear()
-            kept = f"The last good model is kept in {self.out}" if self.progress.history else "Nothing was saved"
-            raise LabError(
+            kept = f"The last good model is kept in {self.out}" if self.progress.best >= 0 else "Nothing was saved"
+            raise Diverged(
                 f"the loss stopped being finite at step {self.progress.steps + 1}. {kept}.\n"
                 f"Try an --lr below {self.config.lr:g}, --norm pre, or --precision float32"
             )
 
+    def is_due(self, validated: float, before: float, share: float) -> bool:
+        """Whether to validate now, from the run's share at the last validation, before this step, and after it."""
+        config = self.config
+        for_safety = min(100, max(config.minutes / 2, config.steps / 500, config.epochs / 4))  # each one saves
+        if not config.minutes:  # at fixed shares of the run, so that --steps always keeps the same model
+            count = int(max(8, for_safety / 4) if self.task.settings.imported else max(20, for_safety))
+            return int(share * count) > int(before * count)
+        # Up to 10 if they take a seventh of the time, and more if they take a thirtieth.
+        fitting = config.minutes / max(self.progress.validation_minutes, 1e-9)
+        count = int(max(4, min(10, fitting / 7), min(max(20, for_safety), fitting / 30)))
+        return share - validated >= 1 / count and 1 - share > 0.5 / count
+
     def run(self) -> None:
         """Train to the end. After Ctrl-C, save and raise KeyboardInterrupt."""
         config, progress = self.config, self.progress
-        # Validations fall at fixed shares of the run, so that --steps keeps the same model on every run.
-        stops = int(min(100, max(5, config.minutes / 2, config.steps / 500, config.epochs / 4)))
-        if self.task.settings.imported:  # these are slow to validate
-            stops = max(4, stops // 4)
         began, minutes_before = time.monotonic(), progress.minutes
-        first = share = progress.share(config.totals)
+        first = validated = share = progress.share(config.totals)
         sums, tokens = [0.0, 0.0, 0.0], 0
 
         def clock() -> float:
@@ -166,9 +179,16 @@ class Trainer:
             return self.world.total((minutes_before + (time.monotonic() - began) / 60) * (self.world.rank == 0))[0]
 
         with polite_interrupt() as interrupt:
+            untrained = None if progress.steps else self.evaluate()
+            if untrained:
+                progress.validation_minutes = progress.minutes = clock()
+                validated = share = progress.share(config.totals)
             for batch in self.batches():
                 ahead = 0.5 / config.steps if config.steps else 0.0005  # the middle of this step: never a rate of 0
                 totals = self.step(batch, config.lr * schedule(min(share + ahead, 0.9999)))
+                if untrained:  # the first step's loss was taken before any weight moved
+                    progress.history.append(self.row(untrained, totals, step=0, epoch=0.0, minutes=0.0))
+                    untrained = None
                 sums = [a + b for a, b in zip(sums, totals)]
                 tokens += self.world.size * sum(map(self.task.length, batch))
                 progress.minutes = clock()
@@ -182,41 +202,49 @@ class Trainer:
                 stopping = self.world.total(interrupt.is_set())[0] > 0
                 if stopping:
                     self.save()  # at once: a second Ctrl-C may not wait for the validation
-                if stopping or share >= 1 or int(share * stops) > int(before * stops):
-                    self.validate(sums[0] / sums[1], sums[2] / sums[1])
-                    sums = [0.0, 0.0, 0.0]
-                    progress.validation_minutes = (
-                        clock() - progress.minutes if share < 1 else progress.validation_minutes
-                    )
+                if stopping or share >= 1 or self.is_due(validated, before, share):
+                    self.validate(sums)
+                    sums, paused = [0.0, 0.0, 0.0], progress.minutes
                     progress.minutes = progress.history[-1]["minutes"] = clock()
                     self.save()
-                    share = progress.share(config.totals)  # so that a slow validation does not call for the next
+                    if share < 1:
+                        progress.validation_minutes = clock() - paused
+                    validated = share = progress.share(config.totals)
                     if share >= 1:
                         return
                 if stopping:
                     command = f"python -m dm_labs train {self.task.lab} --out {quoted(self.out)} --resume"
                     raise KeyboardInterrupt(f"stopped and saved. To go on: {command}")
 
-    def validate(self, train_loss: float, train_accuracy: float) -> None:
-        progress = self.progress
-        ours = evaluate(self.task, self.valid[self.world.rank :: self.world.size], self.line)
+    def evaluate(self) -> Evaluation:
+        self.line.clear()
+        ours = evaluate(self.task, self.valid[self.world.rank :: self.world.size])
         result = sum(self.world.gather(ours), Evaluation())
         self.check_finite(result.total_loss)
-        row = {"step": progress.steps, "epoch": progress.epochs, "minutes": progress.minutes}
-        row.update(
-            train_loss=train_loss, train_accuracy=train_accuracy, valid_loss=result.loss, valid_accuracy=result.accuracy
-        )
+        return result
+
+    def row(self, result: Evaluation, sums: list[float], **when: float) -> dict[str, float]:
+        row = {**when, "train_loss": sums[0] / sums[1], "train_accuracy": sums[2] / sums[1]}
+        row.update(valid_loss=result.loss, valid_accuracy=result.accuracy)
+        scores = self.task.scores(result.pairs)
+        return {**row, "valid_f1": scores["f1"]} if scores else row
+
+    def validate(self, sums: list[float]) -> None:
+        """`sums` are those of `backward`, since the last validation."""
+        progress, result = self.progress, self.evaluate()
+        row = self.row(result, sums, step=progress.steps, epoch=progress.epochs, minutes=progress.minutes)
         progress.history.append(row)
+        # Accuracy would choose the model that neglects the rare labels, which class weights are meant to prevent.
+        measure = f"valid_{'f1' if self.config.class_weights else self.task.best_by}"
+        measure = measure if measure in progress.history[0] else "valid_accuracy"  # a run begun by an earlier release
 
         def merit(row: dict[str, float]) -> tuple[float, float]:
-            return row["valid_accuracy"] if self.task.best_by == "accuracy" else 0, -row["valid_loss"]
+            return 0 if measure == "valid_loss" else row[measure], -row["valid_loss"]
 
-        progress.best = progress.history.index(max(progress.history, key=merit))
-        if progress.is_at_best:
-            progress.best_pairs = dict(result.pairs)
+        if progress.best < 0 or merit(row) > merit(progress.history[progress.best]):
+            progress.best, progress.best_pairs = len(progress.history) - 1, dict(result.pairs)
         say(
-            f"step {progress.steps}  epoch {progress.epochs:.1f}  loss {train_loss:.3f}  "
-            f"validation loss {row['valid_loss']:.3f}, accuracy {row['valid_accuracy']:.1%}"
+            f"step {progress.steps}  epoch {progress.epochs:.1f}  loss {row['train_loss']:.3f}  {validation_text(row)}"
             + ("  (best so far)" if progress.is_at_best else "")
         )
 

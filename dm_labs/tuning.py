@@ -54,11 +54,12 @@ def design(model: Settings, given: Options, options: Options) -> Settings:
 def adapted(start: Task, examples: list[Example], config: Config) -> Task:
     """A copy to go on training on other data."""
     settings, vocabulary, weights = config.design, extended(start, examples, config), start.model.state_dict()
-    labels = sorted(set(start.labels_in(examples)))
+    habits = start.habits(examples)
+    vocabulary, labels = {**habits, **vocabulary}, habits.get("labels", [])
     known = set(map(label_key, vocabulary.get("labels", [])))
     if not known.issuperset(map(label_key, labels)) or settings.pooling != start.settings.pooling:
         say("the labels or the pooling are new, so the model gets a new head")
-        vocabulary, settings = {**vocabulary, "labels": labels}, replace(settings, head_activation="")
+        vocabulary, settings = {**vocabulary, **habits}, replace(settings, head_activation="")
         weights = {name: value for name, value in weights.items() if not name.startswith(("head.", "pooling."))}
     task = type(start)(settings, vocabulary)
     for name, new in task.model.state_dict().items():
@@ -85,7 +86,7 @@ def extended(start: Task, examples: list[Example], config: Config) -> dict[str, 
         if isinstance(fresh, dict):
             tokens = vocabulary[name]["tokens"]
             known = set(tokens)
-            vocabulary[name] = {**vocabulary[name], "tokens": tokens + [t for t in fresh["tokens"] if t not in known]}
-        elif isinstance(fresh, int):  # a limit that was measured on the data
-            vocabulary[name] = max(vocabulary[name], fresh)
+            vocabulary[name] = {**fresh, "tokens": tokens + [t for t in fresh["tokens"] if t not in known]}
+        elif type(fresh) is int:  # a limit that was measured on the data
+            vocabulary[name] = max(vocabulary.get(name, fresh), fresh)
     return vocabulary

@@ -23,3 +23,15 @@ def cli(capsys, tmp_path, monkeypatch):
         return (main([str(argument) for argument in arguments]), *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def read_back(tmp_path):
+    """Save some text or bytes as a file, and read it as a lab does."""
+    from lab_helpers import read
+
+    def run(content, lab="classify", **options):
+        (tmp_path / "data.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read(lab, tmp_path / "data.csv", **options)
+
+    return run

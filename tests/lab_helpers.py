@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from dm_labs.config import resolve
-from dm_labs.options import Options
+from dm_labs.options import Options, ReadOptions
 from dm_labs.parallel import World
 from dm_labs.tasks import lab_class
 
@@ -26,6 +26,10 @@ def untrained(lab, **options):
     examples = [(examples[0][0][:2000], "")] if lab == "generate" else examples
     config = resolve(lab_class(lab), Options(**{**TINY, **options}), examples, CPU.device, None)
     return lab_class(lab).new(examples, config).eval(), examples, config
+
+
+def read(lab, *paths, **options):
+    return lab_class(lab).read([str(path) for path in paths], ReadOptions(**options))
 
 
 def start(*arguments, **env):

@@ -20,10 +20,10 @@ def hold_out(
     examples: list[Example], seed: int, by_label: bool = False, most: int = MOST_HELD_OUT
 ) -> tuple[list[Example], list[Example]]:
     """Split off a shuffled tenth that shares no source text with the rest; with `by_label`, a tenth of each label."""
-    groups = defaultdict(list)
+    groups = defaultdict(list)  # by rules that never change, as a resumed run must make the same split
     for example in examples:
         source = example[0] if isinstance(example[0], str) else " ".join(example[0])
-        groups[" ".join(split_words(source))].append(example)
+        groups[" ".join(split_words(source, version=1))].append(example)
     strata = defaultdict(list)
     for group in groups.values():
         strata[group[0][1] if by_label else ""].append(group)

@@ -6,20 +6,26 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from dm_labs.console import some
+from dm_labs.console import say, some
 from dm_labs.data.labels import label_key
-from dm_labs.data.tables import Row, usual_width
+from dm_labs.data.tables import Row, Table, usual_width
 from dm_labs.errors import LabError
 from dm_labs.options import ReadOptions
 
-TEXT = set("text texts review reviews sentence comment content message tweet 文本 评论 内容 句子 评价 评论内容".split())
-LABEL = set("label labels class category sentiment target polarity tag intent topic 标签 类别 分类 情感".split())
-SOURCE = set("source src input question 源 原文 源语言 输入 问题".split())
-TARGET = set("target tgt trg output answer translation 目标 译文 目标语言 输出 回答".split())
-LANGUAGE = set(
-    "en eng english de deu german fr fra french zh cn cmn chinese es spa spanish ja japanese ru russian it italian "
-    "ko korean pt portuguese 英文 中文 英语 汉语 法语 德语 日语".split()
+TEXT = set(
+    "text text_a texts review reviews sentence comment content message tweet 文本 评论 内容 句子 评价 评论内容".split()
 )
+LABEL = set("label labels class category sentiment target polarity tag intent topic 标签 类别 分类 情感".split())
+SOURCE = set("source src input question prompt mr 源 原文 源语言 输入 问题".split())
+TARGET = set("target tgt trg output answer translation response completion ref 目标 译文 目标语言 输出 回答".split())
+LANGUAGES = [
+    set(names.split())
+    for names in (
+        "en eng english 英文 英语; de deu german 德语; fr fra french 法语; zh cn cmn chinese 中文 汉语; "
+        "ja japanese 日语; es spa spanish; ru russian; it italian; ko korean; pt portuguese"
+    ).split(";")
+]
+LANGUAGE = set().union(*LANGUAGES)
 INDEX = {"", "id", "idx", "index", "no", "no.", "#", "unnamed: 0", "序号", "编号"}
 
 
@@ -29,48 +35,106 @@ class Layout(NamedTuple):
     description: str
 
 
-def find_layout(rows: list[Row], name: str, options: ReadOptions, labelled: bool) -> Layout:
+def find_layout(table: Table, name: str, options: ReadOptions, labelled: bool) -> Layout:
     """`labelled` asks for a text and a label; otherwise a source and a target."""
-    known = TEXT | LABEL if labelled else SOURCE | TARGET | LANGUAGE
-    asked = {column.casefold() for column in options.columns or [] if not column.isdigit()}
-    width = usual_width(rows)[0]
-    if width < 2:
+    if usual_width(table.rows)[0] < 2:
         raise LabError(f"{name} has only one column: each row needs a text and its label or translation")
-
-    def named(row: Row) -> bool:
-        cells = {cell.casefold() for cell in row.cells}
-        return asked <= cells if asked else len(cells & known) >= 2
-
-    start = next((i for i, row in enumerate(rows[:10]) if named(row) and options.header != "no"), None)
-    has_header = start is not None or options.header == "yes"
-    if start is None or any(len(row.cells) == width for row in rows[1:start]):
-        start = next(i for i, row in enumerate(rows) if len(row.cells) >= width or i > 0 and len(row.cells) > 1)
-        has_header = options.header == "yes"
-    titles, rows = rows[:start], rows[start:]
-    if not has_header and options.header is None:
-        has_header = first_row_is_header(rows, name, known, labelled)
-    header = rows.pop(0).cells if has_header else []
-    if not rows:
-        raise LabError(f"{name} has a header but no rows under it")
-
-    width = max(len(header), usual_width(rows)[0])
+    titles, first, rows = split_at_header(table, name, options, labelled)
+    header = list(first.cells) if first else []
+    width, share = usual_width(rows)
+    width = len(header) if header and labelled and share < 0.9 else max(len(header), width)
     header += [""] * (width - len(header)) if header else []
     if options.columns:
         columns = chosen_columns(options.columns, header, width, name)
     else:
         columns = guess_columns(rows, [cell.casefold() for cell in header], width, name, labelled)
+    if labelled:
+        rows = rejoined(rows, width, columns, table.delimiter or ",", len((first or rows[0]).raw))
     for row in rows:
         if len(row.cells) > width:
             raise LabError(
-                f"{name}, line {row.line}: {len(row.cells)} cells where the other rows have {width}. "
+                f"{name}, {row.place}: {len(row.cells)} cells where the other rows have {width}. "
                 "Put quotes around a text that contains the delimiter"
             )
     roles = ("text", "label") if labelled else ("source", "target")
-    parts = ["a header" if header else "no header"]
+    parts = [] if table.is_named else ["a header" if header else "no header"]
     parts += [f"{role} in column {i + 1}" + (f" ({header[i]})" if header else "") for role, i in zip(roles, columns)]
     if titles:
-        parts.append(f"title skipped on line {some([row.line for row in titles])}")
+        parts.append(f"title skipped on {some([row.place for row in titles])}")
     return Layout(rows, columns, ", ".join(parts))
+
+
+def split_at_header(
+    table: Table, name: str, options: ReadOptions, labelled: bool
+) -> tuple[list[Row], Row | None, list[Row]]:
+    """The titles, the header if there is one, and the data."""
+    rows, groups = table.rows, [TEXT, LABEL] if labelled else [SOURCE, TARGET, *LANGUAGES]
+    asked, width = {column.casefold() for column in options.columns or [] if not column.isdigit()}, usual_width(rows)[0]
+
+    def named(row: Row) -> bool:
+        """Two names of different things: "English" and "英语" are a word and its translation."""
+        cells = {cell.casefold() for cell in row.cells}
+        return asked <= cells if asked else sum(bool(cells & group) for group in groups) >= 2
+
+    start = (
+        0
+        if table.is_named
+        else next((i for i, row in enumerate(rows[:10]) if named(row) and options.header != "no"), None)
+    )
+    has_header = start is not None or options.header == "yes"
+    if start is None or any(len(row.cells) == width for row in rows[1:start]):  # those are data, not titles
+        start = next(i for i, row in enumerate(rows) if len(row.cells) >= width or i > 0 and len(row.cells) > 1)
+        has_header = options.header == "yes"
+    titles, rows = rows[:start], rows[start:]
+    if not has_header and options.header is None:
+        has_header = first_row_is_header(rows, name, set().union(*groups), labelled)
+    if not has_header:
+        return titles, None, rows
+    data = without_repeats(rows[0], rows[1:], name)
+    if not data:
+        raise LabError(f"{name} has a header but no rows under it")
+    return titles, rows[0], data
+
+
+def without_repeats(header: Row, rows: list[Row], name: str) -> list[Row]:
+    """Files that were joined bring a header each."""
+    names, repeats = [cell.casefold() for cell in header.cells], []
+    data = []
+    for row in rows:
+        cells = [cell.casefold() for cell in row.cells] if sum(map(len, row.cells)) == sum(map(len, names)) else []
+        if cells != names and sorted(cells) == sorted(names):
+            raise LabError(f"{name}, {row.place}: a second header, with the columns in another order. Make them agree")
+        if cells == names:
+            repeats.append(row)
+        else:
+            data.append(row)
+    if repeats:
+        say(f"{name}: the header comes again, and is skipped: {some([row.place for row in repeats])}")
+    return data
+
+
+def rejoined(rows: list[Row], width: int, columns: tuple[int, int], delimiter: str, room: int) -> list[Row]:
+    """A text with no quotes round it spills into more cells. Join them, if the row then has a label that others have.
+
+    `room` is the number of columns with the unnamed ones. A row that is whole without those may have a remark there.
+    """
+    text_at, label_at = columns
+    labels = {label_key(cell) for cell in set(column([row for row in rows if len(row.cells) <= width], label_at))}
+    mended, joined = list(rows), []
+    for number, row in enumerate(rows):
+        if (surplus := len(row.cells) - width) <= 0:
+            continue
+        text = delimiter.join(row.raw[text_at : text_at + surplus + 1]).strip()
+        cells = [*row.cells[:text_at], text, *row.cells[text_at + surplus + 1 :]]
+        is_in_place, is_shifted = (label_key(each[label_at]) in labels - {""} for each in (row.cells, cells))
+        if label_at < text_at and text_at == width - 1 or is_shifted and not is_in_place:
+            mended[number] = row._replace(cells=cells)
+            joined.append(row.place)
+        elif is_in_place and len(row.cells) <= room and (label_at < text_at or not is_shifted):
+            mended[number] = row._replace(cells=row.cells[:width])
+    if joined:
+        say(f"  {len(joined):,} text(s) spilled into more cells, and are joined again: {some(joined)}")
+    return mended
 
 
 def column(rows: list[Row], index: int) -> list[str]:
@@ -83,7 +147,7 @@ def is_number(cell: str) -> bool:
 
 def first_row_is_header(rows: list[Row], name: str, known: set[str], labelled: bool) -> bool:
     """Decide for a first row whose names we do not both know."""
-    first, rest = rows[0].cells, rows[1:]
+    first, rest = rows[0].cells, [row for row in rows if row.cells != rows[0].cells]
     if any(
         len(cell.split()) > 3 or len(cell) > 30 or re.search("[.!?。！？，]$", cell) for cell in first if cell != "No."
     ):
@@ -103,19 +167,24 @@ def first_row_is_header(rows: list[Row], name: str, known: set[str], labelled: b
     if labelled and any(cell.casefold() in known for cell in first):
         return True
     if unsure:
-        raise LabError(f"{name}: cannot tell whether line {rows[0].line} is a header; give --header yes or --header no")
+        raise LabError(f"{name}: cannot tell whether {rows[0].place} is a header; give --header yes or --header no")
     return False
 
 
-def chosen_columns(asked: list[str], header: list[str], width: int, name: str) -> tuple[int, int]:
+def column_number(asked: str, header: list[str], width: int, name: str) -> int:
+    """From a name, or a number from 1."""
     places = {str(i + 1): i for i in range(width)}
     places.update({cell.casefold(): i for i, cell in enumerate(header) if cell and not cell.isdigit()})
-    for each in asked:
-        if each.casefold() not in places:
-            raise LabError(f"{name} has no column {each!r}; its columns are {some(header or list(places), 12)}")
-    if len(asked) != 2 or places[asked[0].casefold()] == places[asked[1].casefold()]:
+    if asked.casefold() not in places:
+        raise LabError(f"{name} has no column {asked!r}; its columns are {some(header or list(places), 12)}")
+    return places[asked.casefold()]
+
+
+def chosen_columns(asked: list[str], header: list[str], width: int, name: str) -> tuple[int, int]:
+    numbers = [column_number(each, header, width, name) for each in asked]
+    if len(numbers) != 2 or numbers[0] == numbers[1]:
         raise LabError("--columns takes two different columns, as in --columns 2 1")
-    return places[asked[0].casefold()], places[asked[1].casefold()]
+    return numbers[0], numbers[1]
 
 
 def guess_columns(rows: list[Row], header: list[str], width: int, name: str, labelled: bool) -> tuple[int, int]:

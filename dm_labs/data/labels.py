@@ -5,12 +5,29 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter, defaultdict
+from typing import Sequence
 
 from dm_labs.console import say, some
 from dm_labs.errors import LabError
 
 MAX_LABELS = 5000
 UNKNOWN_LABEL = -100  # what torch's losses ignore
+
+
+class UnknownLabel(int):
+    """The number of a label that the model lacks. It keeps the label's name, for the scores."""
+
+    name: str
+
+    @classmethod
+    def named(cls, name: str) -> UnknownLabel:
+        number = cls(UNKNOWN_LABEL)
+        number.name = name
+        return number
+
+
+def label_name(number: int, known: list[str]) -> str:
+    return number.name if isinstance(number, UnknownLabel) else known[number]
 
 
 def label_key(label: str) -> str:
@@ -47,10 +64,40 @@ def label_numbers(found: set[str], known: list[str]) -> dict[str, int]:
     """Number the labels found in a file as the model numbers them."""
     exact = {label: number for number, label in enumerate(known)}
     loose = {label_key(label): number for label, number in exact.items()}
-    numbers = {label: exact.get(label, loose.get(label_key(label), UNKNOWN_LABEL)) for label in found}
+    numbers = {label: exact.get(label, loose.get(label_key(label), UnknownLabel.named(label))) for label in found}
     unknown = sorted(label for label in found if numbers[label] == UNKNOWN_LABEL)
     if len(unknown) == len(found):
         raise LabError(f"the data's labels ({some(unknown)}) are not the model's ({some(known)})")
     if unknown:
         say(f"  labels that the model never saw count as wrong answers: {some(unknown)}")
     return numbers
+
+
+def check_split(train: list[str], valid: list[str], name: str) -> None:
+    """Given the labels on either side of the split."""
+    if len(set(train)) < 2:
+        raise LabError(
+            f"{name} has too few different texts: a text and its repeats stay on one side of the split, which leaves "
+            f"only the label {train[0]!r} to train on. Add more texts, or give --valid"
+        )
+    if lacking := sorted(set(train) - set(valid)):
+        say(f"  the validation data lacks {len(lacking)} label(s), so its figures say nothing of them: {some(lacking)}")
+
+
+def class_weights(asked: Sequence[str], found: list[str], known: list[str]) -> list[float]:
+    """A weight for each known label, from `--class-weights`. Over the labels found, their mean is 1."""
+    numbers = label_numbers(set(found), known)
+    counts = Counter(numbers[label] for label in found)
+    if list(asked) == ["balanced"]:
+        weights = [1 / max(1, counts[number]) for number in range(len(known))]
+    else:
+        weights = [1.0] * len(known)
+        for entry in asked:
+            label, _, weight = entry.rpartition("=")
+            if not (label and re.fullmatch(r"\d*\.?\d+", weight) and float(weight)):
+                raise LabError(f"--class-weights takes balanced, or LABEL=WEIGHT with a weight above 0, not {entry!r}")
+            if label_key(label) not in map(label_key, known):
+                raise LabError(f"--class-weights: there is no label {label!r}; the labels are {some(known, 12)}")
+            weights[label_numbers({label}, known)[label]] = float(weight)
+    mean = sum(weights[number] * count for number, count in counts.items()) / len(found)
+    return [weight / mean for weight in weights]

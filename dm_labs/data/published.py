@@ -17,6 +17,7 @@ class PublishedTokens:
     def __init__(self, saved: dict[str, Any]) -> None:
         self.tokenizer = extra("tokenizers").Tokenizer.from_str(saved["tokenizer"])
         self.size, self.pad_id, self.end_id = saved["size"], saved["pad_id"], saved["end_id"]
+        self.unknown_id = self.tokenizer.token_to_id(getattr(self.tokenizer.model, "unk_token", None) or "<unk>")
 
     @classmethod
     def opened(cls, saved: dict[str, Any]) -> PublishedTokens:
@@ -31,10 +32,9 @@ class PublishedTokens:
         return {"kind": cls.kind, "tokenizer": tokenizer.to_str(), "size": size, **ids}
 
     def unknown_share(self, texts: Iterable[str]) -> float:
-        token = getattr(self.tokenizer.model, "unk_token", None) or "<unk>"
-        unknown, special = self.tokenizer.token_to_id(token), set(self.encode(""))
+        special = set(self.encode(""))
         ids = (number for text in texts for number in self.encode(text[:5000]) if number not in special)
-        return 0.0 if unknown is None else share_unknown(number == unknown for number in ids)
+        return 0.0 if self.unknown_id is None else share_unknown(number == self.unknown_id for number in ids)
 
     def __len__(self) -> int:
         return self.size
@@ -43,10 +43,11 @@ class PublishedTokens:
         return self.tokenizer.encode(text.encode("utf-8", "replace").decode()).ids
 
     def decode(self, ids: Iterable[int]) -> str:
-        return self.tokenizer.decode(list(ids), skip_special_tokens=False)
+        """Up to the last whole character: a token may hold only some of a character's bytes."""
+        return self.tokenizer.decode(list(ids), skip_special_tokens=False).rstrip("\ufffd")
 
     def split(self, text: str) -> list[str]:
-        return [self.decode([number]) for number in self.encode(text)]
+        return [self.tokenizer.decode([number], skip_special_tokens=False) for number in self.encode(text)]
 
     def framed(self, text: str) -> list[int]:
         return self.encode(without_line_breaks(text))  # the tokenizer adds [CLS] and [SEP]

@@ -12,14 +12,23 @@ import re
 from collections import Counter, defaultdict
 from typing import Any, Iterable
 
-from dm_labs.data.tokens import CJK, SPECIALS, Vocabulary, tidy
+from dm_labs.data.scripts import CJK, MARKS, folded
+from dm_labs.data.tokens import SPECIALS, VERSION, Vocabulary, as_written, tidy
 
-CHUNK = re.compile(rf" ?(?:[^\W{CJK}]{{1,40}}|\S)")  # bounded, so that one endless word cannot take quadratic time
+CHUNK = {  # bounded, so that one endless word cannot take quadratic time
+    1: re.compile(rf" ?(?:[^\W{CJK}]{{1,40}}|\S)"),
+    2: re.compile(rf" ?(?:(?:[^\W{CJK}]|[{MARKS}]){{1,40}}|[^ ])"),
+}
 LEAST_SEEN = 3
 
 
-def chunks(text: str) -> list[str]:
-    return CHUNK.findall(tidy(text) if re.match(rf"\s*[{CJK}]", text) else " " + tidy(text))
+def chunks(text: str, lower: bool, version: int = VERSION) -> list[str]:
+    """Text that is only read is made uniform. Text that the model must write keeps its case and spacing."""
+    if version == 1:
+        text = tidy(text.lower() if lower else text)
+    else:
+        text = tidy(folded(text).lower()) if lower else as_written(text)
+    return CHUNK[version].findall(text if re.match(f"[{CJK}]", text) else " " + text)
 
 
 def join_pair(word: list[str], pair: tuple[str, str]) -> list[str]:
@@ -35,15 +44,15 @@ def join_pair(word: list[str], pair: tuple[str, str]) -> list[str]:
 class Subwords(Vocabulary):
     kind = "pieces"
 
-    def __init__(self, tokens: list[str], lower: bool = False) -> None:
-        super().__init__(tokens)
+    def __init__(self, tokens: list[str], lower: bool = False, version: int = 1) -> None:
+        super().__init__(tokens, version)
         self.lower = lower  # whether it reads all text in lower case
         self.known: dict[str, list[str]] = {}
 
     @classmethod
     def learn(cls, texts: Iterable[str], joins: int, lower: bool = False) -> Subwords:
         """Every character, and up to `joins` pieces that occur at least LEAST_SEEN times."""
-        counts = Counter(chunk for text in texts for chunk in chunks(text.lower() if lower else text))
+        counts = Counter(chunk for text in texts for chunk in chunks(text, lower))
         words = {chunk: list(chunk) for chunk in counts}
         tokens = dict.fromkeys(sorted({character for chunk in counts for character in chunk}))
         size = len(tokens) + joins
@@ -77,7 +86,7 @@ class Subwords(Vocabulary):
             for pair in new_pairs:
                 if seen[pair] >= LEAST_SEEN:
                     heapq.heappush(heap, (-seen[pair], pair))
-        return cls(SPECIALS + list(tokens), lower)
+        return cls(SPECIALS + list(tokens), lower, VERSION)
 
     def split_chunk(self, chunk: str) -> list[str]:
         """Repeat the joins in the order in which they were learnt."""
@@ -89,10 +98,11 @@ class Subwords(Vocabulary):
         return self.known[chunk]
 
     def split(self, text: str) -> list[str]:
-        return [piece for chunk in chunks(text.lower() if self.lower else text) for piece in self.split_chunk(chunk)]
+        return [piece for chunk in chunks(text, self.lower, self.version) for piece in self.split_chunk(chunk)]
 
     def saved(self) -> dict[str, Any]:
         return {**super().saved(), "lower": self.lower}
 
     def decode(self, ids: Iterable[int]) -> str:
-        return tidy("".join(self.tokens[number] for number in ids))
+        text = "".join(self.tokens[number] for number in ids)
+        return tidy(text) if self.version == 1 else as_written(text)

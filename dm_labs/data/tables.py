@@ -6,24 +6,37 @@ import csv
 import io
 import re
 from collections import Counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from dm_labs.data.text import MAX_BYTES, lines_of
+from dm_labs.data.sources import MAX_BYTES
+from dm_labs.data.text import lines_of
 from dm_labs.errors import LabError
 
 DELIMITERS = {"tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|"}
 
 
+class OneColumn(LabError):
+    pass
+
+
 class Row(NamedTuple):
-    line: int
+    place: str  # such as "line 3"
     cells: list[str]  # stripped, and without the empty cells at the row's end
+    raw: list[Any]  # all its values, as the file has them
 
 
-def make_row(line: int, cells: list[str]) -> Row:
-    cells = [cell.strip() for cell in cells]
+class Table(NamedTuple):
+    rows: list[Row]  # none is empty
+    description: str
+    delimiter: str = ""  # if it was cut at one
+    is_named: bool = False  # its first row is known to be a header
+
+
+def make_row(place: str, texts: list[str], raw: list[Any] | None = None) -> Row:
+    cells = [cell.strip() for cell in texts]
     while cells and not cells[-1]:
         cells.pop()
-    return Row(line, cells)
+    return Row(place, cells, raw or texts)
 
 
 def usual_width(rows: list[Row]) -> tuple[int, float]:
@@ -36,11 +49,12 @@ def usual_width(rows: list[Row]) -> tuple[int, float]:
 def parse_quoted(text: str, delimiter: str, name: str, strict: bool = True) -> list[Row]:
     csv.field_size_limit(MAX_BYTES)
     lines = io.StringIO(text.replace("\r", " "))
-    reader = csv.reader(lines, delimiter=delimiter, strict=strict, skipinitialspace=True)
+    spaced = re.search(f'(^|[{delimiter}]) +"(?!"(?!"))', text, re.MULTILINE)  # a quote that opens after a space
+    reader = csv.reader(lines, delimiter=delimiter, strict=strict, skipinitialspace=bool(spaced))
     rows, line = [], 1
     try:
         for cells in reader:
-            rows.append(make_row(line, cells))
+            rows.append(make_row(f"line {line}", cells))
             line = reader.line_num + 1
     except csv.Error:
         raise LabError(
@@ -52,7 +66,7 @@ def parse_quoted(text: str, delimiter: str, name: str, strict: bool = True) -> l
 
 def parse_tabs(text: str, name: str) -> list[Row]:
     """In most TSV files a quote is just a character; in those of spreadsheets, it wraps a cell."""
-    plain = [make_row(number, line.split("\t")) for number, line in enumerate(lines_of(text), start=1)]
+    plain = [make_row(f"line {number}", line.split("\t")) for number, line in enumerate(lines_of(text), start=1)]
     opening = [cell for row in plain for cell in row.cells if cell.startswith('"')]
     if not opening:
         return plain
@@ -78,7 +92,7 @@ def detect_delimiter(text: str, name: str) -> str:
         return "tab"
     best = [word for word in fit if fit[word] == max(fit.values())]
     if fit[best[0]] < 0.5:
-        raise LabError(
+        raise OneColumn(
             f"{name} has only one column: each row needs a text and its label or translation. "
             "If it has more, give --delimiter"
         )
@@ -87,9 +101,46 @@ def detect_delimiter(text: str, name: str) -> str:
     return best[0]
 
 
-def parse_table(text: str, name: str, delimiter: str | None) -> tuple[list[Row], str]:
-    """Return the rows that are not empty, and the delimiter's name."""
+def parse_table(text: str, name: str, delimiter: str | None) -> Table:
     text = re.sub(r"\Asep=.\n", "\n", text)  # a hint for Excel
+    if not delimiter and (rows := parse_label_first(text)):
+        return Table(rows, "a label, a space and a text on each line")
     delimiter = delimiter or detect_delimiter(text, name)
     rows = parse_tabs(text, name) if delimiter == "tab" else parse_quoted(text, DELIMITERS[delimiter], name)
-    return [row for row in rows if row.cells], delimiter
+    return Table([row for row in rows if row.cells], f"{delimiter}-separated", DELIMITERS[delimiter])
+
+
+def parse_label_first(text: str) -> list[Row]:
+    """As fastText and TREC have it: "__label__good Lovely soup", "1 Lovely soup" or "LOC:city Where is ..."."""
+    rows = []
+    for number, line in enumerate(lines_of(text), start=1):
+        if found := re.fullmatch(r"(?:__label__(\S+) ,?|(-?\d{1,2}|[A-Z]+:[a-z]+) (?! *[,;|]))([^\t]+)", line):
+            rows.append(make_row(f"line {number}", [found[1] or found[2], found[3]]))
+        elif line.strip():
+            return []
+    return rows if 2 * len({row.cells[0] for row in rows}) <= len(rows) else []
+
+
+def check_quotes(table: Table, rows: list[Row], name: str, label_at: int | None) -> None:
+    """A stray quote can be closed by another further down. That is valid CSV, but whole rows end up in one cell.
+
+    Each of that cell's lines then looks like a row. In a file whose texts really have several lines, most do not.
+    """
+    long = [row for row in rows if table.delimiter and any("\n" in cell for cell in row.cells)]
+    labels = {cell for row in rows if label_at is not None for cell in row.cells[label_at : label_at + 1]}
+
+    def is_several(row: Row) -> bool:
+        # In prose, a space follows a comma.
+        cut = f"[{table.delimiter}]" + ("(?! )" if label_at is None else "")
+        lines = [re.split(cut, line) for line in table.delimiter.join(row.cells).split("\n") if line.strip()]
+        if min(map(len, lines)) < len(row.cells):
+            return False
+        if label_at is None:
+            return True
+        found = [cells[label_at if label_at < len(row.cells) - 1 else -1].strip() for cells in lines]
+        is_list = len(found) > 2 and found[1:] == [str(number) for number in range(1, len(found))]
+        return labels.issuperset(found) and not is_list
+
+    swallowing = [row for row in long if is_several(row)]
+    if swallowing and 2 * len(swallowing) >= len(long):
+        raise LabError(f"{name}, {swallowing[0].place}: a quote is not closed, and swallows the rows after it")

@@ -1,4 +1,8 @@
-"""Cut text into tokens, and number them."""
+"""Cut text into tokens, and number them.
+
+A model keeps the rules that it was trained with, so each vocabulary has a `version`. Version 1 broke words at
+combining marks, and took typographic variants for different tokens.
+"""
 
 from __future__ import annotations
 
@@ -8,33 +12,39 @@ import unicodedata
 from collections import Counter
 from typing import Any, Iterable, NamedTuple
 
+from dm_labs.data.scripts import CJK, MARKS, UNSPACED, folded
+
+VERSION = 2
 SPECIALS = ["<pad>", "<unk>", "<s>", "</s>"]
 PAD, UNKNOWN, START, END = range(4)
 
-# Scripts written without spaces, with their punctuation: each character is a token.
-CJK = "\u3001-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003134f"
-WORD = rf"[^\W{CJK}]+"
-TOKEN = re.compile(rf"{WORD}(?:'{WORD})*|\S")
+WORD = {1: rf"[^\W{CJK}]+", 2: rf"(?:[^\W{UNSPACED}][{MARKS}]*)+"}
+# In a script without spaces, each character is a token.
+TOKEN = {
+    1: re.compile(rf"{WORD[1]}(?:'{WORD[1]})*|\S"),
+    2: re.compile(rf"{WORD[2]}(?:'{WORD[2]})*|\S[{MARKS}]*"),
+}
 
 
 def without_line_breaks(text: str) -> str:
     return re.sub(r"<br\s*/?>", " ", text)
 
 
-def split_words(text: str) -> list[str]:
+def split_words(text: str, version: int = VERSION) -> list[str]:
     """Lower-case words, punctuation marks and Chinese characters. HTML line breaks count as spaces."""
-    text = unicodedata.normalize("NFC", text).lower().replace("\u2019", "'")
-    return TOKEN.findall(without_line_breaks(text))
+    text = folded(text) if version > 1 else unicodedata.normalize("NFC", text).replace("\u2019", "'")
+    return TOKEN[1 if text.isascii() else version].findall(without_line_breaks(text.lower()))  # 1 is quicker
+
+
+def as_written(text: str) -> str:
+    """The text with its own spacing, but for runs of spaces and line breaks."""
+    return re.sub(r"[ \t\r\n]+", " ", unicodedata.normalize("NFC", text)).strip()
 
 
 def tidy(text: str) -> str:
     """Single spaces, none before closing punctuation, and none beside Chinese."""
     text = " ".join(unicodedata.normalize("NFC", text).split())
     return re.sub(rf" (?=[.,!?]+(?: |$))|(?<=[{CJK}]) | (?=[{CJK}])", "", text)
-
-
-def is_mostly_chinese(text: str) -> bool:
-    return 3 * len(re.findall(f"[{CJK}]", text)) > len(text)
 
 
 def share_unknown(is_unknown: Iterable[bool]) -> float:
@@ -60,8 +70,8 @@ class Vocabulary:
     markers = Markers(START, END, [PAD, UNKNOWN, START])
     unwritable = len(SPECIALS)  # how many of the first ids a model must never write
 
-    def __init__(self, tokens: list[str]) -> None:
-        self.tokens = tokens
+    def __init__(self, tokens: list[str], version: int = 1) -> None:
+        self.tokens, self.version = tokens, version
         # A user's literal "<pad>" is text like any other, so the special tokens cannot be looked up.
         self.ids = {token: number for number, token in enumerate(tokens) if number >= len(SPECIALS)}
 
@@ -72,13 +82,13 @@ class Vocabulary:
     @classmethod
     def count(cls, tokens: Iterable[str], least: int = 1, most: int | None = None) -> Any:
         """The commonest tokens, among those seen at least `least` times."""
-        return cls(SPECIALS + [token for token, seen in Counter(tokens).most_common(most) if seen >= least])
+        return cls(SPECIALS + [token for token, seen in Counter(tokens).most_common(most) if seen >= least], VERSION)
 
     def __len__(self) -> int:
         return len(self.tokens)
 
     def split(self, text: str) -> list[str]:
-        return split_words(text)
+        return split_words(text, self.version)
 
     def numbers(self, tokens: Iterable[str]) -> list[int]:
         return [self.ids.get(token, UNKNOWN) for token in tokens]
@@ -99,7 +109,7 @@ class Vocabulary:
         return [SPECIALS[START], *self.split(text)]
 
     def saved(self) -> dict[str, Any]:
-        return {"kind": self.kind, "tokens": self.tokens}
+        return {"kind": self.kind, "tokens": self.tokens, "version": self.version}
 
 
 class Characters(Vocabulary):
@@ -108,7 +118,10 @@ class Characters(Vocabulary):
     kind = "characters"
 
     def split(self, text: str) -> list[str]:
-        return list(text)
+        """A character that is not known gives way to a known variant of it, as ’ does to '."""
+        unknown = set(text) - self.ids.keys() if self.version > 1 else set()
+        variants = {folded(token): token for token in reversed(self.ids)} if unknown else {}
+        return list(text.translate({ord(each): variants.get(folded(each), each) for each in unknown}))
 
     def decode(self, ids: Iterable[int]) -> str:
         return "".join(self.tokens[number] for number in ids)

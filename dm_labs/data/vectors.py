@@ -9,7 +9,7 @@ from typing import Container, Iterator
 import torch
 
 from dm_labs.console import say
-from dm_labs.data.text import opened
+from dm_labs.data.sources import opened
 from dm_labs.errors import LabError
 
 

@@ -11,8 +11,9 @@ import zlib
 from pathlib import Path, PureWindowsPath
 from typing import Iterator
 
+from dm_labs.data.sources import member_name
 from dm_labs.errors import LabError
-from dm_labs.homework.sources import SUFFIXES, decode_name
+from dm_labs.homework.sources import SUFFIXES
 
 MOST_FILES = 10_000
 MOST_BYTES = 200 * 2**20  # unpacked, in all
@@ -42,9 +43,9 @@ def unpack(path: Path, folder: Path) -> None:
             if len(members) > MOST_FILES or sum(member.file_size for member in members) > MOST_BYTES:
                 raise LabError(f"{path.name} unpacks to more than {MOST_BYTES >> 20} MB or {MOST_FILES:,} files")
             for member in members:
-                name = PureWindowsPath(name_of(member))  # it knows both kinds of slash, and drives
+                name = PureWindowsPath(member_name(member))  # it knows both kinds of slash, and drives
                 if name.anchor or any(":" in part or not part.strip(". ") for part in name.parts):
-                    raise LabError(f"{path.name} holds a path that may lead out of its folder: {name_of(member)}")
+                    raise LabError(f"{path.name} holds a path that may lead out of its folder: {member_name(member)}")
                 target = folder.joinpath(*name.parts)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with archive.open(member) as source, open(target, "wb") as file:
@@ -57,8 +58,3 @@ def unpack(path: Path, folder: Path) -> None:
 def is_wanted(member: zipfile.ZipInfo) -> bool:
     is_folder = member.filename.endswith(("/", "\\"))
     return not is_folder and (member.file_size <= MOST_DATA_BYTES or member.filename.lower().endswith(SUFFIXES))
-
-
-def name_of(member: zipfile.ZipInfo) -> str:
-    """Unless a flag says UTF-8, zipfile reads a name as cp437; Chinese Windows writes GBK."""
-    return member.filename if member.flag_bits & 0x800 else decode_name(member.orig_filename.encode("cp437"))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import os
 import re
 import shutil
@@ -12,13 +10,14 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import NamedTuple, Sequence
 
-from dm_labs.atomic import replacing
 from dm_labs.console import say, some
+from dm_labs.data.encodings import decode_name
 from dm_labs.errors import LabError
 from dm_labs.homework.command import NO_PIECES, report_lines, results_and_note
 from dm_labs.homework.pieces import BY_NAME, piece_called
 from dm_labs.homework.results import VERDICTS, Result
-from dm_labs.homework.sources import SUFFIXES, decode_name, is_clutter
+from dm_labs.homework.sources import SUFFIXES, is_clutter
+from dm_labs.spreadsheets import write_csv, write_text
 
 SECONDS_EACH = 90.0
 MOST_AT_ONCE = 4  # each child may take gigabytes
@@ -61,7 +60,7 @@ def grade(folder: Path, out: Path, require: Sequence[str] = ()) -> list[Grade]:
                 job.cancel()
     grades = [job.result() for job in jobs]
     write_text(summary_file, summary(grades))
-    write_text(out, table(grades))
+    write_csv(out, table(grades))
     say(f"wrote {out}, {summary_file} and {feedback}")
     return grades
 
@@ -125,25 +124,16 @@ def grade_one(student: str, path: Path, required: list[str]) -> Grade:
     return Grade(student, results)
 
 
-def table(grades: list[Grade]) -> str:
+def table(grades: list[Grade]) -> list[list[object]]:
     """A column for each piece that anyone has, or must have."""
     pieces = [piece for piece in BY_NAME if any(one.verdict(piece) for one in grades)]
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["student", *pieces, "passed", "failed", "notes"])
+    rows: list[list[object]] = [["student", *pieces, "passed", "failed", "notes"]]
     for one in grades:
         verdicts = [one.verdict(piece) for piece in pieces]
         notes = " ".join(result.message for result in one.results if result.piece not in BY_NAME)[:1000]
         passed = verdicts.count("ok") + verdicts.count("differs")
-        writer.writerow(
-            [as_text(one.student), *verdicts, passed, sum(result.failed for result in one.results), as_text(notes)]
-        )
-    return text.getvalue()
-
-
-def as_text(cell: str) -> str:
-    """Excel would run a cell such as =1+1 as a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+        rows.append([one.student, *verdicts, passed, sum(result.failed for result in one.results), notes])
+    return rows
 
 
 def summary(grades: list[Grade]) -> str:
@@ -171,9 +161,3 @@ def fault_of(result: Result) -> tuple[str, str]:
     if result.verdict == "unwritten":
         return result.piece, "not written."
     return result.piece, re.sub(rf"{re.escape(result.file)}(:\d+|, cell \d+, line \d+): ", "", result.message)
-
-
-def write_text(path: Path, text: str) -> None:
-    """With the mark that tells Excel and Notepad that it is UTF-8."""
-    with replacing(path) as file:
-        file.write((text.rstrip("\n") + "\n").encode("utf-8-sig", "replace"))

@@ -11,6 +11,7 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
+from dm_labs.data.encodings import decode_name
 from dm_labs.errors import LabError
 from dm_labs.homework.pieces import Piece, piece_called
 from dm_labs.homework.results import Result
@@ -150,14 +151,6 @@ def names_a_piece(file: Path) -> bool:
 
 def label_of(path: Path, root: Path) -> str:
     return "/".join(decode_name(os.fsencode(part)) for part in path.relative_to(root).parts)
-
-
-def decode_name(name: bytes) -> str:
-    """A file's name. One made on Chinese Windows is in GBK, and may have stayed so."""
-    try:
-        return name.decode("utf-8")
-    except UnicodeDecodeError:
-        return name.decode("gb18030", "replace")
 
 
 def read_chunks(path: Path, label: str) -> list[Chunk]:

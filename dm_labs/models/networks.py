@@ -86,6 +86,8 @@ def make_embed(s: Settings, vocab_size: int, kind: type[Embedding] = Embedding) 
         if s.ngram_rows
         else kind(vocab_size, s.width)
     )
+    # An imported table is large, and knows more words than any fine-tuning set has: an encoder leaves it as it is.
+    words.requires_grad_(not (s.imported and s.norm_embedding))
     if s.positions == "rotary":  # those are inside the attention
         return nn.Sequential(words, nn.Dropout(s.dropout))
     positions = variants.LearnedPositions if s.positions == "learned" else PositionEncoding
@@ -94,6 +96,12 @@ def make_embed(s: Settings, vocab_size: int, kind: type[Embedding] = Embedding) 
             words, positions(s.width, 0.0, s.max_length), LayerNorm(s.width, s.eps), nn.Dropout(s.dropout)
         )
     return nn.Sequential(words, positions(s.width, s.dropout, s.max_length))
+
+
+def start_quietly(embed: Any, s: Settings) -> None:
+    """With no positions to be heard beside, words can start small. Then a rare one adds little noise."""
+    if s.positions == "rotary":
+        embed[0].embed.weight.data *= 0.1
 
 
 def finished(stack: nn.Module, s: Settings) -> Any:
@@ -161,14 +169,16 @@ class Classifier(nn.Module):
 class Tagger(nn.Module):
     """Encoder only: a score for each tag, for each word."""
 
-    def __init__(self, s: Settings, features: int, tags: int) -> None:
+    def __init__(self, s: Settings, features: int, tags: int, pad_id: int = 0) -> None:
         super().__init__()
+        self.pad_id = pad_id
         self.embed = make_embed(s, features, variants.FeatureEmbedding)
         self.encoder = make_encoder(s)
-        self.head = nn.Linear(s.width, tags)
+        self.head = nn.Linear(s.width, tags) if tags else nn.Identity()
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
-        mask = padding_mask(features[..., 0])
+        """Ids [batch, length, features], or an imported encoder's [batch, length]."""
+        mask = padding_mask(features[..., 0] if features.dim() == 3 else features, self.pad_id)
         return self.head(self.encoder(self.embed(features), mask))  # [batch, length, tags]
 
 

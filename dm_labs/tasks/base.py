@@ -6,6 +6,8 @@ import copy
 import os
 import random
 from abc import ABC, abstractmethod
+from collections import Counter
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Iterable, Iterator, NamedTuple, Sequence
@@ -22,11 +24,13 @@ from dm_labs.data.published import PublishedTokens
 from dm_labs.data.subwords import Subwords
 from dm_labs.data.tokens import Characters, Vocabulary
 from dm_labs.errors import LabError
+from dm_labs.folders import user_path
 from dm_labs.hardware import computing_in
 from dm_labs.losses import Evaluation, evaluate
+from dm_labs.metrics import Pairs
 from dm_labs.models.fast import set_fast
 from dm_labs.models.networks import Settings
-from dm_labs.options import SCORING, Checked, Options, ReadOptions, RunOptions, flag, from_keywords
+from dm_labs.options import SCORING, Checked, Options, ReadOptions, RunOptions, ScoreOptions, flag, from_keywords
 from dm_labs.tasks import LABS, lab_class
 from dm_labs.tasks.released import ReleasedNames
 
@@ -54,6 +58,7 @@ class Task(ReleasedNames, nn.Module, ABC):
     best_by = "loss"  # which validation figure chooses the model to keep
     unit = "examples"
     accuracy_unit = " per token"
+    mistake_columns: tuple[str, ...] = ()
     model: Any
 
     def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
@@ -111,6 +116,31 @@ class Task(ReleasedNames, nn.Module, ABC):
         return suggested
 
     @staticmethod
+    def for_imported(suggested: Options) -> Options:
+        """The options suggested for tuning an imported model, as this lab would have them."""
+        return suggested
+
+    @classmethod
+    def habits(cls, examples: list[Example]) -> dict[str, Any]:
+        """What the vocabulary notes of the training data, besides its tokens."""
+        return {"labels": sorted(labels)} if (labels := set(cls.labels_in(examples))) else {}
+
+    @classmethod
+    def starting_from(cls, start: Task) -> Task:
+        """The model of `--start-from`, as one of this lab."""
+        if start.lab != cls.lab:
+            raise LabError(f"the model to start from is a {start.lab} model, and cannot start a {cls.lab} run")
+        return start
+
+    def encoder_tokens(self) -> dict[str, Any] | None:
+        """Its saved tokenizer, if it is an imported encoder that another lab could put a head on."""
+        return None
+
+    def parts(self) -> list[str]:
+        """What the model has besides its layers, for the `model:` line."""
+        return []
+
+    @staticmethod
     def split(examples: list[Example], seed: int, most: int = MOST_HELD_OUT) -> tuple[list[Example], list[Example]]:
         return hold_out(examples, seed, most=most)
 
@@ -132,9 +162,24 @@ class Task(ReleasedNames, nn.Module, ABC):
     def length(self, item: Item) -> int:
         return len(item.inputs)
 
-    def score_examples(self, examples: list[Example], options: RunOptions) -> dict[str, Any]:
+    def choices(self, batch: list[Item], logits: torch.Tensor) -> torch.Tensor:
+        return logits.max(-1).indices
+
+    def pairs(self, batch: list[Item], chosen: torch.Tensor) -> Counter[Any]:
+        """The batch's right and chosen labels, counted. Labs that write text have none."""
+        return Counter()
+
+    def scores(self, pairs: Pairs) -> dict[str, Any]:
+        return {}
+
+    def examined(self, examples: list[Example], options: RunOptions) -> tuple[dict[str, Any], list[Any]]:
+        """The figures of `score`, and for each mistake a row of `mistake_columns`. The last is the confidence."""
         result = self.evaluate(examples)
-        return {"examples": len(examples), "loss": result.loss, "accuracy": result.accuracy}
+        return {"examples": len(examples), "loss": result.loss, "accuracy": result.accuracy}, []
+
+    def prediction(self, text: str) -> str:
+        """For a figure's title."""
+        return self.as_line(self.run([text], RunOptions())[0])
 
     def as_line(self, answer: dict[str, Any]) -> str:
         return answer["text"]
@@ -142,7 +187,7 @@ class Task(ReleasedNames, nn.Module, ABC):
     def score_lines(self, figures: dict[str, Any]) -> Iterator[str]:
         return (f"{name:<13}{round(value, 4)}" for name, value in figures.items() if isinstance(value, (int, float)))
 
-    def report(self, valid: list[Example], pairs: dict[tuple[int, int], int] | None, out: Path) -> None:
+    def report(self, valid: list[Example], pairs: Pairs | None, out: Path) -> None:
         """Close a run. `pairs` counts the right and chosen labels of the best validation, if they were kept."""
         reports.show_examples(self, valid)
 
@@ -173,6 +218,16 @@ class Task(ReleasedNames, nn.Module, ABC):
     def evaluate(self, examples: list[Example]) -> Evaluation:
         return evaluate(self, self.batches(self.encode(examples), EVALUATION_TOKENS))
 
+    def score_examples(self, examples: list[Example], options: RunOptions) -> dict[str, Any]:
+        with self.inferring(options):
+            return self.examined(examples, options)[0]
+
+    @contextmanager
+    def inferring(self, options: RunOptions | None) -> Iterator[None]:
+        self.eval()
+        with torch.no_grad(), computing_in(options.precision if options else None, self.device):
+            yield
+
     def say_shortened(self, count: int, how: str) -> None:
         if count:
             say(f"  {count:,} longer than {self.settings.max_length} tokens (--max-length): {how}")
@@ -182,8 +237,7 @@ class Task(ReleasedNames, nn.Module, ABC):
             say(f"the model does not know {share:.0%} of this text's tokens, so its results mean little")
 
     def run(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
-        self.eval()
-        with torch.no_grad(), computing_in(options.precision, self.device):
+        with self.inferring(options):
             return self.answers(texts, options)
 
     def predict(self, texts: str | Iterable[str], **options: Any) -> list[dict[str, Any]]:
@@ -200,12 +254,19 @@ class Task(ReleasedNames, nn.Module, ABC):
     def score(self, data: str | os.PathLike[str] | Sequence[Any], **options: Any) -> dict[str, Any]:
         """Score the model on a file or two, as `score --json` does."""
         running = from_keywords(RunOptions, {name: options.pop(name, None) for name in SCORING})
-        self.check_takes(running)
+        scoring = from_keywords(ScoreOptions, options)
+        for each in (running, scoring):
+            self.check_takes(each)
         paths = from_keywords(Options, {"data": data}).data or []
-        examples = self.read_as_in_training(paths, from_keywords(ReadOptions, options))
+        if scoring.mistakes:
+            reports.check_mistakes_file(user_path(scoring.mistakes), paths)
+        examples = self.read_as_in_training(paths, scoring)
         self.say_if_unknown(examples)
-        with computing_in(running.precision, self.device):
-            return self.score_examples(examples, running)
+        with self.inferring(running):
+            figures, mistakes = self.examined(examples, running)
+        if scoring.mistakes:
+            reports.write_mistakes(mistakes, self.mistake_columns, user_path(scoring.mistakes))
+        return figures
 
     def read_as_in_training(self, paths: list[str], options: ReadOptions) -> list[Example]:
         columns = self.vocabulary.get("columns")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Iterator, Sequence
@@ -11,18 +12,19 @@ import torch
 
 from dm_labs import plots, reports
 from dm_labs.config import Config
-from dm_labs.console import answer
+from dm_labs.console import answer, counting
 from dm_labs.data import corpora, toy
 from dm_labs.data.batching import MOST_HELD_OUT, hold_out, length_batches, pad
 from dm_labs.data.corpora import Example
-from dm_labs.data.labels import label_numbers
 from dm_labs.data.tokens import Vocabulary, split_words
 from dm_labs.data.vectors import read_vectors, vector_width
 from dm_labs.errors import LabError
 from dm_labs.folders import user_path
-from dm_labs.models.networks import Classifier, Settings
+from dm_labs.metrics import Pairs
+from dm_labs.models.networks import Classifier, Settings, start_quietly
 from dm_labs.options import Options, ReadOptions, RunOptions
 from dm_labs.tasks.base import EVALUATION_TOKENS, Item, Task, open_tokens
+from dm_labs.tasks.labelling import Labelling
 from dm_labs.tasks.ngrams import common_runs
 
 CHARACTERS_A_TOKEN, STEPS_A_MINUTE = 4, 1500  # roughly, on two cores
@@ -40,19 +42,17 @@ def lr_against_overfitting(options: Options, characters: int, labels: int) -> fl
     return float(f"{0.001 * max(400, 1.5 * a_pass) * math.log2(labels) / steps:.2g}")
 
 
-class Classify(Task):
+class Classify(Labelling):
     lab = "classify"
-    own_options = ("pooling", "ngrams", "vocab_size", "vectors", "word_dropout")
-    best_by = "accuracy"
+    own_options = ("pooling", "ngrams", "vocab_size", "vectors", "word_dropout", "class_weights", "mistakes")
     accuracy_unit = ""
+    mistake_columns = ("text", "label", "predicted", "confidence")
     learns_by_heart = True  # a released name
 
     def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
         super().__init__(settings, vocabulary)
         self.words, self.labels = open_tokens(vocabulary["words"]), vocabulary["labels"]
         self.model = Classifier(settings, len(self.words), len(self.labels), self.words.pad_id)
-        # An imported table is large, and knows more words than any fine-tuning set has: leave it as it is.
-        self.model.embed[0].embed.requires_grad_(not settings.imported)
 
     @staticmethod
     def read(paths: Sequence[str], options: ReadOptions) -> list[Example]:
@@ -100,11 +100,10 @@ class Classify(Task):
         least = 2 if len(examples) >= 500 and not config.vectors else 1
         words = Vocabulary.count((word for text, _ in examples for word in split_words(text)), least, config.vocab_size)
         runs = common_runs((words.framed(text) for text, _ in examples), config.design.ngrams)
-        vocabulary = {"words": words.saved(), "labels": sorted(set(cls.labels_in(examples)))}
+        vocabulary = {"words": words.saved(), **cls.habits(examples)}
         task = cls(replace(config.design, ngram_rows=len(runs)), vocabulary)
         embedding = task.model.embed[0]
-        if config.design.positions == "rotary":  # with no positions to be heard beside, a rare word can start quietly
-            embedding.embed.weight.data *= 0.1
+        start_quietly(task.model.embed, config.design)
         if len(runs):
             embedding.known.copy_(runs)
         if config.vectors:
@@ -117,6 +116,14 @@ class Classify(Task):
     @staticmethod
     def labels_in(examples: list[Example]) -> list[str]:
         return [label for _, label in examples]
+
+    def encoder_tokens(self) -> dict[str, Any] | None:
+        return self.vocabulary["words"] if self.settings.imported else None
+
+    def parts(self) -> list[str]:
+        hidden = f"a {self.settings.head_activation} layer and " if self.settings.head_activation else ""
+        reads = f"embeddings of {len(self.words):,} {'word pieces' if self.settings.imported else 'words'}"
+        return [reads, f"{self.settings.pooling} pooling", f"{hidden}a linear head for {len(self.labels)} labels"]
 
     def ids(self, texts: list[str]) -> list[list[int]]:
         rows = [self.words.framed(text) for text in texts]
@@ -137,10 +144,8 @@ class Classify(Task):
 
     def encode(self, examples: list[Example]) -> list[Item]:
         self.check_head()
-        numbers = label_numbers({label for _, label in examples}, self.labels)
-        return [
-            Item(ids, numbers[label]) for ids, (_, label) in zip(self.ids([text for text, _ in examples]), examples)
-        ]
+        targets = self.numbered([[label] for _, label in examples])
+        return [Item(ids, target) for ids, (target,) in zip(self.ids([text for text, _ in examples]), targets)]
 
     def unknown_share(self, examples: list[Example]) -> float:
         return self.words.unknown_share(text for text, _ in examples)
@@ -149,36 +154,64 @@ class Classify(Task):
         ids = pad([item.inputs for item in batch], self.words.pad_id, self.device)
         return self.model(ids, word_dropout), torch.tensor([item.target for item in batch], device=self.device)
 
-    def answers(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
+    def pairs(self, batch: list[Item], chosen: torch.Tensor) -> Counter[Any]:
+        return self.compared(self.names([item.target for item in batch]), self.names(chosen.tolist()))
+
+    def log_probabilities(self, texts: list[str]) -> torch.Tensor:
+        """[texts, labels]"""
         self.check_head()
-        rows, results = self.ids(texts), {}
-        for batch in length_batches([len(row) for row in rows], EVALUATION_TOKENS):
-            confidence, label = self.logits([Item(rows[i], 0) for i in batch])[0].float().softmax(-1).max(-1)
-            for i, number, share in zip(batch, label.tolist(), confidence.tolist()):
-                results[i] = {"label": self.labels[number], "confidence": share}
-        return [results[i] for i in range(len(texts))]
+        rows, scores = self.ids(texts), torch.zeros(len(texts), len(self.labels))
+        for batch in counting(length_batches([len(row) for row in rows], EVALUATION_TOKENS)):
+            scores[batch] = self.logits([Item(rows[i], 0) for i in batch])[0].float().log_softmax(-1).cpu()
+        return scores
+
+    def answers(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
+        rows = self.log_probabilities(texts).exp().tolist()
+        return [
+            {
+                "label": self.labels[row.index(max(row))],
+                "confidence": max(row),
+                "probabilities": dict(zip(self.labels, row)),
+            }
+            for row in rows
+        ]
 
     def as_line(self, answer: dict[str, Any]) -> str:
         return f"{answer['label']}\t{answer['confidence']:.3f}"
 
-    def score_examples(self, examples: list[Example], options: RunOptions) -> dict[str, Any]:
-        result = self.evaluate(examples)
-        figures = {"examples": len(examples), "loss": result.loss, "accuracy": result.accuracy}
-        return {**figures, "confusion": self.confusion(result.pairs)}
+    def prediction(self, text: str) -> str:
+        best = self.run([text], RunOptions())[0] if self.labels else {}
+        return f"{best['label']} ({best['confidence']:.0%})" if best else ""
 
-    def confusion(self, pairs: dict[tuple[int, int], int]) -> dict[str, dict[str, int]]:
+    def examined(self, examples: list[Example], options: RunOptions) -> tuple[dict[str, Any], list[Any]]:
+        self.check_head()
+        targets = self.numbered([[label] for _, label in examples])
+        scores = self.log_probabilities([text for text, _ in examples])
+        confidences, chosen = (side.tolist() for side in scores.exp().max(-1))
+        mistakes = [
+            (text, label, self.labels[choice], confidence)
+            for (text, label), (target,), choice, confidence in zip(examples, targets, chosen, confidences)
+            if choice != target
+        ]
+        pairs = self.compared(self.names([target for (target,) in targets]), self.names(chosen))
+        figures = self.figures(targets, [[choice] for choice in chosen], scores)
+        return {**figures, "confusion": self.confusion(pairs)}, mistakes
+
+    def confusion(self, pairs: Pairs) -> dict[str, dict[str, int]]:
         """`confusion[right label][chosen label]` counts the examples; pairs that never occur are left out."""
         confusion: dict[str, dict[str, int]] = {}
-        for (right, chosen), count in pairs.items():
-            confusion.setdefault(self.labels[right], {})[self.labels[chosen]] = count
+        for pair, count in pairs.items():
+            right, chosen = (self.labels[label] if isinstance(label, int) else str(label) for label in pair)
+            confusion.setdefault(right, {})[chosen] = count
         return confusion
 
     def score_lines(self, figures: dict[str, Any]) -> Iterator[str]:
         yield from super().score_lines(figures)
         yield reports.confusion_text(figures["confusion"])
 
-    def report(self, valid: list[Example], pairs: dict[tuple[int, int], int] | None, out: Path) -> None:
-        confusion = self.confusion(pairs or self.evaluate(valid).pairs)
+    def report(self, valid: list[Example], pairs: Pairs | None, out: Path) -> None:
+        pairs = pairs or self.evaluate(valid).pairs
+        confusion = self.confusion(pairs)
         if len(confusion) <= reports.MOST_LABELS_SHOWN:
             with reports.dispensable("confusion.png"):
                 plots.draw_confusion(*reports.confusion_grid(confusion), out / "confusion.png")

@@ -19,6 +19,7 @@ from dm_labs.data.corpora import Example
 from dm_labs.data.tokens import Characters
 from dm_labs.decoding import continue_text, draw
 from dm_labs.errors import LabError
+from dm_labs.metrics import Pairs
 from dm_labs.models.cache import Stepper
 from dm_labs.models.networks import LanguageModel, Settings
 from dm_labs.options import Options, ReadOptions, RunOptions
@@ -82,6 +83,10 @@ class Generate(Task):
             task.model.embed[0].known.copy_(runs)
         return task
 
+    def parts(self) -> list[str]:
+        reads = f"embeddings of {len(self.tokens):,} {'subwords' if self.settings.imported else 'characters'}"
+        return [reads, "output weights tied to the embedding" if self.settings.tied else "a linear output layer"]
+
     def encode(self, examples: list[Example]) -> list[Item]:
         """The whole text is one item, which `batches` cuts up."""
         ids = np.array(self.tokens.encode(examples[0][0]), dtype=np.int32)
@@ -106,11 +111,14 @@ class Generate(Task):
         # These are log-probabilities already; the cross-entropy's own log-softmax leaves them as they are.
         return self.model(reads)[predicts >= 0], predicts[predicts >= 0]
 
-    def score_examples(self, examples: list[Example], options: RunOptions) -> dict[str, Any]:
+    def examined(self, examples: list[Example], options: RunOptions) -> tuple[dict[str, Any], list[Any]]:
         result = self.evaluate(examples)
-        return {"examples": result.asked, "loss": result.loss}
+        return {"examples": result.asked, "loss": result.loss}, []
 
-    def report(self, valid: list[Example], pairs: dict[tuple[int, int], int] | None, out: Path) -> None:
+    def prediction(self, text: str) -> str:
+        return self.run([text], RunOptions(temperature=0, max_new_tokens=12))[0]["text"][len(text) :]
+
+    def report(self, valid: list[Example], pairs: Pairs | None, out: Path) -> None:
         prompt = valid[0][0][:20]
         written = self.run([prompt], RunOptions(seed=0, max_new_tokens=200))[0]["text"]
         answer(f"continuing the unseen text {prompt!r}:\n{written}")

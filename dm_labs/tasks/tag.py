@@ -2,45 +2,58 @@
 
 from __future__ import annotations
 
-import re
+import itertools
+from collections import Counter
+from dataclasses import replace
 from typing import Any, Sequence
 
 import torch
 
 from dm_labs.config import Config
-from dm_labs.data import corpora, toy
-from dm_labs.data.batching import length_batches, pad
+from dm_labs.console import counting
+from dm_labs.data import tagged, toy
+from dm_labs.data.batching import length_batches
 from dm_labs.data.corpora import Example
-from dm_labs.data.labels import label_numbers
-from dm_labs.data.tokens import PAD, TOKEN, UNKNOWN, Vocabulary, share_unknown
-from dm_labs.models.networks import Settings, Tagger
+from dm_labs.data.entities import Scheme, entities_in, entity_pairs, marks_entities, start_with_inside
+from dm_labs.data.scripts import folded
+from dm_labs.data.tokens import SPECIALS, TOKEN, Vocabulary, tidy
+from dm_labs.data.words import WordFeatures, WordPieces, cut, cutting_of, features, without_clitic
+from dm_labs.models.networks import Settings, Tagger, start_quietly
 from dm_labs.options import Options, ReadOptions, RunOptions
 from dm_labs.tasks.base import EVALUATION_TOKENS, Item, Task, open_tokens
+from dm_labs.tasks.labelling import Labelling
+
+FEATURES = {
+    "word": "word embeddings",
+    "spelling": "embeddings of each word, its endings, start and capitals",
+    "neighbours": "embeddings of each word, its endings, start and capitals, its two neighbours and its bigrams",
+}
 
 
-def features(word: str) -> list[str]:
-    """The word itself, then what can be told about it even if it was never seen."""
-    lower = word.lower()
-    shape = "".join("A" if c.isupper() else "a" if c.isalpha() else "0" if c.isdigit() else c for c in word)
-    shape = re.sub(r"(.)\1+", r"\1\1", shape)[:6]  # "McCoy" is "AaAaa"
-    endings = [f"end{n}={lower[-n:]}" for n in (1, 2, 3, 4)]
-    return [f"word={lower}", *endings, f"start={lower[:3]}", f"shape={shape}", f"first={shape[:1]}"]
-
-
-class Tag(Task):
+class Tag(Labelling):
     lab = "tag"
-    own_options = ("word_dropout",)
-    best_by = "accuracy"
+    own_options = ("word_dropout", "features", "class_weights", "mistakes")
     unit = "sentences"
+    mistake_columns = ("sentence", "word", "tag", "predicted", "confidence")
 
     def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
         super().__init__(settings, vocabulary)
         self.features, self.labels = open_tokens(vocabulary["features"]), vocabulary["labels"]
-        self.model = Tagger(settings, len(self.features), len(self.labels))
+        self.kind = vocabulary.get("feature_kind", "spelling")
+        self.words: WordFeatures | WordPieces = (
+            WordPieces(self.features)
+            if settings.imported
+            else WordFeatures(self.features, self.kind, vocabulary.get("first_rare"))
+        )
+        self.whole_words = set(vocabulary.get("whole_words", ()))
+        self.scheme = Scheme(self.labels, vocabulary.get("inside_starts")) if marks_entities(self.labels) else None
+        if self.scheme:
+            self.best_by, self.pooled = "f1", True
+        self.model = Tagger(settings, len(self.features), len(self.labels), self.words.pad_id)
 
     @staticmethod
     def read(paths: Sequence[str], options: ReadOptions) -> list[Example]:
-        return [sentence for path in corpora.one_or_two(paths) for sentence in corpora.read_conll(path, options)]
+        return tagged.read_tagged(paths, options)
 
     @staticmethod
     def built_in() -> list[Example]:
@@ -51,80 +64,163 @@ class Tag(Task):
         return Options(
             width=128 if characters > 100_000 else 64,
             layers=2,
-            dropout=0.2,
+            dropout=0.3,
             positions="rotary",
             max_length=256,
-            word_dropout=0.25,
+            word_dropout=0.3,
             smoothing=0.1,
             lr=4e-3,
             batch_tokens=1000,
         )
 
+    @staticmethod
+    def for_imported(suggested: Options) -> Options:
+        """Every word is an example, so a small batch is enough, and leaves time for more steps."""
+        return replace(suggested, batch_tokens=min(suggested.batch_tokens or 300, 300), lr=2 * (suggested.lr or 0))
+
     @classmethod
     def new(cls, examples: list[Example], config: Config) -> Task:
-        found = (feature for words, _ in examples for word in words for feature in features(word))
-        labels = sorted(set(cls.labels_in(examples)))
-        return cls(config.design, {"features": Vocabulary.count(found, most=100_000).saved(), "labels": labels})
+        rows = (row for words, _ in examples for row in features(list(map(folded, words)), config.features))
+        counts = Counter(itertools.chain.from_iterable(rows))
+        found = Vocabulary.count(counts.elements(), most=100_000)
+        first_rare = len(SPECIALS) + sum(count > 2 for count in counts.values())
+        vocabulary = {"features": found.saved(), "feature_kind": config.features, "first_rare": first_rare}
+        task = cls(config.design, {**vocabulary, **cls.habits(examples)})
+        start_quietly(task.model.embed, config.design)
+        return task
+
+    @classmethod
+    def habits(cls, examples: list[Example]) -> dict[str, Any]:
+        cutting = cutting_of([word for words, _ in examples for word in words])
+        return {**super().habits(examples), **cutting, "inside_starts": start_with_inside(tags for _, tags in examples)}
+
+    @classmethod
+    def starting_from(cls, start: Task) -> Task:
+        if not (tokens := start.encoder_tokens()):
+            return super().starting_from(start)
+        task = cls(replace(start.settings, head_activation=""), {"features": tokens, "labels": []})
+        task.model.embed, task.model.encoder = start.model.embed, start.model.encoder
+        return task
 
     @staticmethod
     def labels_in(examples: list[Example]) -> list[str]:
         return [tag for _, tags in examples for tag in tags]
 
-    def windows(self, row: list[Any]) -> list[list[Any]]:
-        """A long sentence is read in parts, so that every word still gets its tag."""
-        return [row[start : start + self.settings.max_length] for start in range(0, len(row), self.settings.max_length)]
+    def parts(self) -> list[str]:
+        reads = "word pieces, each word tagged at its first" if self.settings.imported else FEATURES[self.kind]
+        head = f"a linear head for {len(self.labels)} tags"
+        return [reads, head, *(["Viterbi decoding of legal sequences"] if self.scheme else [])]
 
     def ids(self, words: list[str]) -> list[list[int]]:
-        return [self.features.numbers(features(word)) for word in words]
+        return self.words.ids(words)
+
+    def windows(self, row: list[Any]) -> list[list[Any]]:
+        """A long sentence's ids in parts, so that every word still gets its tag."""
+        room = self.settings.max_length - self.words.frame
+        windows, used = [], room
+        for word in row:
+            word = word if self.words.size(word) <= room else word[:room]
+            used += self.words.size(word)
+            if used > room:
+                windows.append([word])
+                used = self.words.size(word)
+            else:
+                windows[-1].append(word)
+        return windows
 
     def encode(self, examples: list[Example]) -> list[Item]:
-        numbers = label_numbers(set(self.labels_in(examples)), self.labels)
-        self.say_shortened(sum(len(words) > self.settings.max_length for words, _ in examples), "read in parts")
-        return [
-            Item(self.ids(some_words), [numbers[tag] for tag in some_tags])
-            for words, tags in examples
-            for some_words, some_tags in zip(self.windows(words), self.windows(tags))
-        ]
+        sentences = [self.windows(self.ids(words)) for words, _ in examples]
+        self.say_shortened(sum(len(parts) > 1 for parts in sentences), "read in parts")
+        tags = itertools.chain.from_iterable(self.numbered([tags for _, tags in examples]))
+        return [Item(part, [next(tags) for _ in part]) for parts in sentences for part in parts]
+
+    def length(self, item: Item) -> int:
+        return sum(map(self.words.size, item.inputs)) + self.words.frame
 
     def unknown_share(self, examples: list[Example]) -> float:
-        """A new word still has its features. One is unknown only if even its last letter is."""
-        words = (word for text, _ in examples for word in (self.words_of(text) if isinstance(text, str) else text))
-        return share_unknown(features(word)[1] not in self.features.ids for word in words if word[-1:].isalpha())
+        texts = (self.words_of(text) if isinstance(text, str) else text for text, _ in examples)
+        return self.words.unknown_share(itertools.chain.from_iterable(texts))
 
     def logits(self, batch: list[Item], word_dropout: float = 0.0) -> tuple[torch.Tensor, torch.Tensor]:
-        ids, tags = (pad(side, PAD, self.device) for side in zip(*batch))  # ids: [batch, length, features]
-        real = ids[..., 0] != PAD
-        if self.training and word_dropout:  # practice for unseen words
-            ids = ids.masked_fill((torch.rand(ids.shape, device=ids.device) < word_dropout) & (ids != PAD), UNKNOWN)
-        return self.model(ids)[real], tags[real]
+        ids, at_words = self.words.batch([item.inputs for item in batch], self.device, word_dropout * self.training)
+        return self.model(ids)[at_words], torch.tensor([tag for item in batch for tag in item.target]).to(self.device)
+
+    def best_tags(self, scores: torch.Tensor) -> list[int]:
+        """From one sentence's scores [words, tags]."""
+        return self.scheme.best(scores.float().cpu().numpy()) if self.scheme else scores.argmax(-1).tolist()
+
+    def choices(self, batch: list[Item], logits: torch.Tensor) -> torch.Tensor:
+        sentences = logits.split([len(item.target) for item in batch])
+        return torch.tensor([tag for scores in sentences for tag in self.best_tags(scores)], device=logits.device)
+
+    def compared(self, right: list[str], chosen: list[str]) -> Counter[Any]:
+        return entity_pairs(right, chosen) if self.scheme else super().compared(right, chosen)
+
+    def pairs(self, batch: list[Item], chosen: torch.Tensor) -> Counter[Any]:
+        sentences = chosen.split([len(item.target) for item in batch])
+        return self.counted([self.names(item.target) for item in batch], [self.names(s.tolist()) for s in sentences])[1]
+
+    def log_probabilities(self, sentences: list[list[str]]) -> list[torch.Tensor]:
+        """For each sentence, [words, tags]."""
+        items = [Item(part, []) for words in sentences for part in self.windows(self.ids(words))]
+        found = [torch.zeros(0, len(self.labels))] * (len(items) + 1)
+        for batch in counting(length_batches(list(map(self.length, items)), EVALUATION_TOKENS)):
+            scores = self.logits([items[i] for i in batch])[0].float().log_softmax(-1).cpu()
+            for i, part in zip(batch, scores.split([len(items[i].inputs) for i in batch])):
+                found[i] = part
+        return list(torch.cat(found).split(list(map(len, sentences))))
 
     def words_of(self, text: str) -> list[str]:
-        """Cut typed text as the training data was cut: "don't" is "do" and "n't" if it had those."""
+        """Cut typed text as the training data was cut."""
+        if "whole_words" in self.vocabulary:
+            return cut(text, self.whole_words, self.vocabulary["by_character"])
 
-        def known(word: str) -> bool:
-            return features(word)[0] in self.features.ids
+        def known(word: str) -> bool:  # a model from before format 3 has only its features to go by
+            return f"word={word.lower()}" in self.features.ids
 
-        words: list[str] = []
-        for chunk in text.split():
-            for word in [chunk] if known(chunk) else TOKEN.findall(chunk):
-                parts = re.fullmatch(r"(.+?)(n't|'\w+)", word, re.IGNORECASE)
-                words += parts.groups() if parts and not known(word) and known(parts[2]) else [word]
-        return words
+        chunks = ([chunk] if known(chunk) else TOKEN[1].findall(chunk) for chunk in text.split())
+        return [part for chunk in chunks for word in chunk for part in without_clitic(word, known)]
 
     def answers(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
-        sentences = [self.words_of(text) for text in texts]
-        parts = [part for words in sentences for part in self.windows(words)]
-        chosen: dict[int, list[int]] = {}
-        for batch in length_batches([len(part) for part in parts], EVALUATION_TOKENS):
-            scores = self.model(pad([self.ids(parts[i]) for i in batch], PAD, self.device))
-            chosen.update(zip(batch, scores.argmax(-1).tolist()))
-        tags = (self.labels[tag] for i, part in enumerate(parts) for tag in chosen[i][: len(part)])
-        return [{"tokens": words, "tags": [next(tags) for _ in words]} for words in sentences]
+        sentences, results = [self.words_of(text) for text in texts], []
+        for text, words, scores in zip(texts, sentences, self.log_probabilities(sentences)):
+            tags = self.names(self.best_tags(scores))
+            probabilities = [dict(zip(self.labels, row)) for row in scores.exp().tolist()]
+            entities = {"entities": entities_with_text(text, words, tags)} if self.scheme else {}
+            results.append({"tokens": words, "tags": tags, **entities, "probabilities": probabilities})
+        return results
 
     def as_line(self, answer: dict[str, Any]) -> str:
         return " ".join(f"{word}/{tag}" for word, tag in zip(answer["tokens"], answer["tags"]))
 
+    def examined(self, examples: list[Example], options: RunOptions) -> tuple[dict[str, Any], list[Any]]:
+        targets, scores = self.numbered([tags for _, tags in examples]), self.log_probabilities([*next(zip(*examples))])
+        chosen = list(map(self.best_tags, scores))
+        mistakes = [
+            (in_context(words, i), words[i], tags[i], self.labels[choice], table[i, choice].exp().item())
+            for (words, tags), right, choices, table in zip(examples, targets, chosen, scores)
+            for i, choice in enumerate(choices)
+            if choice != right[i]
+        ]
+        return self.figures(targets, chosen, torch.cat(scores)), mistakes
+
     def look_at(self, text: str) -> dict[str, tuple[list[str], list[str]]]:
-        words = self.windows(self.words_of(text))[0]
-        self.model(pad([self.ids(words)], PAD, self.device))
-        return {"encoder.self_attn": (words, words)}
+        words = self.words_of(text)
+        row = self.windows(self.ids(words))[0]
+        self.logits([Item(row, [])])
+        tokens = self.words.shown(words[: len(row)], row)
+        return {"encoder.self_attn": (tokens, tokens)}
+
+
+def in_context(words: list[str], place: int) -> str:
+    return tidy(" ".join([*words[max(0, place - 30) : place], f"[{words[place]}]", *words[place + 1 : place + 31]]))
+
+
+def entities_with_text(text: str, words: list[str], tags: list[str]) -> list[dict[str, Any]]:
+    """Each entity, with its words as they stand in the text. `start` and `end` slice the words."""
+    places, end = [], 0
+    for word in words:
+        start = text.index(word, end)
+        end = start + len(word)
+        places.append((start, end))
+    return [{"text": text[places[one.start][0] : places[one.end - 1][1]], **one._asdict()} for one in entities_in(tags)]

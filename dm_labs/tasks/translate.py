@@ -7,15 +7,16 @@ from typing import Any, Sequence
 import torch
 
 from dm02_encoder_element import padding_mask, subsequent_mask
+from dm_labs.bleu import bleu
 from dm_labs.config import Config
-from dm_labs.console import say
+from dm_labs.console import counting
 from dm_labs.data import corpora, toy
 from dm_labs.data.batching import length_batches, pad
 from dm_labs.data.corpora import Example
 from dm_labs.data.subwords import Subwords
-from dm_labs.data.tokens import END, PAD, START, is_mostly_chinese, tidy
+from dm_labs.data.tokens import END, PAD, START, as_written
 from dm_labs.decoding import beam_search, greedy
-from dm_labs.errors import missing_extra
+from dm_labs.losses import confidences
 from dm_labs.models.cache import Stepper
 from dm_labs.models.networks import Settings, make_translator
 from dm_labs.options import Options, ReadOptions, RunOptions
@@ -24,7 +25,8 @@ from dm_labs.tasks.base import Item, Task, open_tokens
 
 class Translate(Task):
     lab = "translate"
-    own_options = ("vocab_size", "beam", "length_penalty", "max_new_tokens")
+    own_options = ("vocab_size", "beam", "length_penalty", "max_new_tokens", "mistakes")
+    mistake_columns = ("source", "reference", "output", "confidence")
 
     def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
         super().__init__(settings, vocabulary)
@@ -60,6 +62,10 @@ class Translate(Task):
         target = Subwords.learn((text for _, text in examples), config.vocab_size)  # smaller: each costs an output row
         surplus = max(len(target.split(b)) - len(source.split(a)) for a, b in examples)
         return cls(config.design, {"source": source.saved(), "target": target.saved(), "surplus": surplus})
+
+    def parts(self) -> list[str]:
+        reads = f"embeddings of {len(self.source):,} lower-case source and {len(self.target):,} target subwords"
+        return [reads, "output weights tied to the target embedding"]
 
     def encode(self, examples: list[Example]) -> list[Item]:
         room = self.settings.max_length - 1
@@ -97,7 +103,7 @@ class Translate(Task):
     def search(self, sources: list[list[int]], options: RunOptions) -> list[list[int]]:
         beam = options.beam or 5
         results: dict[int, list[int]] = {}
-        for batch in length_batches([len(source) for source in sources], 6000 // beam):
+        for batch in counting(length_batches([len(source) for source in sources], 6000 // beam)):
             stepper = self.stepper([sources[i] for i in batch])
             limits = [self.limit(sources[i]) for i in batch]
             if options.max_new_tokens:
@@ -116,12 +122,14 @@ class Translate(Task):
         found = self.search(sources, options)
         return [{"text": self.target.decode(ids) if text.strip() else ""} for text, ids in zip(texts, found)]
 
-    def score_examples(self, examples: list[Example], options: RunOptions) -> dict[str, Any]:
-        loss = super().score_examples(examples, options)["loss"]
-        outputs = [answer["text"] for answer in self.run([source for source, _ in examples], options)]
-        references = [target for _, target in examples]
-        exact = sum(output == tidy(reference) for output, reference in zip(outputs, references)) / len(examples)
-        return {"examples": len(examples), "loss": loss, "exact_match": exact, "bleu": bleu(outputs, references)}
+    def examined(self, examples: list[Example], options: RunOptions) -> tuple[dict[str, Any], list[Any]]:
+        sources, references = map(list, zip(*examples))
+        outputs = [answer["text"] for answer in self.answers(sources, options)]
+        wrong = [row for row in zip(sources, references, outputs) if row[2] != as_written(row[1])]
+        sure = confidences(self, [(source, output) for source, _, output in wrong])
+        figures: dict[str, Any] = {"examples": len(examples), "loss": self.evaluate(examples).loss}
+        figures.update(exact_match=1 - len(wrong) / len(examples), bleu=bleu(outputs, references))
+        return figures, [(*row, confidence) for row, confidence in zip(wrong, sure)]
 
     def look_at(self, text: str) -> dict[str, tuple[list[str], list[str]]]:
         source = self.encode([(text, "")])[0].inputs
@@ -134,14 +142,3 @@ class Translate(Task):
             "decoder.self_attn": (written[:-1], written[:-1]),
             "decoder.src_attn": (written[1:], read),  # each row is named after the word that it chose
         }
-
-
-def bleu(outputs: list[str], references: list[str]) -> float | None:
-    """sacreBLEU, lower-cased, from 0 to 100."""
-    try:
-        from sacrebleu.metrics import BLEU
-    except ImportError:
-        say("no BLEU: " + missing_extra("sacrebleu", "bleu"))
-        return None
-    tokenize = "zh" if is_mostly_chinese("".join(references)) else "13a"
-    return BLEU(lowercase=True, tokenize=tokenize, force=True).corpus_score(outputs, [references]).score

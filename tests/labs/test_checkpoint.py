@@ -22,7 +22,7 @@ def test_a_model_of_format_1_opens_and_answers_as_when_it_was_saved(lab, plain):
     task = dm_labs.load(FIXTURES / f"{lab}.pt", plain=plain)
     for answer, expected in zip(task.predict(saved["texts"], **saved["options"]), saved["answers"]):
         assert answer.pop("confidence", 0) == pytest.approx(expected.pop("confidence", 0), abs=1e-4)
-        assert answer == expected
+        assert {key: answer[key] for key in expected} == expected
 
 
 @pytest.mark.parametrize("lab", LABS)

@@ -13,7 +13,12 @@ from dm_labs import plots
 from dm_labs.tasks import LABS
 
 MODELS = {lab: ROOT / f"tests/fixtures/format1/{lab}.pt" for lab in LABS}
-KEYS = {"translate": {"text"}, "classify": {"label", "confidence"}, "tag": {"tokens", "tags"}, "generate": {"text"}}
+KEYS = {
+    "translate": {"text"},
+    "classify": {"label", "confidence", "probabilities"},
+    "tag": {"tokens", "tags", "probabilities"},
+    "generate": {"text"},
+}
 
 
 def test_training_with_no_data_says_so_and_leaves_a_model_and_curves(cli):
@@ -51,7 +56,7 @@ def test_score_counts_an_unknown_label_as_wrong(cli):
 
 
 def test_bleu_splits_chinese_and_names_its_extra_when_missing(cli, monkeypatch):
-    from dm_labs.tasks.translate import bleu
+    from dm_labs.bleu import bleu
 
     assert 50 < bleu(["我今天想去北京看朋友。"], ["我今天想去北京看家人。"]) < 100
     assert bleu(["A Dog runs in the park."], ["a dog runs in the park ."]) == pytest.approx(100)

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from lab_helpers import ROOT, TINY, start
+from lab_helpers import ROOT, TINY, start, weights
 
 import dm_labs
 from dm_labs import LabError, atomic, checkpoint, hardware, losses, plots, training
@@ -66,13 +66,13 @@ def test_a_run_whose_output_is_closed_goes_on_to_its_end(cli, monkeypatch, numbe
 @needs_signals
 def test_a_second_ctrl_c_during_the_validation_keeps_the_run_and_the_best_model(tmp_path, monkeypatch):
     train(tmp_path, steps=2)
-    best, step = (tmp_path / "model.pt").read_bytes(), training.Trainer.step
+    best, step = weights(tmp_path / "model.pt"), training.Trainer.step
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(training.Trainer, "step", lambda *given: os.kill(os.getpid(), signal.SIGINT) or step(*given))
         patch.setattr(training, "evaluate", lambda *_: os.kill(os.getpid(), signal.SIGINT) or time.sleep(5))
         train(tmp_path, steps=100, resume=True)
     assert checkpoint.read(tmp_path / "resume.pt")["progress"]["steps"] == 3
-    assert (tmp_path / "model.pt").read_bytes() == best and train(tmp_path, steps=5, resume=True)
+    assert weights(tmp_path / "model.pt").equal(best) and train(tmp_path, steps=5, resume=True)
 
 
 @needs_signals

@@ -88,7 +88,7 @@ def test_gpt2_agrees_with_transformers_and_writes_the_same_text(cli, changes):
     weights = torch.stack(model(**prompt, output_attentions=True).attentions)[:, 0]
     assert (attention_maps(task, TEXTS[0])["decoder.self_attn"][0] - weights).abs().max() < 1e-4
     text = tokenizer.decode(model.generate(**prompt, do_sample=False, max_new_tokens=20)[0], skip_special_tokens=True)
-    assert task.predict(TEXTS[0], temperature=0, max_new_tokens=20)[0]["text"] == text
+    assert task.predict(TEXTS[0], temperature=0, max_new_tokens=20)[0]["text"] == text.rstrip("\ufffd")
     assert task.predict("", seed=0, max_new_tokens=60)[0]["text"]
 
 
@@ -187,6 +187,28 @@ def test_an_encoder_says_what_to_do_instead_and_can_be_fine_tuned(cli):
     assert torch.equal(before["embed.0.embed.weight"], after["embed.0.embed.weight"])
     assert not torch.equal(*(weights["encoder.layers.0.self_attn.v_proj.weight"] for weights in (before, after)))
     assert dm_labs.train("classify", steps=61, resume=True, **options).labels == ["bad", "good"]
+
+
+def test_an_encoder_starts_a_tagger_that_tags_each_word_at_its_first_piece(cli):
+    model = make("BertModel")
+    imported(cli)
+    words, tags = ["honestly", "the", "\u200b", "很", "好", "soup"], ["O", "O", "O", "B-X", "I-X", "B-Y"]
+    Path("a.txt").write_text("".join(f"{w}\t{t}\n" for w, t in zip(words, tags)), encoding="utf-8")
+    options = dict(data="a.txt", valid="a.txt", start_from="ours", device="cpu", precision="float32", overwrite=True)
+    task = dm_labs.train("tag", steps=1, lr=1e-9, **options)
+    ids = torch.tensor([[WORDS.index(piece) for piece in "[CLS] honest ##ly the [UNK] 很 好 soup [SEP]".split()]])
+    theirs = task.model.head(model(ids).last_hidden_state[0, [1, 3, 4, 5, 6, 7]])
+    batch = task.encode([(words, tags), (["soup"], ["O"])])
+    assert (task.logits(batch)[0][:6] - theirs).abs().max() < 1e-3
+    task = dm_labs.train("tag", steps=60, lr=0.01, max_length=6, **options)  # too short: it is read in parts
+    assert task.score("a.txt")["f1"] == 1 and len(task.predict("honestly " * 50)[0]["tags"]) == 50
+    assert attention_maps(task, "honestly")["encoder.self_attn"][1] == ["[CLS]", "honest", "##ly", "[SEP]"]
+
+
+def test_output_ends_at_the_last_whole_character(cli):
+    make("GPT2LMHeadModel")
+    tokens = imported(cli).tokens
+    assert tokens.decode(tokens.encode("很你")[:-1]) == "很"
 
 
 def test_gpt2_can_be_fine_tuned_and_scored(cli):

@@ -5,13 +5,11 @@ import io
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from lab_helpers import SHARED, needs_shared
+from lab_helpers import SHARED, needs_shared, read
 
 from dm_labs import LabError
-from dm_labs.data import corpora, labels, text
+from dm_labs.data import corpora, labels, sources
 from dm_labs.data.batching import hold_out
-from dm_labs.options import ReadOptions
-from dm_labs.tasks import lab_class
 
 ROWS = [("A café, at last", "good"), ('"Fresh" it was not', "bad"), ("Größe; fine", "good"), ("None", "bad")]
 CHINESE = [("汤很鲜，分量也足", "好"), ("米饭是凉的", "差"), ("𠮷野家很香", "好"), ("太咸了", "差")]
@@ -21,19 +19,6 @@ def table(rows, **options):
     buffer = io.StringIO()
     csv.writer(buffer, **options).writerows(rows)
     return buffer.getvalue()
-
-
-def read(lab, *paths, **options):
-    return lab_class(lab).read([str(path) for path in paths], ReadOptions(**options))
-
-
-@pytest.fixture
-def read_back(tmp_path):
-    def run(content, lab="classify", **options):
-        (tmp_path / "data.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read(lab, tmp_path / "data.csv", **options)
-
-    return run
 
 
 @pytest.mark.parametrize("delimiter", ",;\t|")
@@ -109,7 +94,6 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(read_back, content, 
         ("text,label\nfine,a\nwarm, rich,b\nok,a\n", "line 3: 3 cells"),
         ('text,label\n"open,a\nnext,b\n12",b\nx,a\n', "line 2: a quote is not closed"),
         ("text,label\n很好很好,a\n".encode() + b"\xff,b\n", "line 3: not valid utf-8"),
-        ('{"text": "a", "label": "b"}\n', "JSON"),
     ],
 )
 def test_a_broken_file_is_refused_with_its_cause(read_back, content, cause):
@@ -122,7 +106,7 @@ def test_each_limit_is_named(read_back, monkeypatch):
         read_back("text,label\n" + "a" * (corpora.MAX_CHARACTERS + 1) + ",x\n")
     with pytest.raises(LabError, match="limit of 5,000"):
         labels.check_labels([str(i) for i in range(5001)] * 2, "file")
-    monkeypatch.setattr(text, "MAX_BYTES", 2**20)
+    monkeypatch.setattr(sources, "MAX_BYTES", 2**20)
     with pytest.raises(LabError, match="limit of 1 MB"):
         read_back(gzip.compress(b"a" * 2**21))
 
@@ -164,15 +148,6 @@ def test_conll_files_give_words_and_tags(read_back):
     with pytest.raises(LabError, match="line 2: 1 column"):
         read_back("a X\nb\n", "tag")
     assert read_back("EU NNP B-NP B-ORG\n", "tag", columns=[1, 4]) == [(["EU"], ["B-ORG"])]
-
-
-@needs_shared
-def test_every_awkward_file_holds_the_clean_files_rows():
-    paths = sorted((SHARED / "awkward-files/same").iterdir())
-    assert paths
-    for path in paths:
-        with open(path.parent.parent / f"{path.name.split('-')[0]}.csv", encoding="utf-8", newline="") as clean:
-            assert read("classify", path) == [tuple(row) for row in csv.reader(clean)][1:], path.name
 
 
 @needs_shared

@@ -108,7 +108,7 @@ def test_the_kept_model_is_the_best_not_the_last(tmp_path, monkeypatch):
     task = train(tmp_path, "generate", steps=20)
     losses = [row["valid_loss"] for row in curves(tmp_path)]
     kept = task.score_examples(task.split(lab_class("generate").built_in(), 0)[1], None)["loss"]
-    assert len(losses) == 5 and kept == pytest.approx(min(losses), abs=1e-4) and kept < losses[-1] - 1
+    assert len(losses) == 21 and kept == pytest.approx(min(losses), abs=1e-4) and kept < losses[-1] - 1
 
 
 @needs_signals
@@ -144,7 +144,7 @@ def test_totals_count_across_resumes_and_a_finished_run_says_so(tmp_path, capsys
     train(tmp_path, steps=1, resume=True)
     assert "already finished" in capsys.readouterr().err and (tmp_path / "model.pt").exists()
     train(tmp_path, steps=6, resume=True)
-    assert [row["step"] for row in curves(tmp_path)] == [1, 2, 3, 4, 5, 6]
+    assert [row["step"] for row in curves(tmp_path)] == [0, 1, 2, 3, 4, 5, 6]
     train(tmp_path, minutes=curves(tmp_path)[-1]["minutes"] * 0.99, resume=True)
     assert "already finished" in capsys.readouterr().err
 

@@ -1,0 +1,1 @@
+"""`compare`: an ablation, with several seeds for each variant, and what its differences are worth."""

@@ -1,0 +1,104 @@
+"""What a comparison leaves for the report: a table of every run, a Markdown table of means, and a figure."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from statistics import mean, stdev
+from typing import Any
+
+from dm_labs import plots
+from dm_labs.atomic import replacing
+from dm_labs.comparing.noise import within_noise
+from dm_labs.reports import dispensable
+from dm_labs.spreadsheets import write_csv
+
+FORMATS = {"accuracy": ".1%", "f1": ".1%", "bleu": ".1f", "exact_match": ".1%", "loss": ".3f"}
+
+
+def write_results(rows: list[dict[str, Any]], out: Path) -> None:
+    names = [*max(rows, key=len)]  # a run that diverged has no figures
+    with dispensable("results.csv"):
+        write_csv(out / "results.csv", [names, *([row.get(name) for name in names] for row in rows)])
+
+
+def scores_by_variant(rows: list[dict[str, Any]], measure: str) -> dict[str, list[float]]:
+    scores: dict[str, list[float]] = {}
+    for row in rows:
+        scores.setdefault(row["variant"], []).extend([] if row.get(measure) is None else [row[measure]])
+    return scores
+
+
+def verdicts(scores: dict[str, list[float]], measure: str, examples: int) -> dict[str, str]:
+    """Each variant beside the best."""
+    sign = -1 if measure == "loss" else 1
+    best = max((name for name in scores if scores[name]), key=lambda name: sign * mean(scores[name]))
+    one_example = 1 / examples if FORMATS[measure].endswith("%") else 0.0
+
+    def verdict(name: str) -> str:
+        if not scores[name]:
+            return "diverged"
+        if name == best:
+            return "best mean"
+        if min(len(scores[name]), len(scores[best])) < 2:
+            return "cannot tell from one seed"
+        return "within the noise" if within_noise(scores[best], scores[name], len(scores), one_example) else "worse"
+
+    return {name: verdict(name) for name in scores}
+
+
+def mean_and_spread(values: list[float], form: str) -> str:
+    if not values:
+        return ""
+    return format(mean(values), form) + (f" ± {stdev(values):{form}}".rstrip("%") if len(values) > 1 else "")
+
+
+def markdown(rows: list[dict[str, Any]], measure: str, part: str) -> str:
+    done = [row for row in rows if row.get(measure) is not None]
+    measures = [measure, *(name for name in FORMATS if name != measure and done[0].get(name) is not None)]
+    columns = {name: scores_by_variant(rows, name) for name in (*measures, "parameters", "steps_run")}
+    judged = verdicts(columns[measure], measure, done[0]["examples"])
+    table = [["variant", *columns, f"{measure} beside the best"], ["---"] * (len(columns) + 2)]
+    for variant, verdict in judged.items():
+        cells = [mean_and_spread(columns[name][variant], FORMATS[name]) for name in measures]
+        cells += [
+            f"{mean(values):,.0f}" if (values := columns[name][variant]) else "" for name in ("parameters", "steps_run")
+        ]
+        table.append([variant.replace("|", "\\|"), *cells, verdict])
+    seeds = len(rows) // len(judged)
+    notes = [f"Mean ± standard deviation over {seeds} seed(s), on the same {done[0]['examples']:,} {part} examples."]
+    if "majority" in done[0]:
+        notes.append(f"Always giving the commonest label has an accuracy of {done[0]['majority']:.1%}.")
+    if len(done) < len(rows):
+        notes.append(f"{len(rows) - len(done)} run(s) diverged, and are left out of the means.")
+    if "within the noise" in judged.values():
+        whose = "Every difference is" if "worse" not in judged.values() else "Some differences are"
+        notes.append(f"{whose} within the noise: seeds alone could cause it. More --seeds can show a smaller one.")
+    if seeds > 1:
+        notes.append("The test is Welch's t-test at 5%, shared among the comparisons. It speaks of this split only.")
+    return "\n".join(f"| {' | '.join(row)} |" for row in table) + "\n\n" + "\n".join(notes)
+
+
+def write_summary(rows: list[dict[str, Any]], measure: str, part: str, out: Path) -> str:
+    text = markdown(rows, measure, part)
+    with dispensable("results.md"), replacing(out / "results.md") as file:
+        file.write(f"{text}\n".encode())
+    with dispensable("results.png"):
+        draw_scores(scores_by_variant(rows, measure), f"{part} {measure}", out / "results.png")
+    return text
+
+
+def draw_scores(scores: dict[str, list[float]], title: str, path: Path) -> None:
+    figure = plots.new_figure(5.5 + 0.07 * min(80, max(map(len, scores))), 1.6 + 0.45 * len(scores))
+    axes = figure.subplots()
+    for place, values in enumerate(scores.values()):
+        if values:
+            spread = stdev(values) if len(values) > 1 else 0
+            bar = axes.errorbar(mean(values), place, xerr=spread, fmt="s", color="C0", capsize=5)
+            (dots,) = axes.plot(values, [place + 0.2] * len(values), "o", color="C1", markersize=4, alpha=0.7)
+    figure.legend(
+        [bar, dots], ["mean ± standard deviation", "one seed"], loc="lower left", ncol=2, frameon=False, fontsize=8
+    )
+    plots.Ticks(list(scores), 80).put(axes.yaxis, list(scores), 10)
+    axes.set(title=title, xlabel=" ", ylim=(len(scores) - 0.4, -0.5))
+    axes.grid(axis="x", alpha=0.3)
+    plots.save(figure, path)

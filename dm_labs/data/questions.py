@@ -1,0 +1,46 @@
+"""The texts that `run` is to answer: a file's lines, or a table's column."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from dm_labs.console import say
+from dm_labs.data.columns import SOURCE, TEXT, column, column_number, split_at_header
+from dm_labs.data.records import is_workbook, looks_like_json, open_table
+from dm_labs.data.tables import OneColumn, usual_width
+from dm_labs.data.text import decode, lines_of
+from dm_labs.errors import LabError
+from dm_labs.options import ReadOptions
+
+
+def read_lines(data: bytes, name: str, options: ReadOptions) -> list[str]:
+    if is_workbook(data):
+        raise LabError(f"{name} is a table: give --column NAME, to answer one of its columns")
+    text = decode(data, name, options.encoding)[0]
+    names = {cell.strip(' "').casefold() for cell in re.split("[,;|\t]", text.partition("\n")[0])}
+    is_table = (
+        re.search(r"\.(csv|tsv)(\.gz)?$", name.lower()) or looks_like_json(text) or "\t" in text.partition("\n")[0]
+    )
+    if is_table or len(names) > 1 and names & (TEXT | SOURCE):
+        say(f"{name} looks like a table, but each whole line is answered: give --column NAME to answer one column")
+    return lines_of(text)
+
+
+def read_column(data: bytes, name: str, asked: str, options: ReadOptions, labelled: bool) -> list[str]:
+    """A text for each row, even an empty one, so that the answers can be pasted beside them."""
+    try:
+        table = open_table(data, name, options)
+    except OneColumn:
+        table = open_table(data, name, replace(options, delimiter="comma"))
+        table = table._replace(rows=[row._replace(cells=[",".join(row.raw).strip()]) for row in table.rows])
+    if not table.rows:
+        raise LabError(f"{name} is empty")
+    if not asked.isdigit() and not any(asked.casefold() in map(str.casefold, row.cells) for row in table.rows[:10]):
+        options = replace(options, header="yes")  # so that the message lists the names that it has
+    _, header, rows = split_at_header(table, name, replace(options, columns=[asked]), labelled)
+    number = column_number(
+        asked, header.cells if header else [], max(usual_width(rows)[0], len((header or rows[0]).cells)), name
+    )
+    say(f"{name}: {table.description}, {'a' if header else 'no'} header, {len(rows):,} rows of column {number + 1}")
+    return column(rows, number)

@@ -1,0 +1,198 @@
+"""Read tagged sentences: a word on each line, as in CoNLL, or a sentence on each line or row."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from typing import Any, Sequence
+
+from dm_labs.console import say, some
+from dm_labs.data.columns import chosen_columns, column
+from dm_labs.data.corpora import MAX_CHARACTERS, Example
+from dm_labs.data.entities import marks_entities, parts
+from dm_labs.data.records import is_workbook, looks_like_json, open_table
+from dm_labs.data.sources import Source, one_or_two, read_bytes
+from dm_labs.data.tables import Row, parse_quoted
+from dm_labs.data.text import decode, filled, lines_of, read_text
+from dm_labs.errors import LabError
+from dm_labs.options import ReadOptions
+
+WORD = (
+    "tokens words token word form chars char text text_a sentence 词 字 词语 文本 句子".split()
+)  # the likeliest first
+TAG = "ner_tags ner ner_tag tags tag labels label bio slots upos pos_tags pos 标签 标注 词性".split()
+SENTENCE_ID = re.compile(r"sent(ence)?[ _]?(#|id|idx|no|number)?", re.IGNORECASE)
+BLANK = Row("", [], [])
+
+
+def read_tagged(names: Sequence[str], options: ReadOptions) -> list[Example]:
+    paths = one_or_two(names)
+    sentences = (
+        len(paths) == 2 and read_matching(paths, options) or [s for path in paths for s in read_file(path, options)]
+    )
+    tags = Counter(tag for _, sentence_tags in sentences for tag in sentence_tags)
+    say(f"  {len(sentences):,} sentences, {sum(tags.values()):,} words, {len(tags)} tags: {some(sorted(tags), 20)}")
+    if all(map(str.isdigit, tags)):
+        say("  the tags are numbers, so entities cannot be scored: for that, write their names, such as B-PER")
+    return sentences
+
+
+def read_matching(paths: list[Source], options: ReadOptions) -> list[Example]:
+    """A file of sentences and a file of their tags; or nothing, if these are two tagged files."""
+    words, tags = (lines_of(read_text(path, options.encoding)[0].rstrip()) for path in paths)
+    distinct = [len({each for line in side for each in line.split()}) for side in (words, tags)]
+    if len({len(line.split()) for line in tags} - {0}) < 2 or 2 * distinct[1] > distinct[0] or len(words) != len(tags):
+        return []
+    say(f"{paths[0]} and {paths[1]}: sentences and their tags, matched line by line")
+    return [
+        matched(*pair, f"{paths[0]}, line {n}") for n, pair in enumerate(zip(words, tags), start=1) if pair[0].strip()
+    ]
+
+
+def read_file(path: Source, options: ReadOptions) -> list[Example]:
+    data, name = read_bytes(path), str(path)
+    text, form = ("", "") if is_workbook(data) else decode(data, name, options.encoding)
+    if not form or looks_like_json(filled(text, name)):
+        rows, form, _, is_named = open_table(data, name, options)
+    elif not options.columns and (sentences := with_slashes(text)):
+        say(f"{name}: {form}, word/TAG with a sentence on each line")
+        return sentences
+    else:
+        rows, is_named = without_comments(rows_of(text, name)), False
+    header = take_header(rows, options, is_named)
+    filled_rows = [row for row in rows if row.cells]
+    if not filled_rows:
+        raise LabError(f"{name} has no tagged words")
+    word_at, tag_at = find_columns(filled_rows, header, name, options)
+    by_line = 2 * sum(len(items(row.raw[tag_at])) > 1 for row in filled_rows if len(row.raw) > tag_at) > len(
+        filled_rows
+    )
+    say(f"{name}: {form}, {'sentence' if by_line else 'word'} in column {word_at + 1}, tag in column {tag_at + 1}")
+    width = len(header or filled_rows[0].cells)
+    for row in filled_rows:
+        if len(row.cells) <= max(word_at, tag_at) or not header and len(row.cells) != width:
+            raise LabError(f"{name}, {row.place}: {len(row.cells)} column(s) where the first row has {width}")
+        if len(row.cells[word_at]) > MAX_CHARACTERS:
+            raise LabError(f"{name}, {row.place}: a text is over the limit of {MAX_CHARACTERS:,} characters")
+    if by_line:
+        return [matched(row.raw[word_at], row.raw[tag_at], f"{name}, {row.place}") for row in filled_rows]
+    id_at = next((i for i, cell in enumerate(header) if SENTENCE_ID.fullmatch(cell) and i != word_at), None)
+    return gathered(rows, word_at, tag_at, id_at)
+
+
+def with_slashes(text: str) -> list[Example]:
+    """As in the Brown corpus, and as `run` writes: The/DET cat/NOUN."""
+    sentences = []
+    for line in lines_of(text):
+        words, slashes, tags = zip(*(each.rpartition("/") for each in line.split())) if line.strip() else ((), (), ())
+        if not all((*words, *tags)):
+            return []
+        sentences += [(list(words), list(tags))] if slashes else []
+    return sentences
+
+
+def rows_of(text: str, name: str) -> list[Row]:
+    """Cells are separated by tabs or spaces; or, if the first lines show it, by commas or semicolons."""
+    lines = lines_of(text)
+    for delimiter in ",;":
+        if all(delimiter in line and "\t" not in line for line in lines[:50] if line.strip()):
+            return parse_quoted(text, delimiter, name)
+    rows = []
+    for number, line in enumerate(lines, start=1):
+        cells = re.split(" *\t[ \t]*" if "\t" in line.strip(" \t") else " +", line.strip(" \t\r"))
+        if len(cells) == 1 and line[:2] in ("  ", " \t"):  # the word is a space
+            cells = [" ", *cells]
+        rows.append(Row(f"line {number}", cells, cells) if line.strip() and cells[0] != "-DOCSTART-" else BLANK)
+    return rows
+
+
+def without_comments(rows: list[Row]) -> list[Row]:
+    """A word can start with "#" too, but then its line is like the others."""
+    plain = [row for row in rows if row.cells and not row.cells[0].startswith("#")]
+    width, tags = len(plain[0].cells) if plain else 2, {row.cells[-1] for row in plain}
+    has_numbers = width > 2 and is_numbered(plain)
+
+    def is_comment(cells: list[str]) -> bool:
+        is_remark = (
+            cells[0] == "#" and cells[-1] not in tags and (cells[1:2] == ["="] or cells[-1] != cells[-1].upper())
+        )
+        return has_numbers or len(cells) != width or is_remark
+
+    return [row for row in rows if not (row.cells and row.cells[0].startswith("#") and is_comment(row.cells))]
+
+
+def is_numbered(rows: list[Row]) -> bool:
+    """Whether the first column counts the words, below a possible header."""
+    return all(re.fullmatch(r"\d+([-.]\d+)?", row.cells[0]) for row in rows[len(rows) > 1 : 1000])
+
+
+def take_header(rows: list[Row], options: ReadOptions, is_named: bool) -> list[str]:
+    """Remove the header from the rows, wherever it stands, and return its names."""
+    first = next((row.cells for row in rows if row.cells), [])
+    names, asked = (
+        {cell.casefold() for cell in first},
+        {each.casefold() for each in options.columns or [] if not each.isdigit()},
+    )
+    looks_named = asked <= names if asked else bool(names & set(WORD) and names & set(TAG))
+    is_a_tag = len(first) == 2 and any(row.cells[1:] == first[1:] and row.cells != first for row in rows)
+    if not (is_named or options.header == "yes" or looks_named and not is_a_tag and options.header is None):
+        return []
+    rows[:] = [BLANK if row.cells == first else row for row in rows]
+    return first
+
+
+def find_columns(rows: list[Row], header: list[str], name: str, options: ReadOptions) -> tuple[int, int]:
+    width, names = len(header or rows[0].cells), [cell.casefold() for cell in header]
+    if options.columns:
+        return chosen_columns(options.columns, header, width, name)
+    word_at, tag_at = (next((names.index(each) for each in known if each in names), None) for known in (WORD, TAG))
+    if word_at is not None and tag_at is not None:
+        return word_at, tag_at
+    word_at = int(width > 2 and is_numbered(rows))
+    if width == 2 + word_at or width == 10 and word_at:
+        return word_at, 3 if width == 10 else width - 1  # CoNLL-U has ten, with the part of speech in the fourth
+    # CoNLL-2003 has phrases and then entities, both in BIO tags. Two columns of the same types leave a doubt.
+    found = {i: set(column(rows, i)) for i in range(word_at + 1, width)}
+    types = {i: {parts(tag)[1] for tag in tags} - {""} for i, tags in found.items() if marks_entities(tags)}
+    if not types or any(types[i] & types[max(types)] for i in types if i < max(types)):
+        raise LabError(
+            f"{name}, {rows[0].place}: cannot tell the word and the tag among {width} column(s). "
+            "Give --columns WORD TAG, by name or number"
+        )
+    return word_at, max(types)
+
+
+def gathered(rows: list[Row], word_at: int, tag_at: int, id_at: int | None) -> list[Example]:
+    """A sentence ends at a blank line, or where its id changes."""
+    sentences: list[Example] = [([], [])]
+    current = ""
+    for row in rows:
+        number = row.cells[id_at] if id_at is not None and id_at < len(row.cells) else ""
+        if not row.cells or number not in ("", current):
+            sentences.append(([], []))
+            current = number
+        # CoNLL-U also lists a contraction, whose words follow, and words that are only implied.
+        if row.cells and not (len(row.cells) == 10 and re.fullmatch(r"\d+[-.]\d+", row.cells[0])):
+            sentences[-1][0].append(row.cells[word_at] or " ")
+            sentences[-1][1].append(row.cells[tag_at])
+    return [sentence for sentence in sentences if sentence[0]]
+
+
+def items(value: Any) -> list[str]:
+    """The words or tags in a JSON list, in one that pandas wrote as text, or between spaces."""
+    if isinstance(value, list):
+        return list(map(str, value))
+    text = str(value).strip()
+    quoted = (
+        re.findall(r"""'([^']*)'|"([^"]*)\"""", text) if re.fullmatch(r"""\[['"].*['"]\]""", text, re.DOTALL) else []
+    )
+    return [single or double for single, double in quoted] or (text.split("\x02") if "\x02" in text else text.split())
+
+
+def matched(sentence: Any, tags: Any, place: str) -> Example:
+    """A sentence without spaces may have a tag for each character."""
+    words, tags = items(sentence), items(tags)
+    for cut in (words, list(sentence), list("".join(words))) if isinstance(sentence, str) else (words,):
+        if len(cut) == len(tags):
+            return cut, tags
+    raise LabError(f"{place}: {len(words)} word(s) but {len(tags)} tag(s); each word needs one tag")

@@ -1,0 +1,69 @@
+"""What the labs that choose among labels share: their scores, and their closing report."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+from typing import Any, Iterator, Sequence
+
+import torch
+
+from dm_labs import reports
+from dm_labs.console import answer
+from dm_labs.data.corpora import Example
+from dm_labs.data.labels import UNKNOWN_LABEL, label_name, label_numbers
+from dm_labs.metrics import MEASURES, Pairs, label_scores
+from dm_labs.tasks.base import Task
+
+
+class Labelling(Task):
+    labels: list[str]
+    best_by = "accuracy"
+    pooled = False  # whether the overall scores pool the labels' counts, or are the mean of theirs
+
+    def names(self, numbers: Sequence[int]) -> list[str]:
+        return [label_name(number, self.labels) for number in numbers]
+
+    def compared(self, right: list[str], chosen: list[str]) -> Counter[Any]:
+        """The pairs of one example's labels."""
+        return Counter(zip(right, chosen))
+
+    def scores(self, pairs: Pairs) -> dict[str, Any]:
+        return label_scores(pairs, self.pooled)
+
+    def numbered(self, labels: list[list[str]]) -> list[list[int]]:
+        numbers = label_numbers({label for row in labels for label in row}, self.labels)
+        return [[numbers[label] for label in row] for row in labels]
+
+    def counted(self, right: list[list[str]], chosen: list[list[str]]) -> tuple[float, Counter[Any]]:
+        """The accuracy and the pairs, from each example's labels."""
+        pairs: Counter[Any] = Counter()
+        for ours, theirs in zip(right, chosen):
+            pairs.update(self.compared(ours, theirs))
+        return sum(a == b for rows in zip(right, chosen) for a, b in zip(*rows)) / sum(map(len, right)), pairs
+
+    def majority(self, right: list[list[str]]) -> dict[str, Any]:
+        """The scores of always answering the commonest label: a model that does no better has learnt nothing."""
+        label = Counter(label for row in right for label in row).most_common(1)[0][0]
+        accuracy, pairs = self.counted(right, [[label] * len(row) for row in right])
+        return {"label": label, "accuracy": accuracy, **{name: self.scores(pairs)[name] for name in MEASURES}}
+
+    def figures(self, targets: list[list[int]], chosen: list[list[int]], scores: torch.Tensor) -> dict[str, Any]:
+        """From each example's right and chosen labels, and the log-probabilities [all their labels, labels]."""
+        flat = torch.tensor([number for row in targets for number in row])
+        loss = torch.nn.functional.nll_loss(scores, flat, ignore_index=UNKNOWN_LABEL).item()
+        right = list(map(self.names, targets))
+        accuracy, pairs = self.counted(right, list(map(self.names, chosen)))
+        figures = {"examples": len(targets), "loss": loss, "accuracy": accuracy, **self.scores(pairs)}
+        return {**figures, "majority": self.majority(right)}
+
+    def score_lines(self, figures: dict[str, Any]) -> Iterator[str]:
+        yield from super().score_lines(figures)
+        yield reports.scores_text(figures, self.pooled)
+
+    def report(self, valid: list[Example], pairs: Pairs | None, out: Path) -> None:
+        majority = self.majority([self.labels_in([example]) for example in valid])
+        answer(
+            reports.scores_text({**self.scores(pairs or self.evaluate(valid).pairs), "majority": majority}, self.pooled)
+        )
+        super().report(valid, pairs, out)

@@ -1,0 +1,100 @@
+import csv
+import random
+from pathlib import Path
+
+import pytest
+import torch
+from lab_helpers import TINY
+
+import dm_labs
+from dm_labs import LabError, plots, runs
+from dm_labs.comparing import noise, summary
+from dm_labs.training import Trainer
+
+OPTIONS = {**TINY, "steps": 4, "batch_tokens": 200}
+
+
+@pytest.fixture(autouse=True)
+def no_curves_picture(monkeypatch):
+    monkeypatch.setattr(plots, "draw_curves", lambda *_: None)
+
+
+def test_every_combination_runs_with_each_seed_on_one_split(cli):
+    status, output, progress = cli(
+        *"compare classify --vary norm=pre,post --vary paper=yes,no --seeds 2 --steps 2 --width 8 --out c".split()
+    )
+    with open("c/results.csv", encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    assert status == 0 and len({(row["norm"], row["paper"], row["seed"]) for row in rows}) == len(rows) == 8
+    assert len({row["loss"] for row in rows}) == 8 and "run 8 of 8" in progress
+    assert output == Path("c/results.md").read_text(encoding="utf-8") and output.count("\n| norm=") == 4
+    assert Path("c/results.png").read_bytes().startswith(b"\x89PNG")
+    models = [dm_labs.load(f"c/norm=pre_paper=no/seed-{seed}") for seed in (0, 1)]
+    assert models[0].words.tokens == models[1].words.tokens  # counted on the same training part
+    assert not torch.equal(models[0].model.head.weight, models[1].model.head.weight)
+
+
+def test_a_stopped_comparison_goes_on_to_the_same_results(tmp_path, monkeypatch):
+    def compare(out, seeds=2, **changes):
+        rows = dm_labs.compare(
+            "tag", vary={"dropout": [0, 0.5]}, seeds=seeds, out=tmp_path / out, **{**OPTIONS, **changes}
+        )
+        return [(row["variant"], row["seed"], row["loss"]) for row in rows]
+
+    whole, step, steps = compare("whole"), Trainer.step, []
+
+    def counted(trainer, *arguments):
+        steps.append(1)
+        if len(steps) == 7:
+            raise KeyboardInterrupt
+        return step(trainer, *arguments)
+
+    monkeypatch.setattr(Trainer, "step", counted)
+    with pytest.raises(KeyboardInterrupt, match="same command"):
+        compare("broken", seeds=1)
+    assert compare("broken") == whole and len(steps) == 4 * 4 + 1
+    with pytest.raises(LabError, match="differs in: steps"):
+        compare("broken", steps=2)
+    assert compare("broken", seeds=1, steps=2, overwrite=True)[0] != whole[0]
+
+
+def test_a_variant_that_diverges_is_reported_and_the_rest_go_on(tmp_path):
+    rows = dm_labs.compare("generate", vary="lr=1e30,0.01", seeds=1, out=tmp_path, **OPTIONS)
+    assert ["loss" in row for row in rows] == [False, True] and "diverged" in (tmp_path / "results.md").read_text(
+        "utf-8"
+    )
+
+
+@pytest.mark.parametrize(
+    "vary, cause",
+    [
+        ("nrom=pre,post", "cannot vary 'nrom'"),
+        ("seed=1,2", "cannot vary 'seed'"),
+        ("norm=pre", "two or more"),
+        ("lr=0.1,0.10", "two or more"),
+        ("norm=pre,mid", "one of pre, post"),
+        ("layers=1,two", "whole numbers"),
+        ("heads=2,3", "--heads 3"),
+        ("width=8,16", "given twice"),
+        ("pooling=cls,max", "is for classify"),
+    ],
+)
+def test_a_bad_variant_is_refused_before_any_training(cli, monkeypatch, vary, cause):
+    monkeypatch.setattr(runs, "run", None)
+    status, _, message = cli("compare", "tag", "--vary", vary, "--width", 16)
+    assert status == 2 and cause in message and not Path("runs").exists()
+
+
+def test_the_p_value_is_that_of_welchs_test():
+    theirs, rng = pytest.importorskip("scipy.stats").ttest_ind, random.Random(0)
+    for size in (2, 3, 5, 30):
+        a, b = [rng.gauss(0, 1) for _ in range(size)], [rng.gauss(1, 2) for _ in range(3)]
+        assert noise.p_value(a, b) == pytest.approx(theirs(a, b, equal_var=False).pvalue, abs=1e-4)
+
+
+def test_only_a_difference_beyond_the_seeds_own_is_called_worse():
+    scores = {"a": [0.70, 0.73, 0.72], "b": [0.69, 0.71, 0.70], "c": [0.50, 0.52, 0.51]}
+    assert list(summary.verdicts(scores, "accuracy", 1000).values()) == ["best mean", "within the noise", "worse"]
+    assert summary.verdicts(scores, "loss", 1000)["c"] == "best mean"
+    assert summary.verdicts({"a": [0.9] * 3, "b": [0.8] * 3}, "accuracy", 10)["b"] == "within the noise"  # one example
+    assert summary.verdicts({"a": [0.9], "b": [0.1]}, "f1", 1000)["b"] == "cannot tell from one seed"
