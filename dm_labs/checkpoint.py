@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 from contextlib import suppress
 from dataclasses import asdict
@@ -11,13 +10,16 @@ from typing import Any
 
 import torch
 
+from dm_labs import adapters
 from dm_labs.atomic import replacing
 from dm_labs.errors import LabError
 from dm_labs.folders import user_path
+from dm_labs.memory import check_fits
 from dm_labs.models.networks import Settings
 from dm_labs.tasks import lab_class
 from dm_labs.tasks.base import Task
 from dm_labs.unpickling import load_plain_values
+from dm_projects.p2_translate import trained_weights
 
 FORMAT = 3
 MODEL_FILE, STATE_FILE = "model.pt", "resume.pt"
@@ -31,13 +33,10 @@ def check_unused(out: Path, overwrite: bool) -> None:
 
 
 def pack(task: Task) -> dict[str, Any]:
-    return {
-        "format": FORMAT,
-        "lab": task.lab,
-        "settings": asdict(task.settings),
-        "vocabulary": task.vocabulary,
-        "weights": task.model.state_dict(),
-    }
+    content = {"format": FORMAT, "lab": task.lab, "settings": asdict(task.settings), "vocabulary": task.vocabulary}
+    if task.adapter:
+        return {**content, "adapter": task.adapter, "weights": trained_weights(task.model)}
+    return {**content, "weights": task.model.state_dict()}
 
 
 def spare_for(path: Path) -> Path:
@@ -46,15 +45,17 @@ def spare_for(path: Path) -> Path:
 
 
 def write(content: dict[str, Any], path: Path) -> None:
-    buffer = io.BytesIO()  # torch.save would hide a full disk behind an error of its own
-    torch.save(content, buffer)
     with replacing(path, spare_for(path)) as file:
-        file.write(buffer.getbuffer())
+        try:
+            torch.save(content, file)
+        except RuntimeError as error:  # it hides a full disk behind an error of its own
+            raise error.__context__ if isinstance(error.__context__, OSError) else error from None
 
 
 def read(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise LabError(f"there is no {path}. Give the folder that `train` wrote (its --out)")
+    check_fits(path, path.stat().st_size)
     spare = spare_for(path)
     is_newer = spare.is_file() and spare.stat().st_mtime_ns >= path.stat().st_mtime_ns
     with open(spare if is_newer else path, "rb") as file:
@@ -87,16 +88,36 @@ def from_format_1(content: dict[str, Any]) -> None:
 
 
 def unpack(content: dict[str, Any], path: Path) -> Task:
+    """With its adapter apart, if it has one."""
     try:
-        with torch.random.fork_rng(devices=[]):  # building a network draws weights, which the file then replaces
-            task = lab_class(content["lab"])(Settings(**content["settings"]), content["vocabulary"])
-        task.model.load_state_dict(content["weights"])
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        adapter, weights = content.get("adapter"), content["weights"]
+        lab, settings = lab_class(content["lab"]), Settings(**content["settings"])
+        task = lab.holding(settings, content["vocabulary"], base_weights(adapter["base"], path) if adapter else weights)
+        if adapter:
+            with torch.random.fork_rng(devices=[]):
+                adapters.restore(task, adapter, weights)
+    except (KeyError, TypeError, ValueError, RuntimeError, AttributeError) as error:
         raise LabError(f"{path} is not a dm_labs model that this release knows: its parts do not fit") from error
     return task
 
 
-def load_task(folder: str | os.PathLike[str]) -> Task:
+def base_weights(base: str, path: Path) -> dict[str, torch.Tensor]:
+    if not model_file(base).is_file():
+        raise LabError(f"{path} is from an unfinished run, and needs the model in {base}. {adapters.WHAT_TO_DO}")
+    return load_task(base).model.state_dict()
+
+
+def model_file(folder: str | os.PathLike[str]) -> Path:
     path = user_path(folder)
-    path = path if path.is_file() else path / MODEL_FILE
-    return unpack(read(path), path)
+    return path if path.is_file() else path / MODEL_FILE
+
+
+def load_task(folder: str | os.PathLike[str], to_keep: bool = False) -> Task:
+    """An adapter is merged. If the model is `to_keep`, its file is then rewritten, so that it needs no other."""
+    path = model_file(folder)
+    task = unpack(read(path), path)
+    if task.adapter:
+        adapters.merge(task)
+        if to_keep:
+            write(pack(task), path)
+    return task

@@ -9,9 +9,10 @@ import signal
 import sys
 import threading
 from dataclasses import fields
-from typing import Any, Iterable, NoReturn, Sequence
+from typing import Any, NoReturn, Sequence
 
 import dm_labs
+from dm_labs import answering
 from dm_labs.console import answer, answer_json, say, silence, write_progress
 from dm_labs.data.download import CORPORA, download
 from dm_labs.data.questions import read_column, read_lines
@@ -37,9 +38,10 @@ def add_options(parser: argparse.ArgumentParser, kind: Any, only: Sequence[str] 
             parser.add_argument(flag(each.name), action="store_true", default=None, help=text)
         else:
             metavar = None if "choices" in rules else rules.get("metavar", "NAME" if rules["kind"] is str else "N")
-            nargs = "+" if rules.get("many") else None
+            nargs = "+" if rules.get("many") and not rules.get("repeated") else None
             parser.add_argument(
                 flag(each.name),
+                action="append" if rules.get("repeated") else "store",
                 type=rules["kind"],
                 choices=rules.get("choices"),
                 nargs=nargs,
@@ -103,7 +105,7 @@ def make_parsers() -> tuple[Parser, dict[str, Parser]]:
     parser.add_argument("name", choices=list(CORPORA))
     parser.add_argument("--out", metavar="DIR", help="default: data/NAME")
 
-    parser = command("import", import_, "turn a Hugging Face GPT-2, BERT or DistilBERT into a lab model")
+    parser = command("import", import_, "turn a Hugging Face GPT-2, BERT, Llama or Qwen into a lab model")
     parser.add_argument("name", metavar="HUB_NAME_OR_FOLDER")
     parser.add_argument("--out", metavar="DIR", required=True)
     add_options(parser, Options, ["overwrite"])
@@ -156,32 +158,25 @@ def load(arguments: argparse.Namespace) -> Any:
     return dm_labs.load(arguments.folder, device=arguments.device, plain=bool(arguments.plain))
 
 
-def texts_to_answer(arguments: argparse.Namespace, labelled: bool) -> Iterable[list[str]]:
-    """All the texts at once; at a keyboard, one at a time."""
-    if arguments.texts:
-        if arguments.input or arguments.column:
-            say("texts were given as arguments, so --input and --column are not used")
-        return [arguments.texts]
-    if not arguments.input and sys.stdin.isatty():
-        if arguments.column:
-            raise LabError("--column needs a table: give --input FILE")
-        say("type a text and press Enter; Ctrl-C ends")
-        return ([line.rstrip("\n")] for line in sys.stdin)
-    data = read_bytes(find(arguments.input)) if arguments.input else sys.stdin.buffer.read()
-    name, options = arguments.input or "standard input", ReadOptions(**given(arguments, ReadOptions))
-    if arguments.column:
-        return [read_column(data, name, arguments.column, options, labelled)]
-    return [read_lines(data, name, options)]
-
-
 def run(arguments: argparse.Namespace) -> None:
-    task = load(arguments)
-    for texts in texts_to_answer(arguments, "labels" in task.vocabulary):
-        for result in task.predict(texts, **given(arguments, RunOptions)):
-            if arguments.json:
-                answer_json(result)
-            else:
-                answer(task.as_line(result))
+    arguments.stop = arguments.stop and [stop.replace("\\n", "\n").replace("\\t", "\t") for stop in arguments.stop]
+    task, options = load(arguments), given(arguments, RunOptions)
+    if arguments.texts and (arguments.input or arguments.column):
+        say("texts were given as arguments, so --input and --column are not used")
+    if arguments.texts:
+        answering.answer_typed(task, arguments.texts, options, arguments.json)
+    elif arguments.input or not sys.stdin.isatty():
+        data = read_bytes(find(arguments.input)) if arguments.input else sys.stdin.buffer.read()
+        name, reading = arguments.input or "standard input", ReadOptions(**given(arguments, ReadOptions))
+        if arguments.column:
+            texts = read_column(data, name, arguments.column, reading, "labels" in task.vocabulary)
+        else:
+            texts = read_lines(data, name, reading)
+        answering.answer_all(task, texts, options, arguments.json)
+    elif arguments.column:
+        raise LabError("--column needs a table: give --input FILE")
+    else:
+        answering.answer_keyboard(task, options, arguments.json)
 
 
 def score(arguments: argparse.Namespace) -> None:

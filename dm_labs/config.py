@@ -53,6 +53,7 @@ class Config:
     precision: str = "float32"
     plain: bool = False
     features: str = "neighbours"
+    lora_rank: int = 0
     class_weights: Sequence[str] = ()
     options: Options = field(default_factory=Options)  # those that it came from, which resume.pt keeps
 
@@ -92,7 +93,7 @@ def resolve(
         suggested = replace(suggested, lr=min(suggested.lr or Config.lr, 2e-3 if is_post_norm else 4e-3))
     if start is not None:
         suggested = tuning.suggested(start.settings, suggested)
-        options = given.over(lab.for_imported(suggested) if start.settings.imported else suggested)
+        options = given.over(lab.for_imported(suggested, given) if start.settings.imported else suggested)
         return Config.of(options, tuning.design(start.settings, given, options))
     options = given.over(fitted_to_width(suggested, given))
     return Config.of(options, Settings.of(options))

@@ -56,10 +56,10 @@ def quiet() -> Iterator[None]:
         IS_QUIET.reset(before)
 
 
-def answer(text: str) -> None:
+def answer(text: str, end: str = "\n") -> None:
     if is_leader():
         try:
-            print(showable(text, sys.stdout), flush=True)
+            print(showable(text, sys.stdout), end=end, flush=True)
         except OSError as error:
             raise BrokenPipeError() if error.errno == errno.EINVAL else error from None  # Windows' word for it
 

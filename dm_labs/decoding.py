@@ -1,9 +1,9 @@
-"""Choose the next token, again and again: greedily, with a beam, or by sampling."""
+"""Search for a translation: greedily, or with a beam."""
 
 from __future__ import annotations
 
 import math
-from typing import Callable, Sequence
+from typing import Sequence
 
 import torch
 
@@ -84,35 +84,3 @@ def beam_search(
         written = torch.cat([written[rows], tokens[:, None]], dim=1)
         sentences = [sentences[i] for i in going]
     return [max(candidates)[1] for candidates in ended]
-
-
-def draw(scores: torch.Tensor, temperature: float, top_k: int, rng: torch.Generator) -> int:
-    """One token from a row of log-probabilities."""
-    if temperature == 0:
-        return int(scores.argmax())
-    scores, tokens = scores.cpu().double().topk(min(top_k or len(scores), len(scores)))
-    weights = ((scores - scores[0]) / temperature).exp()
-    return int(tokens[torch.multinomial(weights, 1, generator=rng)])
-
-
-def continue_text(
-    new_stepper: Callable[[], Stepper],
-    prompt: list[int],
-    count: int,
-    context: int,
-    choose: Callable[[torch.Tensor], int],
-    device: torch.device,
-    end: int | None = None,
-) -> list[int]:
-    """Write up to `count` tokens after a prompt of any length."""
-    window, stepper, written = prompt[-context:], new_stepper(), []
-    for _ in range(count):
-        if len(window) > context:
-            # Sliding moves every position, which spoils the cache. So slide seldom, by a quarter, and start a new one.
-            window, stepper = window[-(context * 3 // 4) :], new_stepper()
-        token = choose(stepper(torch.tensor([window], device=device))[0])
-        if token == end:
-            break
-        window.append(token)
-        written.append(token)
-    return written

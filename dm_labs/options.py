@@ -11,11 +11,17 @@ from dm_labs.errors import LabError
 
 TOTALS = ("minutes", "epochs", "steps")
 PRECISIONS = ("float32", "bfloat16")
-SCORING = ("beam", "length_penalty", "precision")  # the options of `run` that `score` takes too
+SCORING = (
+    "beam",
+    "length_penalty",
+    "precision",
+    "system",
+    "max_new_tokens",
+)  # the options of `run` that `score` takes too
 
 
 def option(kind: type, help: str, **rules: Any) -> Any:
-    """Rules: `choices`, `least`, `above`, `below`, `many` (a list) and `metavar`.
+    """Rules: `choices`, `least`, `above`, `most`, `below`, `metavar`, `many` (a list), `repeated` (a flag each).
 
     An option that is `own` applies only to the labs that list it. One of the `design` is fixed once a model exists.
     """
@@ -57,10 +63,10 @@ class Checked:
             if "choices" in rules and value not in rules["choices"]:
                 raise LabError(f"{flag(each.name)} must be one of {', '.join(rules['choices'])}, not {value!r}")
             if isinstance(value, (int, float)) and not (
-                rules.get("least", -math.inf) <= value
+                rules.get("least", -math.inf) <= value <= rules.get("most", math.inf)
                 and rules.get("above", -math.inf) < value < rules.get("below", math.inf)
             ):
-                words = {"least": "at least", "above": "above", "below": "below"}
+                words = {"least": "at least", "above": "above", "most": "at most", "below": "below"}
                 wanted = " and ".join(f"{word} {rules[rule]}" for rule, word in words.items() if rule in rules)
                 raise LabError(f"{flag(each.name)} must be {wanted}, not {value}")
 
@@ -100,12 +106,32 @@ class RunOptions(Checked):
         float, "translate: higher favours longer output (default 1)", least=0, below=10, own=True
     )
     temperature: float | None = option(
-        float, "generate: 0 is greedy; higher is wilder (default 0.8)", least=0, own=True
+        float, "generate, chat: 0 is greedy; higher is wilder (default 0.8; chat 0)", least=0, own=True
     )
-    top_k: int | None = option(int, "generate: sample among the K likeliest tokens; 0 means all", least=0, own=True)
-    max_new_tokens: int | None = option(int, "translate, generate: the most tokens to write", least=0, own=True)
+    top_k: int | None = option(int, "generate, chat: sample among the K likeliest tokens", least=0, own=True)
+    max_new_tokens: int | None = option(int, "the most tokens to write (default for chat: 256)", least=0, own=True)
     seed: int | None = option(int, "makes sampling repeatable", least=0, below=2**32)
     precision: str | None = option(str, "default float32; bfloat16 is faster where it is native", choices=PRECISIONS)
+    top_p: float | None = option(
+        float, "generate, chat: sample among the likeliest tokens that reach this share", above=0, most=1, own=True
+    )
+    repetition_penalty: float | None = option(
+        float, "generate, chat: above 1, a token that is already there is less likely", above=0, below=100, own=True
+    )
+    stop: list[str] | None = option(
+        str,
+        r"generate, chat: end before this text; \n is a line break",
+        many=True,
+        repeated=True,
+        own=True,
+        metavar="TEXT",
+    )
+    system: str | None = option(str, "chat: the system prompt (default: the model's own)", own=True, metavar="TEXT")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if "" in (self.stop or ()):
+            raise LabError("--stop needs a text that is not empty")
 
 
 @dataclass(frozen=True)
@@ -174,6 +200,14 @@ class Options(ReadOptions):
         str, "classify, tag: balanced, or LABEL=WEIGHT ...", many=True, own=True, metavar="WEIGHTS"
     )
     split_seed: int | None = option(int, "chooses the held-out part (default: --seed)", least=0, below=2**32)
+    normalization: str | None = option(str, "the paper has layer; Llama has rms", choices=("layer", "rms"), design=True)
+    kv_heads: int | None = option(int, "key-value heads, which the query heads share", least=1, design=True)
+    bias: str | None = option(
+        str, "which linear layers have one; the paper has all", choices=("all", "qkv", "none"), design=True
+    )
+    qk_norm: bool | None = option(bool, "normalise each head's queries and keys", design=True)
+    lora_rank: int | None = option(int, "chat: the adapter's rank; 0 tunes every weight", least=0, below=1025, own=True)
+    system: str | None = option(str, "chat: a system prompt, which the tuned model keeps", own=True, metavar="TEXT")
 
     def filled(self, defaults: Mapping[str, Any]) -> Options:
         """A copy with the defaults in place of what was not given."""

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, Sequence
 import torch
 
 from dm_labs.atomic import replacing
-from dm_labs.console import quiet, say
+from dm_labs.console import quiet, say, some
 from dm_labs.errors import LabError
 
 if TYPE_CHECKING:
     from dm_labs.tasks.base import Task
 
-MOST_TOKENS = 100
+MOST_TOKENS, MOST_PANELS = 100, 150
 TITLES = {
     "encoder.self_attn": "encoder self-attention",
     "decoder.self_attn": "decoder self-attention",
@@ -169,6 +169,9 @@ def draw_attention(
     task: Task, text: str, path: Path, layers: Sequence[int] | None = None, heads: Sequence[int] | None = None
 ) -> list[Path]:
     """Draw these layers and heads, by default all; for a translation, its alignment too. Return the files."""
+    if not layers and task.settings.layers * len(heads or range(task.settings.heads)) > MOST_PANELS:
+        layers = [1 + round(part * (task.settings.layers - 1) / 3) for part in range(4)]
+        say(f"drawing layers {some(layers)} of {task.settings.layers}; choose others with --layer")
     layers, heads = chosen(layers, task.settings.layers, "layer"), chosen(heads, task.settings.heads, "head")
     maps = {name: (weights[layers][:, heads], q, k) for name, (weights, q, k) in attention_maps(task, text).items()}
     longest = max(len(tokens) for _, *sides in maps.values() for tokens in sides)

@@ -37,7 +37,15 @@ def model_text(task: Task) -> str:
     s, (reads, *rest) = task.settings, task.parts() or ["embeddings"]
     stacks = " + ".join(f"{s.layers} {name}" for name in ("encoder", "decoder") if hasattr(task.model, name))
     parts = [f"width {s.width}", f"{s.heads} heads", f"{stacks} layer(s)", f"feed-forward {s.ff}", f"{s.norm}-norm"]
-    parts += [s.activation, f"{s.positions} positions", reads]
+    extras = {
+        "RMSNorm": s.normalization == "rms",
+        f"{s.kv_heads} key-value heads": s.kv_heads not in (0, s.heads),
+        f"heads of width {s.head_width}": s.head_width not in (0, s.width / s.heads),
+        "query and key norms": s.qk_norm,
+        f"biases: {s.bias}": s.bias != "all",
+        f"LoRA of rank {task.adapter.get('rank')}": task.adapter,
+    }
+    parts += [*(name for name, is_there in extras.items() if is_there), s.activation, f"{s.positions} positions", reads]
     if s.ngram_rows:
         parts.append(f"{s.ngram_rows:,} {'bigram' if s.ngrams == 2 else f'2- to {s.ngrams}-gram'} embeddings")
     total = sum(parameter.numel() for parameter in task.parameters())
@@ -120,6 +128,12 @@ def write_mistakes(rows: list[Any], columns: Sequence[str], path: Path) -> None:
 def show_examples(task: Task, valid: list[Example]) -> None:
     answer("unseen examples:")
     for source, target in valid[:: max(1, len(valid) // 4)][:4]:
-        text, expected = (" ".join(part.split() if isinstance(part, str) else part) for part in (source, target))
-        answer(f"  input     {text if len(text) <= 100 else text[:97] + '...'}")
-        answer(f"  model     {task.as_line(task.run([text], RunOptions())[0])}\n  expected  {expected}\n")
+        text = source if isinstance(source, str) else " ".join(source)
+        expected = target if isinstance(target, str) else " ".join(target)
+        show_example(text, task.as_line(task.run([text], RunOptions())[0]), expected)
+
+
+def show_example(text: str, output: str, expected: str) -> None:
+    text, expected = (" ".join(part.split()) for part in (text, expected))
+    text, expected = (part if len(part) <= 200 else part[:197] + "..." for part in (text, expected))
+    answer(f"  input     {text}\n  model     {output}\n  expected  {expected}\n")

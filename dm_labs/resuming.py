@@ -19,7 +19,8 @@ from dm_labs.training import Progress
 MAY_CHANGE = (*TOTALS, "data", "valid", "out", "device", "resume", "overwrite", "precision", "plain", "lr")
 
 
-def reopen(lab: str, out: Path) -> dict[str, Any]:
+def reopen(lab: str, out: Path, base: str | None = None) -> dict[str, Any]:
+    """`base` says where the model that an adapter fits is now."""
     path = out / checkpoint.STATE_FILE
     if not path.exists():
         raise LabError(f"there is no run to resume: {path} is missing. Check --out, or start without --resume")
@@ -28,9 +29,17 @@ def reopen(lab: str, out: Path) -> dict[str, Any]:
         raise LabError(f"{path} is not a saved run; to go on from a model alone, use --start-from")
     if state["lab"] != lab:
         raise LabError(f"the run in {out} is of the {state['lab']} lab, not {lab}")
-    if Progress(**state["progress"]).is_at_best and is_leader():
-        # The run may have been killed between writing its two files.
-        checkpoint.write(checkpoint.pack(checkpoint.unpack(state, path)), out / checkpoint.MODEL_FILE)
+    is_moved = base and "adapter" in state
+    if is_moved:
+        state["adapter"]["base"], state["options"]["start_from"] = str(user_path(base).absolute()), base
+    if not is_leader():
+        return state
+    model_path = out / checkpoint.MODEL_FILE
+    if Progress(**state["progress"]).is_at_best:  # the run may have been killed between writing its two files
+        checkpoint.write(checkpoint.pack(checkpoint.unpack(state, path)), model_path)
+    elif is_moved and model_path.exists() and "adapter" in (best := checkpoint.read(model_path)):
+        checkpoint.unpack(state, path)  # refuses another model, before anything is written
+        checkpoint.write({**best, "adapter": state["adapter"]}, model_path)
     return state
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from dm_labs import checkpoint, reports, resuming, tuning
+from dm_labs import adapters, checkpoint, reports, resuming, tuning
 from dm_labs.config import Config, resolve
 from dm_labs.console import answer, is_leader, quoted, say
 from dm_labs.data.batching import MOST_HELD_OUT
@@ -55,12 +55,12 @@ def run(name: str, options: Options, held_out: int = 0) -> Finished:
     options, device = replace(options, out=str(out)), pick_device(options.device)
     with claimed(out), torch.random.fork_rng(devices=[]):
         if options.resume:
-            state = resuming.reopen(name, out)
+            state = resuming.reopen(name, out, options.start_from)
             options = resuming.options_for(options, state, device)
             if resuming.has_finished(options, state):
                 say(f"the run in {out} has already finished; to train for longer, give a larger total")
                 reports.write_curves(state["progress"]["history"], out)
-                return Finished(checkpoint.load_task(out), Progress(**state["progress"]), [])
+                return Finished(checkpoint.load_task(out, to_keep=is_leader()), Progress(**state["progress"]), [])
         else:
             checkpoint.check_unused(out, bool(options.overwrite))
             state = {}
@@ -74,9 +74,11 @@ def run(name: str, options: Options, held_out: int = 0) -> Finished:
                 reports.write_curves(trainer.progress.history, out)
         if world.rank > 0:
             return Finished(trainer.task, trainer.progress, valid)
-        best = checkpoint.load_task(out).to(device)
-    best.set_plain(trainer.config.plain)
-    return Finished(best, trainer.progress, valid)
+        progress, plain = trainer.progress, trainer.config.plain
+        del trainer  # a large model may not fit twice
+        best = checkpoint.load_task(out, to_keep=True).to(device)
+    best.set_plain(plain)
+    return Finished(best, progress, valid)
 
 
 def check_options(lab: type[Task], options: Options) -> None:
@@ -110,11 +112,22 @@ def prepare(
         config = resolve(lab, resuming.absolute(options), examples, world.device, start)
         task = tuning.adapted(start, examples, config) if start else lab.new(examples, config)
         task.vocabulary = {**task.vocabulary, "columns": options.columns}  # so that `score` reads a file alike
+        if options.system is not None:
+            task.vocabulary["system"] = options.system
+        if config.lora_rank:
+            adapters.attach(task, config.lora_rank, base_of(options))
     task.to(world.device).set_plain(config.plain)
     trainer = Trainer(task, examples, valid, config, world, record)
     if state:
         trainer.restore(state)
     return trainer, valid
+
+
+def base_of(options: Options) -> Path:
+    base = checkpoint.model_file(options.start_from or "")
+    if base.resolve() == Path(options.out or "", checkpoint.MODEL_FILE).resolve():
+        raise LabError("an adapter needs the model that it starts from until the run ends: give another --out")
+    return user_path(options.start_from)
 
 
 def model_to_start_from(lab: type[Task], options: Options) -> Task:

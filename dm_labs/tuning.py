@@ -40,7 +40,7 @@ def suggested(model: Settings, fresh: Options) -> Options:
         lr=min(1e-4, 1e-4 * (384 / model.width) ** 1.5),  # wider models need smaller steps
         weight_decay=0.01,
         dropout=0.0,
-        max_length=min(model.max_length, fresh.max_length or 384, 384),
+        max_length=min(model.max_length, fresh.max_length or 384, 384 if model.norm_embedding else 1024),
         batch_tokens=min(fresh.batch_tokens or 3000, 3000),
     )
 
@@ -61,6 +61,8 @@ def adapted(start: Task, examples: list[Example], config: Config) -> Task:
         say("the labels or the pooling are new, so the model gets a new head")
         vocabulary, settings = {**vocabulary, **habits}, replace(settings, head_activation="")
         weights = {name: value for name, value in weights.items() if not name.startswith(("head.", "pooling."))}
+    if config.lora_rank:  # its weights are frozen, so they can be shared
+        return type(start).holding(settings, vocabulary, weights)
     task = type(start)(settings, vocabulary)
     for name, new in task.model.state_dict().items():
         if name in weights:  # a table may have gained rows for new words, or lost those of late positions

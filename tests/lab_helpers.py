@@ -17,6 +17,7 @@ ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the corpora in ../shared are absent")
 TINY = dict(width=16, heads=2, layers=1, ff=16, device="cpu", precision="float32")
+LABS = ["translate", "classify", "tag", "generate"]  # those that can train from scratch
 CPU = World(torch.device("cpu"))
 
 

@@ -25,7 +25,7 @@ MAX_CHARACTERS = 200_000
 
 
 def count_characters(examples: list[Example]) -> int:
-    return sum(len(text if isinstance(text, str) else " ".join(text)) for text, _ in examples)
+    return sum(len(text if isinstance(text, str) else " ".join(map(str, text))) for text, _ in examples)
 
 
 def read_plain_text(names: Sequence[str], options: ReadOptions) -> str:

@@ -61,6 +61,15 @@ CORPORA = {
         "classify --data {}/waimai_10k.csv --minutes 2",
         "SophonPlus/ChineseNlpCorpus",
     ),
+    "e2e": Corpus(
+        GITHUB + "tuetschek/e2e-dataset/ab0d967dd5729ce455ef14ba9ffafc456a335264/",
+        {
+            "devset.csv": "fc26b78cdb849c80545f513b223d1e051138b43882eeb79e3eb153e689c864f9",
+            "testset_w_refs.csv": "edc8db685e39bb9824d5bd70c18b1c9b0412d14b527aa960e2d1c8251ee15ccd",
+        },
+        "chat --start-from runs/smol --data {}/devset.csv --minutes 10",
+        "Novikova, Dušek and Rieser, 2017; CC BY-SA 4.0",
+    ),
     "imdb": Corpus(
         "https://ai.stanford.edu/~amaas/data/sentiment/",
         {"aclImdb_v1.tar.gz": "c40f74a18d3b61f90feba1e17730e0d38e8b97c05fde7008942e91923d1658fe"},

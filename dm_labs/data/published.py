@@ -17,6 +17,7 @@ class PublishedTokens:
     def __init__(self, saved: dict[str, Any]) -> None:
         self.tokenizer = extra("tokenizers").Tokenizer.from_str(saved["tokenizer"])
         self.size, self.pad_id, self.end_id = saved["size"], saved["pad_id"], saved["end_id"]
+        self.end_ids = saved.get("end_ids") or ([] if self.end_id is None else [self.end_id])
         self.unknown_id = self.tokenizer.token_to_id(getattr(self.tokenizer.model, "unk_token", None) or "<unk>")
 
     @classmethod
@@ -28,8 +29,10 @@ class PublishedTokens:
         """What to save, for a `tokenizers.Tokenizer`, its model's number of rows and config."""
         # Ask the tokenizer first: some configs name a real token, such as <s>, which would then be hidden.
         pad_ids = [*map(tokenizer.token_to_id, ("[PAD]", "<pad>")), config.get("pad_token_id"), 0]
-        ids = {"pad_id": next(number for number in pad_ids if number is not None), "end_id": config.get("eos_token_id")}
-        return {"kind": cls.kind, "tokenizer": tokenizer.to_str(), "size": size, **ids}
+        ends = config.get("eos_token_id")
+        ends = ends if isinstance(ends, list) else [] if ends is None else [ends]
+        ids = {"pad_id": next(n for n in pad_ids if n is not None and n >= 0), "end_id": next(iter(ends), None)}
+        return {"kind": cls.kind, "tokenizer": tokenizer.to_str(), "size": size, "end_ids": ends, **ids}
 
     def unknown_share(self, texts: Iterable[str]) -> float:
         special = set(self.encode(""))
@@ -42,9 +45,9 @@ class PublishedTokens:
     def encode(self, text: str) -> list[int]:
         return self.tokenizer.encode(text.encode("utf-8", "replace").decode()).ids
 
-    def decode(self, ids: Iterable[int]) -> str:
+    def decode(self, ids: Iterable[int], skip_special: bool = False) -> str:
         """Up to the last whole character: a token may hold only some of a character's bytes."""
-        return self.tokenizer.decode(list(ids), skip_special_tokens=False).rstrip("\ufffd")
+        return self.tokenizer.decode(list(ids), skip_special_tokens=skip_special).rstrip("\ufffd")
 
     def split(self, text: str) -> list[str]:
         return [self.tokenizer.decode([number], skip_special_tokens=False) for number in self.encode(text)]

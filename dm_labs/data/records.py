@@ -16,7 +16,7 @@ from dm_labs.data.text import decode, filled
 from dm_labs.errors import LabError, extra
 from dm_labs.options import ReadOptions
 
-BETWEEN_VALUES = re.compile(r"[\s,]*")
+BETWEEN_VALUES = re.compile(r"(?:[\s,]|(?:```|//|#).*)*")  # with comments, and the fence that a chat puts round code
 
 
 def open_table(data: bytes, name: str, options: ReadOptions) -> Table:
@@ -66,7 +66,9 @@ def parse_workbook(data: bytes, name: str) -> Table:
 
 
 def looks_like_json(text: str) -> bool:
-    return bool(re.match(r'\s*(\[\s*)?(\{\s*"[^"\n]*"\s*:|\[\s*(\[|"[^"\n]*"\s*[,\]]))|\s*\[\s*\]\s*$', text))
+    start = BETWEEN_VALUES.match(text[:10_000])
+    first_value = re.compile(r'(\[\s*)?(\{\s*"[^"\n]*"\s*:|\[\s*(\[|"[^"\n]*"\s*[,\]]))|\[\s*\]\s*$')
+    return bool(start and first_value.match(text, start.end()))
 
 
 def parse_json(text: str, name: str) -> Table:

@@ -59,6 +59,8 @@ def read_file(path: Source, options: ReadOptions) -> list[Example]:
         return sentences
     else:
         rows, is_named = without_comments(rows_of(text, name)), False
+    if not is_named:
+        rows = without_title(rows, name)
     header = take_header(rows, options, is_named)
     filled_rows = [row for row in rows if row.cells]
     if not filled_rows:
@@ -92,8 +94,10 @@ def with_slashes(text: str) -> list[Example]:
 
 
 def rows_of(text: str, name: str) -> list[Row]:
-    """Cells are separated by tabs or spaces; or, if the first lines show it, by commas or semicolons."""
+    """Cells are separated by tabs or spaces; or, if the first lines show it, as in a spreadsheet's CSV."""
     lines = lines_of(text)
+    if all(line.endswith('"') and '\t"' in line for line in lines[:50] if line.strip(' "\t')):
+        return parse_quoted(text, "\t", name)
     for delimiter in ",;":
         if all(delimiter in line and "\t" not in line for line in lines[:50] if line.strip()):
             return parse_quoted(text, delimiter, name)
@@ -119,6 +123,16 @@ def without_comments(rows: list[Row]) -> list[Row]:
         return has_numbers or len(cells) != width or is_remark
 
     return [row for row in rows if not (row.cells and row.cells[0].startswith("#") and is_comment(row.cells))]
+
+
+def without_title(rows: list[Row], name: str) -> list[Row]:
+    """A first line that stands alone, with no tag at its end."""
+    title, rest = rows[0].cells if rows else [], [row.cells[-1] for row in rows[2:] if row.cells]
+    is_alone = title and rest and not rows[1].cells and title[-1] != "O" and parts(title[-1].split()[-1])[0] == "O"
+    if is_alone and title[-1].casefold() not in TAG and marks_entities(" ".join(rest).split()):
+        say(f"{name}: title skipped on {rows[0].place}")
+        return rows[1:]
+    return rows
 
 
 def is_numbered(rows: list[Row]) -> bool:
@@ -149,6 +163,8 @@ def find_columns(rows: list[Row], header: list[str], name: str, options: ReadOpt
     if word_at is not None and tag_at is not None:
         return word_at, tag_at
     word_at = int(width > 2 and is_numbered(rows))
+    if width == 2 and [marks_entities(" ".join(column(rows, i)).split()) for i in (0, 1)] == [True, False]:
+        return 1, 0
     if width == 2 + word_at or width == 10 and word_at:
         return word_at, 3 if width == 10 else width - 1  # CoNLL-U has ten, with the part of speech in the fourth
     # CoNLL-2003 has phrases and then entities, both in BIO tags. Two columns of the same types leave a doubt.

@@ -66,7 +66,7 @@ class Vocabulary:
 
     kind = "words"
     pad_id = PAD
-    end_id = None  # no token ends a generated text
+    end_id, end_ids = None, ()  # no token ends a generated text
     markers = Markers(START, END, [PAD, UNKNOWN, START])
     unwritable = len(SPECIALS)  # how many of the first ids a model must never write
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import torch.nn as nn
+import torch.nn.functional as F
 
 from dm02_encoder_element import subsequent_mask
 from dm04_encoder_layer import EncoderLayer
@@ -34,7 +35,8 @@ def can_be_cached(stack: Any, names: list[str]) -> bool:
 class Stepper:
     """Gives the next token's log-probabilities for a batch of growing sequences.
 
-    `source` is the encoder's output and its mask; a decoder-only model has none.
+    `source` is the encoder's output and its mask; a decoder-only model has none. If its prompts are padded on the
+    left, `real` [batch, 1, their length] marks their tokens.
     """
 
     def __init__(
@@ -44,7 +46,9 @@ class Stepper:
         generator: nn.Module,
         source: tuple[torch.Tensor, ...] = (),
         cached: bool = True,
+        real: torch.Tensor | None = None,
     ) -> None:
+        self.real = real
         self.embed, self.stack, self.generator, self.source = embed, stack, generator, source
         names = ["self_attn", "src_attn"] if source else ["self_attn"]
         layers = stack.layers if cached and can_be_cached(stack, names) else []
@@ -57,6 +61,9 @@ class Stepper:
         length = ids.size(1)
         # The new tokens are the mask's last rows. A single one may look at everything.
         mask = subsequent_mask(length, device=ids.device)[:, self.seen :] if length - self.seen > 1 else None
+        if self.real is not None:
+            visible = F.pad(self.real, (0, length - self.real.size(2)), value=True)
+            mask = visible if mask is None else mask & visible
         with using(self.owners):
             hidden = self.stack(self.embed(ids)[:, self.seen :], *self.source, mask)
         self.seen = length if self.caches else 0
@@ -67,6 +74,14 @@ class Stepper:
         if not same_sources and self.source:
             memory, mask = self.source
             self.source = (memory if self.seen else memory[rows], mask[rows])  # a filled cache stands for the memory
+        self.real = None if self.real is None else self.real[rows]
         for cache in self.caches:
             if cache.grows or not same_sources:
                 cache.select(rows)
+
+    def rewind(self, length: int) -> None:
+        """Go on with sequences that share only their first tokens with those so far."""
+        self.seen = min(self.seen, length)
+        for cache in self.caches:
+            if cache.grows:
+                cache.rewind(self.seen)

@@ -38,7 +38,7 @@ class FusedRotary(RotaryPositions):
 @functools.lru_cache(maxsize=64)
 def rotary_tables(rows: int, d_k: int, base: float, device: torch.device, dtype: torch.dtype) -> list[torch.Tensor]:
     with torch.inference_mode(False):  # or training could not use them later
-        angle = torch.arange(rows)[:, None, None] * base ** (-torch.arange(d_k // 2) / (d_k // 2))
+        angle = torch.arange(rows)[:, None, None] * (1 / base ** (torch.arange(0, d_k, 2) / d_k))
         halves = [(angle.cos(), angle.cos()), (-angle.sin(), angle.sin())]
         return [torch.cat(pair, dim=-1).to(device, dtype) for pair in halves]  # each [rows, 1, d_k]
 

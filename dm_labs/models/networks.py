@@ -23,6 +23,15 @@ from dm_labs.models import variants
 from dm_labs.models.attention import Attention
 from dm_labs.options import Options
 
+QKV, FEED_FORWARD = ("q_proj", "k_proj", "v_proj"), ("gate", "linear1", "linear2")
+UNBIASED = {  # for each `bias` setting, a stack's linear layers that have none
+    "all": (),
+    "attention": FEED_FORWARD,
+    "feed-forward": (*QKV, "out_proj"),
+    "qkv": ("out_proj", *FEED_FORWARD),
+    "none": (*QKV, "out_proj", *FEED_FORWARD),
+}
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -47,12 +56,22 @@ class Settings:
     norm_embedding: bool = False  # BERT has its extra norm after the embedding, and none after the stack
     tied: bool = False  # a language model's output weights are its embedding
     head_activation: str = ""  # of a hidden layer in a classifier's head
+    # And Llama in these:
+    normalization: str = "layer"
+    bias: str = "all"
+    kv_heads: int = 0  # 0: as many as `heads`
+    head_width: int = 0  # 0: width / heads
+    qk_norm: bool = False
+    rotary_base: float = 10000.0
+    rotary_scaling: tuple[float, ...] = ()  # the arguments of ScaledRotary
 
     def __post_init__(self) -> None:
-        if self.width % self.heads:
+        if self.width % self.heads and not self.head_width:
             raise LabError(f"--width {self.width} cannot be split into --heads {self.heads}: it must be a multiple")
-        if self.positions == "rotary" and self.width // self.heads % 2:
+        if self.positions == "rotary" and (self.head_width or self.width // self.heads) % 2:
             raise LabError(f"rotary positions need an even --width / --heads, not {self.width} / {self.heads}")
+        if self.heads % (self.kv_heads or 1):
+            raise LabError(f"--heads {self.heads} cannot share --kv-heads {self.kv_heads}: it must be a multiple")
 
     @classmethod
     def of(cls, options: Options) -> Settings:
@@ -62,7 +81,10 @@ class Settings:
 
 def make_attention(s: Settings, rotary: bool) -> Attention:
     # Dropout falls on embeddings and residuals only: on a CPU its random numbers cost more than it helps elsewhere.
-    return Attention(s.width, s.heads, 0.0, base=10000.0 if rotary else 0.0)
+    attn = Attention(s.width, s.heads, 0.0, s.kv_heads, s.rotary_base if rotary else 0.0, s.head_width, s.qk_norm)
+    if rotary and s.rotary_scaling:
+        attn.rotary = variants.ScaledRotary(s.rotary_base, *s.rotary_scaling)
+    return attn
 
 
 def gelu_tanh(x: torch.Tensor) -> torch.Tensor:
@@ -105,11 +127,15 @@ def start_quietly(embed: Any, s: Settings) -> None:
 
 
 def finished(stack: nn.Module, s: Settings) -> Any:
-    """Cloned layers start with equal numbers: draw new ones. And the lessons' layers take no `eps`."""
-    for module in stack.modules():
+    """Cloned layers start with equal numbers: draw new ones. And the lessons' layers have no choice of norm or bias."""
+    for name, module in list(stack.named_modules()):
+        if s.normalization == "rms" and isinstance(getattr(module, "norm", None), LayerNorm):
+            module.norm = variants.RMSNorm(s.width, s.eps)
         if isinstance(module, nn.Linear):
             module.reset_parameters()
-        elif isinstance(module, LayerNorm):
+            if name.endswith(UNBIASED[s.bias]):
+                module.register_parameter("bias", None)
+        elif isinstance(module, (LayerNorm, variants.RMSNorm)):
             module.eps = s.eps
     return stack
 
@@ -190,6 +216,8 @@ class LanguageModel(nn.Module):
         self.embed = make_embed(s, vocab_size)
         self.decoder = make_encoder(s)
         self.generator = tied_generator(self.embed) if s.tied else Generator(s.width, vocab_size)
+        if s.bias != "all":
+            self.generator.linear.register_parameter("bias", None)
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
         hidden = self.decoder(self.embed(ids), subsequent_mask(ids.size(1), device=ids.device))

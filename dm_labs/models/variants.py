@@ -1,5 +1,7 @@
 """What came after the paper, one short class each. Copy them as you copy the lessons' classes."""
 
+import math
+
 import torch
 import torch.nn as nn
 import torch.nn.functional as F
@@ -11,6 +13,7 @@ from dm_labs.models.released import RotaryLinear as RotaryLinear
 # The projects teach these.
 from dm_projects.p3_sentiment import MeanPooling as MeanPooling
 from dm_projects.p4_gpt import LearnedPositions as LearnedPositions
+from dm_projects.p5_llama import RMSNorm as RMSNorm
 from dm_projects.p5_llama import RotaryPositions as RotaryPositions
 from dm_projects.p5_llama import SwiGLU as SwiGLU
 
@@ -57,6 +60,27 @@ class NgramEmbedding(Embedding):
         row = torch.searchsorted(self.known, keys).clamp(max=rows - 1)
         row = row.masked_fill(self.known[row] != keys, rows)
         return super().forward(x) + self.runs(row).sum(dim=-2) * self.d_model**0.5
+
+
+class ScaledRotary(RotaryPositions):
+    """Turn `factor` times more slowly, so that a longer text fits the angles that were learnt.
+
+    Llama 3 slows only the pairs that turn fewer than `low` times in the `trained` length. It leaves those that turn
+    more than `high` times, and blends between.
+    """
+
+    def __init__(self, base: float, factor: float, low: float = 0.0, high: float = 1.0, trained: float = 0.0) -> None:
+        super().__init__(base)
+        self.factor, self.low, self.high, self.trained = factor, low, high, trained
+
+    def forward(self, x: torch.Tensor, start: int = 0) -> torch.Tensor:
+        length, d_k = x.shape[-2:]  # [batch, head, length, d_k]
+        frequency = 1 / self.base ** (torch.arange(0, d_k, 2, device=x.device) / d_k)
+        kept = ((self.trained * frequency / (2 * math.pi) - self.low) / (self.high - self.low)).clamp(0, 1)
+        frequency = frequency * (kept + (1 - kept) / self.factor)
+        angle = torch.arange(start, start + length, device=x.device).unsqueeze(1) * frequency  # [length, d_k / 2]
+        first, second = x.chunk(2, dim=-1)
+        return x * angle.cos().repeat(1, 2) + torch.cat([-second, first], dim=-1) * angle.sin().repeat(1, 2)
 
 
 # Pooling turns x [batch, length, d_model] and a padding mask [batch, 1, length] into [batch, d_model].

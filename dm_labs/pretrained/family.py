@@ -10,8 +10,7 @@ import torch
 from dm_labs.console import say, some
 from dm_labs.errors import LabError
 from dm_labs.models.networks import Settings
-
-ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh"}
+from dm_labs.pretrained.source import Source
 
 
 class Family:
@@ -27,17 +26,21 @@ class Family:
     ignored: str  # weights that we knowingly leave out, as a regular expression
     tokenizer_class: str  # if tokenizer_config.json names none
     tokenizer_models: tuple[str, ...]  # the kinds of tokenizer with which its lab gives their results
+    activations = {"relu": "relu", "gelu": "gelu", "gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh"}
     command = "run"  # to try it with
 
     def __init__(self, name: str, config: dict[str, Any]) -> None:
         self.name, self.config = name, {**self.unsaid, **config}
-        for key, value in self.required.items():
+        for key, value in {**self.required, "quantization_config": None}.items():
             if config.get(key, value) != value:
-                raise LabError(f"{name} has {key}={config[key]!r}; only {value!r} is supported")
+                raise LabError(f"{name} has {key}={repr(config[key])[:60]}; only {value!r} is supported")
         if missing := [key for key in self.sizes.values() if key not in self.config]:
             raise LabError(f"the config.json of {name} lacks {some(missing)}")
 
     # A family may change these.
+
+    def read_more(self, source: Source) -> None:
+        """Read what the family keeps in files besides config.json."""
 
     def own_settings(self) -> dict[str, Any]:
         """Those that the tables cannot express."""
@@ -56,14 +59,19 @@ class Family:
     def description(self) -> str:
         return f"a {self.lab} model"
 
+    def example(self) -> str:
+        return "The film was"
+
     # The rest is shared.
 
     def settings(self) -> Settings:
         values = {**self.design, **{ours: self.config[theirs] for ours, theirs in self.sizes.items()}}
-        if values["activation"] not in ACTIVATIONS:
-            supported = ", ".join(ACTIVATIONS)
-            raise LabError(f"{self.name} uses the activation {values['activation']!r}; supported are {supported}")
-        values.update(self.own_settings(), activation=ACTIVATIONS[values["activation"]])
+        if values["activation"] not in self.activations:
+            supported = ", ".join(self.activations)
+            raise LabError(
+                f"{self.name} has {self.sizes['activation']}={values['activation']!r}; supported: {supported}"
+            )
+        values.update(self.own_settings(), activation=self.activations[values["activation"]])
         return Settings(imported=True, scale_embedding=False, **values)
 
     def renamed(self, theirs: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:

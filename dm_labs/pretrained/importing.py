@@ -5,10 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 
 from dm_labs import checkpoint
-from dm_labs.console import answer, quoted, say, some
+from dm_labs.console import answer, quoted, say
 from dm_labs.data.published import PublishedTokens
 from dm_labs.errors import LabError
 from dm_labs.folders import claimed
+from dm_labs.memory import check_fits
+from dm_labs.models.networks import Settings
 from dm_labs.pretrained.families import FAMILIES
 from dm_labs.pretrained.family import Family
 from dm_labs.pretrained.source import Source
@@ -27,7 +29,7 @@ def import_model(name: str, out: Path, overwrite: bool = False) -> None:
         (out / checkpoint.STATE_FILE).unlink(missing_ok=True)  # it belongs to the model that --overwrite replaced
     parameters = sum(parameter.numel() for parameter in task.parameters())
     say(f"saved {name} in {out} as {family.description()}, with {parameters:,} parameters. Try:")
-    answer(f'python -m dm_labs {family.command} {quoted(out)} "The film was"')
+    answer(f'python -m dm_labs {family.command} {quoted(out)} "{family.example()}"')
 
 
 def family_of(source: Source) -> Family:
@@ -36,19 +38,31 @@ def family_of(source: Source) -> Family:
         raise LabError(f"{name} has no config.json, so it is not a Hugging Face model")
     if config.get("model_type") not in FAMILIES:
         raise LabError(f"{name} is of type {config.get('model_type')!r}; only {', '.join(FAMILIES)} can be imported")
-    return FAMILIES[config["model_type"]](name, config)
+    family = FAMILIES[config["model_type"]](name, config)
+    family.read_more(source)
+    return family
+
+
+def memory_needed(s: Settings, vocabulary: int) -> float:
+    """Roughly, in bytes: four for each weight, and two for its copy in their file."""
+    attention = 2 * s.width * (s.head_width or s.width // s.heads) * (s.heads + (s.kv_heads or s.heads))
+    feed_forward = (3 if s.activation == "swiglu" else 2) * s.width * s.ff
+    tables = 1 if s.tied or s.norm_embedding else 2
+    return 6 * (s.layers * (attention + feed_forward) + tables * vocabulary * s.width)
 
 
 def converted(source: Source, family: Family) -> Task:
     settings = family.settings()
+    check_fits(source.name, memory_needed(settings, family.config.get("vocab_size", 0)))  # before the long download
     tokenizer = read_tokenizer(source, family.tokenizer_class, family.tokenizer_models)
     weights = family.renamed(source.weights())
     size, needed = len(weights.get("embed.0.embed.weight", ())), tokenizer.get_vocab_size()
     if needed > size:
         raise LabError(f"{source.name}: the tokenizer has {needed:,} tokens, and the embedding {size:,} rows")
-    task = lab_class(family.lab)(settings, family.vocabulary(PublishedTokens.describe(tokenizer, size, family.config)))
-    ours, theirs = ({key: value.shape for key, value in side.items()} for side in (task.model.state_dict(), weights))
-    if misfits := [key for key in {**ours, **theirs} if ours.get(key) != theirs.get(key)]:
-        raise LabError(f"{source.name}: its weights do not fit its config.json, at {some(misfits, 3)}")
-    task.model.load_state_dict(weights)
+    vocabulary = family.vocabulary(PublishedTokens.describe(tokenizer, size, family.config))
+    try:
+        task = lab_class(family.lab).holding(settings, vocabulary, {key: w.contiguous() for key, w in weights.items()})
+    except ValueError as error:
+        raise LabError(f"{source.name}: its weights do not fit its config.json, at {error}") from None
+    task.check_ready()
     return task

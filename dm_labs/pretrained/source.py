@@ -41,6 +41,10 @@ class Source:
                 "Check the network, or set HF_ENDPOINT to a mirror, or give a local folder"
             ) from error
 
+    def text(self, file: str) -> str:
+        path = self.find(file)
+        return Path(path).read_text(encoding="utf-8-sig", errors="replace") if path else ""
+
     def json(self, file: str) -> dict[str, Any]:
         """The file's content; empty if there is no such file."""
         path = self.find(file)

@@ -9,7 +9,7 @@ from dm_labs.errors import LabError, extra
 from dm_labs.pretrained.source import Source
 
 WORD_PIECE, BYTE_LEVEL = ("Bert", "DistilBert", "Electra"), ("GPT2",)
-WHOLE = ("PreTrained", "TokenizersBackend", "XLMRoberta", "Roberta")  # tokenizer.json says all
+WHOLE = ("PreTrained", "TokenizersBackend", "XLMRoberta", "Roberta", "Llama", "Qwen2")  # tokenizer.json says all
 
 
 def read_tokenizer(source: Source, usual_class: str, models: tuple[str, ...]) -> Any:

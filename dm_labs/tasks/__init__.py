@@ -18,6 +18,7 @@ LABS = {
     "classify": "dm_labs.tasks.classify:Classify",
     "tag": "dm_labs.tasks.tag:Tag",
     "generate": "dm_labs.tasks.generate:Generate",
+    "chat": "dm_labs.tasks.chat:Chat",
 }
 
 

@@ -7,7 +7,7 @@ import os
 import random
 from abc import ABC, abstractmethod
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Iterable, Iterator, NamedTuple, Sequence
@@ -17,7 +17,7 @@ import torch.nn as nn
 
 from dm_labs import reports
 from dm_labs.config import Config
-from dm_labs.console import say
+from dm_labs.console import say, some
 from dm_labs.data.batching import MOST_HELD_OUT, hold_out, length_batches
 from dm_labs.data.corpora import Example
 from dm_labs.data.published import PublishedTokens
@@ -35,6 +35,7 @@ from dm_labs.tasks import LABS, lab_class
 from dm_labs.tasks.released import ReleasedNames
 
 EVALUATION_TOKENS = 3000  # in a batch
+MOST_LOGITS = 30_000_000  # in a batch: with a large vocabulary, they take most of the memory
 TOKENIZERS: list[Any] = [Vocabulary, Characters, Subwords, PublishedTokens]
 
 
@@ -65,6 +66,7 @@ class Task(ReleasedNames, nn.Module, ABC):
         super().__init__()
         self.settings, self.vocabulary = settings, vocabulary
         self.plain = True
+        self.adapter: dict[str, Any] = {}  # while it has one: see adapters.py
 
     # Each lab fills in these.
 
@@ -116,7 +118,7 @@ class Task(ReleasedNames, nn.Module, ABC):
         return suggested
 
     @staticmethod
-    def for_imported(suggested: Options) -> Options:
+    def for_imported(suggested: Options, given: Options) -> Options:
         """The options suggested for tuning an imported model, as this lab would have them."""
         return suggested
 
@@ -135,6 +137,9 @@ class Task(ReleasedNames, nn.Module, ABC):
     def encoder_tokens(self) -> dict[str, Any] | None:
         """Its saved tokenizer, if it is an imported encoder that another lab could put a head on."""
         return None
+
+    def check_ready(self) -> None:
+        """Refuse a newly imported model that could not answer."""
 
     def parts(self) -> list[str]:
         """What the model has besides its layers, for the `model:` line."""
@@ -192,6 +197,28 @@ class Task(ReleasedNames, nn.Module, ABC):
         reports.show_examples(self, valid)
 
     # The rest is shared.
+
+    @classmethod
+    def holding(cls, settings: Settings, vocabulary: dict[str, Any], weights: dict[str, torch.Tensor]) -> Task:
+        """A model with these weights. A large one is built empty and takes them over, to save time and memory."""
+        is_empty = settings.imported and torch.__version__ >= "2.1"
+        with torch.random.fork_rng(devices=[]), torch.device("meta") if is_empty else nullcontext():
+            task = cls(settings, vocabulary)
+        ours, theirs = (
+            {key: value.shape for key, value in side.items()} for side in (task.model.state_dict(), weights)
+        )
+        if misfits := [key for key in {**ours, **theirs} if ours.get(key) != theirs.get(key)]:
+            raise ValueError(some(misfits, 3))
+        if is_empty:
+            frozen = [name for name, parameter in task.model.named_parameters() if not parameter.requires_grad]
+            task.model.load_state_dict(weights, assign=True)
+            for name in frozen:
+                task.model.get_parameter(name).requires_grad_(False)
+            if settings.tied:
+                task.model.generator.linear.weight = task.model.embed[0].embed.weight
+        else:
+            task.model.load_state_dict(weights)
+        return task
 
     @classmethod
     def check_takes(cls, options: Checked) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import random
 from dataclasses import replace
 from pathlib import Path
@@ -17,13 +16,13 @@ from dm_labs.data import corpora, toy
 from dm_labs.data.batching import MOST_HELD_OUT, pad
 from dm_labs.data.corpora import Example
 from dm_labs.data.tokens import Characters
-from dm_labs.decoding import continue_text, draw
 from dm_labs.errors import LabError
 from dm_labs.metrics import Pairs
 from dm_labs.models.cache import Stepper
 from dm_labs.models.networks import LanguageModel, Settings
 from dm_labs.options import Options, ReadOptions, RunOptions
-from dm_labs.tasks.base import Item, Task, open_tokens
+from dm_labs.sampling import Sampler, Writing, continuation
+from dm_labs.tasks.base import MOST_LOGITS, Item, Task, open_tokens
 from dm_labs.tasks.ngrams import common_runs
 
 CHARACTERS_AN_EXAMPLE = 100  # to set how many may be held out
@@ -31,7 +30,7 @@ CHARACTERS_AN_EXAMPLE = 100  # to set how many may be held out
 
 class Generate(Task):
     lab = "generate"
-    own_options = ("ngrams", "temperature", "top_k", "max_new_tokens")
+    own_options = ("ngrams", "temperature", "top_k", "top_p", "repetition_penalty", "stop", "max_new_tokens")
     unit = "characters"
 
     def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
@@ -104,7 +103,7 @@ class Generate(Task):
         (reads, predicts), context = items[0], self.settings.max_length
         first = rng.randrange(context) if rng and len(reads) > 2 * context else 0
         windows = [Item(reads[i : i + context], predicts[i : i + context]) for i in range(first, len(reads), context)]
-        return super().batches(windows, tokens, rng)
+        return super().batches(windows, min(tokens, MOST_LOGITS // len(self.tokens)) if not rng else tokens, rng)
 
     def logits(self, batch: list[Item], word_dropout: float = 0.0) -> tuple[torch.Tensor, torch.Tensor]:
         reads, predicts = (pad(side, fill, self.device) for side, fill in zip(zip(*batch), (self.tokens.pad_id, -1)))
@@ -127,23 +126,24 @@ class Generate(Task):
         return Stepper(self.model.embed, self.model.decoder, self.model.generator, cached=not self.plain)
 
     def answers(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
-        rng = torch.Generator().manual_seed(
-            random.SystemRandom().getrandbits(32) if options.seed is None else options.seed
-        )
-        temperature = 0.8 if options.temperature is None else options.temperature
-        count = 300 if options.max_new_tokens is None else options.max_new_tokens
+        choose = Sampler(options, 0.8, self.tokens.unwritable)
+        return [{"text": text + self.continued(text, choose, options)} for text in texts]
 
-        def choose(scores: torch.Tensor) -> int:
-            scores[: self.tokens.unwritable] = -math.inf
-            return draw(scores, temperature, options.top_k or 0, rng)
+    def continued(self, text: str, choose: Sampler, options: RunOptions) -> str:
+        # An empty prompt is the start of a line, or for GPT-2 the end of another document.
+        prompt = self.tokens.encode(text) or list(self.tokens.end_ids[:1]) or self.tokens.encode("\n")
+        lead = self.tokens.encode("a")  # some tokenizers drop the space that a text starts with
 
-        results, end = [], self.tokens.end_id
-        for text in texts:
-            # An empty prompt is the start of a line, or for GPT-2 the end of another document.
-            prompt = self.tokens.encode(text) or (self.tokens.encode("\n") if end is None else [end])
-            written = continue_text(self.stepper, prompt, count, self.settings.max_length, choose, self.device, end)
-            results.append({"text": text + self.tokens.decode(written)})
-        return results
+        def decode(ids: list[int]) -> str:
+            return self.tokens.decode(lead + ids)[len(self.tokens.decode(lead)) :]
+
+        limit = 300 if options.max_new_tokens is None else options.max_new_tokens
+        writing = Writing(decode, self.tokens.end_ids, options.stop, limit)
+        stepper = Stepper(self.model.embed, self.model.decoder, self.model.generator.linear, cached=not self.plain)
+        tokens = continuation(stepper, prompt, self.settings.max_length, choose, self.device)
+        while not writing.is_done:
+            writing.add(next(tokens))
+        return writing.text
 
     def look_at(self, text: str) -> dict[str, tuple[list[str], list[str]]]:
         self.model(torch.tensor([self.tokens.encode(text)[-self.settings.max_length :]], device=self.device))

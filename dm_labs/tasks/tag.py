@@ -74,7 +74,7 @@ class Tag(Labelling):
         )
 
     @staticmethod
-    def for_imported(suggested: Options) -> Options:
+    def for_imported(suggested: Options, given: Options) -> Options:
         """Every word is an example, so a small batch is enough, and leaves time for more steps."""
         return replace(suggested, batch_tokens=min(suggested.batch_tokens or 300, 300), lr=2 * (suggested.lr or 0))
 

@@ -5,11 +5,10 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from lab_helpers import ROOT, untrained
+from lab_helpers import LABS, ROOT, untrained
 
 import dm_labs
 from dm_labs import LabError, checkpoint
-from dm_labs.tasks import LABS
 
 FIXTURES = ROOT / "tests/fixtures/format1"
 

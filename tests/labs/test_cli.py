@@ -6,11 +6,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from lab_helpers import ROOT, start
+from lab_helpers import LABS, ROOT, start
 
 import dm_labs
 from dm_labs import plots
-from dm_labs.tasks import LABS
 
 MODELS = {lab: ROOT / f"tests/fixtures/format1/{lab}.pt" for lab in LABS}
 KEYS = {

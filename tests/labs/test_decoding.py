@@ -6,9 +6,10 @@ import torch
 from lab_helpers import untrained
 
 from dm_labs.data.tokens import END, START, Vocabulary
-from dm_labs.decoding import beam_search, draw, greedy
+from dm_labs.decoding import beam_search, greedy
 from dm_labs.models.attention import Attention
 from dm_labs.options import RunOptions
+from dm_labs.sampling import draw
 
 CPU, MARKERS = torch.device("cpu"), Vocabulary.markers
 

@@ -75,6 +75,7 @@ def test_a_folders_encoding_is_judged_as_a_whole(tmp_path):
     "content",
     [
         json.dumps(RECORDS),
+        f"```json\n// rows\n{json.dumps(RECORDS)}\n```\n",
         "\n\n".join(map(json.dumps, RECORDS)),
         "\n".join(json.dumps(record, indent=1) for record in RECORDS),
         json.dumps({"version": 1, "data": RECORDS}),
@@ -178,6 +179,9 @@ def word_a_line(form, before="", between="\n"):
     [
         word_a_line("{w} {t}", "# newpar\n"),
         word_a_line("{w}\t{t}", "Token\tLabel\n", "\t\nToken\tLabel\n"),
+        word_a_line("{t}\t{w}"),
+        word_a_line('"{w}"\t"{t}"'),
+        word_a_line("{w}\t{t}", "Weekly report\n\n"),
         word_a_line("{w} NN I-NP {t}", "-DOCSTART- -X- -X- O\n\n"),
         word_a_line("{n}\t{w}\t{t}\t-\t-", "# text = a\tb\tc\td\te\n"),
         word_a_line("{n}\t{w}\t_\t{t}" + "\t_" * 6, "#\n#sent_id\t1\n", "\n# a b c d e f g h i\n"),

@@ -1,7 +1,7 @@
 import pytest
 import torch
 import torch.nn as nn
-from lab_helpers import untrained
+from lab_helpers import LABS, untrained
 
 from dm02_encoder_element import LayerNorm, MultiHeadAttention, padding_mask
 from dm_labs.hardware import computing_in
@@ -10,7 +10,6 @@ from dm_labs.models import variants
 from dm_labs.models.attention import Attention
 from dm_labs.models.fast import CheapDropout, FusedAttention, set_fast
 from dm_labs.models.networks import Settings, gelu_tanh, make_translator
-from dm_labs.tasks import LABS
 from dm_labs.tasks.base import Item
 from dm_labs.tasks.ngrams import common_runs
 from dm_projects.p5_llama import GroupedQueryAttention

@@ -8,7 +8,7 @@ import time
 
 import pytest
 import torch
-from lab_helpers import CPU, ROOT, SHARED, TINY, needs_shared, start, untrained, weights
+from lab_helpers import CPU, LABS, ROOT, SHARED, TINY, needs_shared, start, untrained, weights
 
 import dm_labs
 from dm_labs import LabError, checkpoint, hardware, plots
@@ -16,7 +16,7 @@ from dm_labs.data.batching import hold_out
 from dm_labs.losses import predictions
 from dm_labs.optimisers import Float32Muon, schedule
 from dm_labs.options import Options
-from dm_labs.tasks import LABS, lab_class
+from dm_labs.tasks import lab_class
 from dm_labs.training import Progress, Trainer
 
 needs_muon = pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="this torch has no Muon")

@@ -1,0 +1,49 @@
+"""LoRA in a run, with project 6's classes. A save holds the adapter, and names the model that it fits."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import torch.nn as nn
+
+from dm_labs.errors import LabError
+from dm_labs.tasks.base import Task
+from dm_projects.p6_lora import add_lora, merge_lora
+
+
+def as_project(task: Task) -> Any:
+    return nn.ModuleDict({"stack": task.model.decoder})  # the projects' name for it
+
+
+def digest_of(task: Task) -> str:
+    """Of a sample from each weight, which is enough to tell two models apart."""
+    digest = hashlib.sha256()
+    for weight in task.model.state_dict().values():
+        digest.update(weight.flatten()[:: 1 + weight.numel() // 256].cpu().numpy().tobytes())
+    return digest.hexdigest()
+
+
+def attach(task: Task, rank: int, base: Path) -> None:
+    """Freeze the model, whose weights are those in `base`, and give it an adapter."""
+    task.adapter = {"rank": rank, "base": str(base.absolute()), "digest": digest_of(task)}
+    task.model.requires_grad_(False)
+    add_lora(as_project(task), rank, alpha=2 * rank)
+
+
+def restore(task: Task, saved: dict[str, Any], weights: dict[str, Any]) -> None:
+    attach(task, saved["rank"], Path(saved["base"]))
+    if task.adapter["digest"] != saved["digest"]:
+        raise LabError(f"{saved['base']} is no longer the model that this adapter was trained on. {WHAT_TO_DO}")
+    task.model.load_state_dict({**task.model.state_dict(), **weights})
+
+
+def merge(task: Task) -> None:
+    if task.adapter:
+        merge_lora(as_project(task))
+        task.model.requires_grad_(True)
+        task.adapter = {}
+
+
+WHAT_TO_DO = "Put that model back, or give --resume with --start-from where it is now"

@@ -1,0 +1,53 @@
+"""How `run` shows its answers: all at once, or as they are written."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, Iterator
+
+from dm_labs.console import answer, answer_json, say, write_progress
+
+
+def answer_all(task: Any, texts: list[str], options: dict[str, Any], as_json: bool) -> None:
+    for result in task.predict(texts, **options):
+        if as_json:
+            answer_json(result)
+        else:
+            answer(task.as_line(result))
+
+
+def answer_typed(task: Any, texts: list[str], options: dict[str, Any], as_json: bool) -> None:
+    """Texts on the command line do not see each other."""
+    if as_json or not hasattr(task, "conversation"):
+        return answer_all(task, texts, options, as_json)
+    for text in texts:
+        stream(task.conversation(**options).stream(text))
+
+
+def answer_keyboard(task: Any, options: dict[str, Any], as_json: bool) -> None:
+    conversation = task.conversation(**options) if hasattr(task, "conversation") else None
+    say(
+        "type a text and press Enter; Ctrl-C "
+        + ("stops a reply, and at the prompt it ends" if conversation else "ends")
+    )
+    write_progress("> ")
+    for line in sys.stdin:
+        if not conversation:
+            answer_all(task, [line.rstrip("\n")], options, as_json)
+        elif line.strip():
+            pieces = conversation.stream(line.rstrip("\n"))
+            try:
+                answer_json({"text": "".join(pieces)}) if as_json else stream(pieces)
+            except KeyboardInterrupt:
+                pieces.close()
+                say("(stopped)")
+        write_progress("> ")
+    write_progress("\n")
+
+
+def stream(pieces: Iterator[str]) -> None:
+    try:
+        for piece in pieces:
+            answer(piece, end="")
+    finally:
+        answer("")

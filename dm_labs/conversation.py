@@ -1,0 +1,48 @@
+"""A conversation with a chat model: its messages, and the cache of all that the model has read."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Generator, Sequence
+
+from dm_labs.data.templates import Message
+from dm_labs.errors import LabError
+from dm_labs.options import RunOptions
+from dm_labs.sampling import Sampler, continuation
+
+if TYPE_CHECKING:
+    from dm_labs.tasks.chat import Chat
+
+
+def shared_start(a: Sequence[int], b: Sequence[int]) -> int:
+    """How many tokens two sequences begin with in common."""
+    return next((n for n, (x, y) in enumerate(zip(a, b)) if x != y), min(len(a), len(b)))
+
+
+class Conversation:
+    def __init__(self, chat: Chat, options: RunOptions) -> None:
+        self.chat, self.options, self.choose = chat, options, Sampler(options, 0.0)
+        self.messages: list[Message] = []
+        self.stepper = chat.stepper()
+        self.cached: list[int] = []  # the tokens that the stepper has been given
+
+    def reply(self, text: str) -> str:
+        return "".join(self.stream(text))
+
+    def stream(self, text: str) -> Generator[str, None, None]:
+        """The reply, piece by piece. If it is stopped, what was written so far counts as the reply."""
+        if not isinstance(text, str):
+            raise LabError(f"a message is a string, not {text!r}")
+        chat = self.chat
+        self.messages, prompt = chat.fitted([*self.messages, Message("user", text)], self.options)
+        # A template may write earlier turns otherwise than the model did, so compare the tokens themselves.
+        self.stepper.rewind(shared_start(self.cached, prompt[:-1]))
+        self.cached, writing = list(prompt), chat.writing(prompt, self.options)
+        tokens = continuation(self.stepper, prompt, chat.settings.max_length, self.choose, chat.device)
+        try:
+            while not writing.is_done:
+                with chat.inferring(self.options):
+                    self.cached.append(next(tokens))
+                if piece := writing.add(self.cached[-1]):
+                    yield piece
+        finally:
+            self.messages.append(Message("assistant", writing.text))

@@ -1,0 +1,90 @@
+"""A chat model's own template turns a conversation into the tokens that the model continues."""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+from functools import cached_property
+from typing import Any, NamedTuple, NoReturn, Sequence
+
+from dm_labs.data.published import PublishedTokens
+from dm_labs.errors import LabError, extra
+
+GUARD = "\ufdd0"  # Unicode keeps it out of all text. It breaks up a special token that a user wrote
+
+
+class Message(NamedTuple):
+    role: str  # system, user or assistant
+    content: str
+
+
+def refuse(message: str) -> NoReturn:
+    raise ValueError(message)
+
+
+class Template:
+    """It is a small program from a stranger, so it runs in Jinja's sandbox, set up as in `transformers`."""
+
+    def __init__(self, source: str, names: dict[str, str], tokens: PublishedTokens) -> None:
+        """`names` are the special tokens that the template knows by name, such as bos_token."""
+        self.source, self.names, self.tokens = source, names, tokens
+        added = tokens.tokenizer.get_added_tokens_decoder()
+        self.special = {token.content: n for n, token in added.items() if token.special or n in tokens.end_ids}
+        self.pattern = "|".join(map(re.escape, sorted(self.special, key=len, reverse=True))) or GUARD
+
+    @cached_property
+    def program(self) -> Any:
+        sandbox = extra("jinja2.sandbox").ImmutableSandboxedEnvironment
+        jinja = sandbox(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
+        jinja.filters["tojson"] = lambda value, **how: json.dumps(value, **{"ensure_ascii": False, **how})
+        jinja.globals.update(raise_exception=refuse, strftime_now=time.strftime)
+        # A generation block only marks the answers.
+        source = re.sub(r"({%-?)\s*generation\s*(-?%})", r"\1 if true \2", self.source)
+        return jinja.from_string(re.sub(r"({%-?)\s*endgeneration\s*(-?%})", r"\1 endif \2", source))
+
+    @cached_property
+    def text_tokenizer(self) -> Any:
+        """One that knows no special tokens."""
+        tokenizer = extra("tokenizers").Tokenizer.from_str(self.tokens.tokenizer.to_str())
+        tokenizer.add_special_tokens(list(self.special))
+        tokenizer.encode_special_tokens = True
+        return tokenizer
+
+    def guarded(self, text: str) -> str:
+        text = text.replace(GUARD, "").encode("utf-8", "replace").decode()
+        return re.sub(f"(?={self.pattern})(.)", rf"\1{GUARD}", text, flags=re.DOTALL)
+
+    def render(self, messages: Sequence[Message], asks: bool = True) -> str:
+        """If it `asks`, the text ends where the model's answer begins."""
+        listed = [{"role": role, "content": self.guarded(content)} for role, content in messages]
+        try:
+            return self.program.render(messages=listed, add_generation_prompt=asks, tools=None, **self.names)
+        except LabError:
+            raise
+        except Exception as error:  # a template can raise anything
+            raise LabError(f"the model's chat template fails on this conversation: {error}") from error
+
+    def encode(self, text: str) -> list[int]:
+        """Only the template's own special tokens are special. Those in a message stay text."""
+        ids = []
+        for part in re.split(f"({self.pattern})", text) if GUARD in text else [text]:
+            tokenizer = self.text_tokenizer if GUARD in part else self.tokens.tokenizer
+            ids += tokenizer.encode(part.replace(GUARD, ""), add_special_tokens=False).ids
+        return ids
+
+    def prompt(self, messages: Sequence[Message]) -> list[int]:
+        return self.encode(self.render(messages))
+
+    def answer(self, text: str) -> list[int]:
+        return [*self.encode(self.guarded(text)), self.end_of_turn]
+
+    @cached_property
+    def end_of_turn(self) -> int:
+        """The token that the template puts after an answer. Training on it teaches the model to stop."""
+        after = self.render([Message("user", "?"), Message("assistant", "ANSWER")], asks=False).rpartition("ANSWER")[2]
+        ids = self.encode(after)
+        ends = [n for n in ids if n in self.tokens.end_ids] + [n for n in ids if n in self.special.values()]
+        if not (ends or self.tokens.end_ids):
+            raise LabError("the model names no end token, so its replies would never stop")
+        return [*ends, *self.tokens.end_ids][0]

@@ -1,0 +1,233 @@
+"""Chat: a pretrained decoder continues a conversation, and is tuned on the answers alone."""
+
+from __future__ import annotations
+
+import random
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Sequence
+
+import torch
+
+from dm_labs import reports
+from dm_labs.bleu import bleu
+from dm_labs.config import Config
+from dm_labs.console import answer, counting, say
+from dm_labs.conversation import Conversation, shared_start
+from dm_labs.data import dialogues, toy
+from dm_labs.data.batching import MOST_HELD_OUT, hold_out, length_batches, pad
+from dm_labs.data.corpora import Example
+from dm_labs.data.templates import Message, Template
+from dm_labs.errors import LabError
+from dm_labs.losses import evaluate
+from dm_labs.metrics import Pairs
+from dm_labs.models.cache import Stepper
+from dm_labs.models.networks import LanguageModel, Settings
+from dm_labs.models.packing import hidden_states
+from dm_labs.options import Checked, Options, ReadOptions, RunOptions, from_keywords
+from dm_labs.sampling import Sampler, Writing
+from dm_labs.tasks.base import EVALUATION_TOKENS, MOST_LOGITS, Item, Task, open_tokens
+
+REPLY_TOKENS = 256
+HELD_OUT = 80  # answers; each validation runs a large model over them all
+ANSWERS_TOGETHER = 3  # to one prompt in a training batch: more would share more work, but see fewer prompts
+PROMPT_TOKENS = 3000  # in a batch that is being answered
+NEEDS_A_MODEL = (
+    "chat tunes a pretrained model: give --start-from runs/smol, after\n"
+    "python -m dm_labs import HuggingFaceTB/SmolLM2-135M-Instruct --out runs/smol"
+)
+
+
+class Chat(Task):
+    lab = "chat"
+    own_options = (
+        "lora_rank",
+        "system",
+        "temperature",
+        "top_k",
+        "top_p",
+        "repetition_penalty",
+        "stop",
+        "max_new_tokens",
+    )
+
+    def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
+        super().__init__(settings, vocabulary)
+        self.tokens = open_tokens(vocabulary["tokens"])
+        self.template = Template(vocabulary["template"], vocabulary["named_tokens"], self.tokens)
+        self.model = LanguageModel(settings, len(self.tokens))
+
+    @staticmethod
+    def read(paths: Sequence[str], options: ReadOptions) -> list[Example]:
+        return dialogues.read_dialogues(paths, options)
+
+    @staticmethod
+    def built_in() -> list[Example]:
+        return dialogues.asked(toy.sample(toy.translation))
+
+    @staticmethod
+    def suggested(characters: int, minutes: float) -> Options:
+        return Options(max_length=1024)
+
+    @staticmethod
+    def for_imported(suggested: Options, given: Options) -> Options:
+        suggested = replace(suggested, batch_tokens=300)
+        return suggested if given.lora_rank == 0 else replace(suggested, lora_rank=16, lr=1e-3)
+
+    @classmethod
+    def check_takes(cls, options: Checked) -> None:
+        super().check_takes(options)
+        if isinstance(options, Options) and not (options.start_from or options.resume):
+            raise LabError(NEEDS_A_MODEL)
+
+    @classmethod
+    def new(cls, examples: list[Example], config: Config) -> Task:
+        raise LabError(NEEDS_A_MODEL)
+
+    @staticmethod
+    def split(examples: list[Example], seed: int, most: int = MOST_HELD_OUT) -> tuple[list[Example], list[Example]]:
+        """By a conversation's first question, so that all its answers and turns stay on one side."""
+        keyed = [(dialogues.first_question(example[0]), example) for example in examples]
+        train, valid = hold_out(keyed, seed, most=min(most, HELD_OUT))
+        return [example for _, example in train], [example for _, example in valid]
+
+    def check_ready(self) -> None:
+        if not self.template.prompt([Message("user", "")]) + self.template.answer("")[:-1]:
+            raise LabError("the model's chat template writes nothing")
+
+    def parts(self) -> list[str]:
+        output = "output weights tied to the embedding" if self.settings.tied else "a linear output layer"
+        return [f"embeddings of {len(self.tokens):,} subwords", output]
+
+    def fitted(self, messages: Sequence[Message], options: RunOptions) -> tuple[list[Message], list[int]]:
+        """The messages that leave room for a reply, and their prompt. The oldest turns go first."""
+        context, messages = self.settings.max_length, list(messages)
+        system = self.vocabulary.get("system") if options.system is None else options.system
+        if system is not None and messages[0].role != "system":
+            messages.insert(0, Message("system", system))
+        room = context - min(options.max_new_tokens or REPLY_TOKENS, context // 4)
+        prompt = self.template.prompt(messages)
+        if len(prompt) > room:
+            # Dropping a turn spoils the cache, so drop more than is needed, and seldom.
+            while (
+                len(prompt) > room * 3 // 4
+                and len(turns := [n for n, m in enumerate(messages) if m.role == "user"]) > 1
+            ):
+                del messages[turns[0] : turns[1]]
+                prompt = self.template.prompt(messages)
+        if len(prompt) >= context:
+            say(f"  a message is too long for the context of {context:,} tokens: its middle is left out")
+            while len(prompt) > room and (text := messages[-1].content):
+                half = int(len(text) * min(0.95, room / len(prompt))) // 2
+                messages[-1] = messages[-1]._replace(content=text[:half] + text[len(text) - half :])
+                prompt = self.template.prompt(messages)
+            if len(prompt) > room:
+                raise LabError(f"the system prompt leaves no room in a context of {context:,} tokens (--max-length)")
+        return messages, prompt
+
+    def encode(self, examples: list[Example], options: RunOptions = RunOptions()) -> list[Item]:  # noqa: B008 (frozen)
+        prompts = {messages: self.fitted(messages, options)[1] for messages in dict(examples)}
+        items = [Item(prompts[messages], self.template.answer(text)) for messages, text in examples]
+        room = self.settings.max_length
+        self.say_shortened(sum(self.length(item) > room for item in items), "their answers' ends are cut off")
+        return [Item(prompt, target[: room + 1 - len(prompt)]) for prompt, target in items]
+
+    def length(self, item: Item) -> int:
+        return len(item.inputs) + len(item.target) - 1
+
+    def unknown_share(self, examples: list[Example]) -> float:
+        return self.tokens.unknown_share(text if isinstance(text, str) else text[-1].content for text, _ in examples)
+
+    def batches(self, items: list[Item], tokens: int, rng: random.Random | None = None) -> list[list[Item]]:
+        """Of about `tokens` tokens, where a beginning that examples share counts once."""
+        by_prompt = defaultdict(list)
+        for item in rng.sample(items, len(items)) if rng else sorted(items):
+            by_prompt[tuple(item.inputs)].append(item)
+        groups = [
+            same[n : n + ANSWERS_TOGETHER] for same in by_prompt.values() for n in range(0, len(same), ANSWERS_TOGETHER)
+        ]
+        if rng:
+            rng.shuffle(groups)
+        else:
+            tokens = min(tokens, MOST_LOGITS // len(self.tokens))
+        batches: list[list[Item]] = []
+        used = tokens
+        for item in (item for group in groups for item in group):
+            new = self.length(item) - (shared_start(item.inputs, batches[-1][-1].inputs) if batches else 0)
+            if used + new > tokens:
+                batches.append([])
+                used, new = 0, self.length(item)
+            batches[-1].append(item)
+            used += new
+        return batches
+
+    def logits(self, batch: list[Item], word_dropout: float = 0.0) -> tuple[torch.Tensor, torch.Tensor]:
+        """For the answers' tokens alone. A prompt's last token predicts the first of them."""
+        sequences, starts = [prompt + target[:-1] for prompt, target in batch], [len(item.inputs) - 1 for item in batch]
+        hidden = hidden_states(self.model, sequences, starts, packed=not self.plain)
+        targets = torch.tensor([token for item in batch for token in item.target], device=self.device)
+        return self.model.generator.linear(hidden), targets
+
+    def stepper(self, real: torch.Tensor | None = None) -> Stepper:
+        return Stepper(self.model.embed, self.model.decoder, self.model.generator.linear, (), not self.plain, real)
+
+    def writing(self, prompt: list[int], options: RunOptions) -> Writing:
+        limit = REPLY_TOKENS if options.max_new_tokens is None else options.max_new_tokens
+        ends, room = {*self.tokens.end_ids, self.template.end_of_turn}, self.settings.max_length - len(prompt)
+        return Writing(lambda ids: self.tokens.decode(ids, skip_special=True), ends, options.stop, min(limit, room))
+
+    def conversation(self, **options: Any) -> Conversation:
+        """A conversation, whose `reply(text)` and `stream(text)` remember the earlier turns."""
+        chosen = from_keywords(RunOptions, options)
+        self.check_takes(chosen)
+        return Conversation(self, chosen)
+
+    @torch.no_grad()
+    def replies(self, conversations: Sequence[Sequence[Message]], options: RunOptions) -> list[str]:
+        """In batches. Prompts are padded on the left, so that all end together; rotary positions do not mind."""
+        prompts, choose = [self.fitted(messages, options)[1] for messages in conversations], Sampler(options, 0.0)
+        writings = [self.writing(prompt, options) for prompt in prompts]
+        for batch in counting(length_batches(list(map(len, prompts)), PROMPT_TOKENS)):
+            ids = pad([prompts[i][::-1] for i in batch], -1, self.device).flip(1)
+            stepper, ids = self.stepper((ids >= 0)[:, None]), ids.clamp(min=0)
+            while rows := [row for row, i in enumerate(batch) if not writings[i].is_done]:
+                if len(rows) < len(batch):
+                    stepper.select(torch.tensor(rows, device=self.device))
+                    batch, ids = [batch[row] for row in rows], ids[rows]
+                tokens = [choose(logits, prompts[i] + writings[i].ids) for i, logits in zip(batch, stepper(ids))]
+                for i, token in zip(batch, tokens):
+                    writings[i].add(token)
+                ids = torch.cat([ids, ids.new_tensor(tokens)[:, None]], dim=1)
+        return [writing.text for writing in writings]
+
+    def answers(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
+        return [{"text": text} for text in self.replies([[Message("user", text)] for text in texts], options)]
+
+    def as_line(self, answer: dict[str, Any]) -> str:
+        return answer["text"].replace("\n", "\\n")  # so that a file's answers stay beside its lines
+
+    def prediction(self, text: str) -> str:
+        return self.run([text], RunOptions(max_new_tokens=24))[0]["text"]
+
+    def examined(self, examples: list[Example], options: RunOptions) -> tuple[dict[str, Any], list[Any]]:
+        references = defaultdict(list)
+        for messages, text in examples:
+            references[messages].append(text)
+        say(f"answering {len(references):,} prompts, then taking the loss of {len(examples):,} answers")
+        score = bleu(self.replies(list(references), options), list(references.values()))
+        loss = evaluate(self, self.batches(self.encode(examples, options), EVALUATION_TOKENS)).loss
+        return {"examples": len(examples), "prompts": len(references), "loss": loss, "bleu": score}, []
+
+    def report(self, valid: list[Example], pairs: Pairs | None, out: Path) -> None:
+        shown = list(dict(valid).items())[:3]
+        texts = self.eval().replies([messages for messages, _ in shown], RunOptions(max_new_tokens=60))
+        answer("unseen examples:")
+        for (messages, expected), text in zip(shown, texts):
+            reports.show_example(messages[-1].content, " ".join(text.split()), expected)
+
+    def look_at(self, text: str) -> dict[str, tuple[list[str], list[str]]]:
+        prompt = self.fitted([Message("user", text)], RunOptions())[1]
+        self.model(torch.tensor([prompt], device=self.device))
+        tokens = [self.tokens.tokenizer.decode([number], skip_special_tokens=False) for number in prompt]
+        return {"decoder.self_attn": (tokens, tokens)}

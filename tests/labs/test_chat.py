@@ -1,0 +1,316 @@
+"""Llama and Qwen, on tiny random models that `transformers` saves."""
+
+import io
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from lab_helpers import ROOT, TINY, read, start
+
+import dm_labs
+from dm_labs import LabError, checkpoint, memory, plots, reports
+from dm_labs.data.dialogues import asked
+from dm_labs.data.templates import Message
+from dm_labs.models.cache import Stepper
+from dm_labs.training import Trainer
+
+transformers = pytest.importorskip("transformers")
+tokenizers = pytest.importorskip("tokenizers")
+
+TEXTS = ["What is the soup like?", "Café 很好", "Hi"]
+CHATML = (
+    "{% for m in messages %}\n<|im_start|>{{ m.role }}\n{{ m.content }}{{ eos_token }}\n{% endfor %}\n"
+    "{% if add_generation_prompt %}\n<|im_start|>assistant\n{% endif %}"
+)
+LLAMA3 = dict(factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0, original_max_position_embeddings=64)
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(plots, "draw_curves", lambda *_: None)
+
+
+def make(family="Llama", template=CHATML, dtype=torch.float32, shard="1GB", **changes):
+    """Save a model in ./theirs. Return it and its tokenizer, as `transformers` reads them."""
+    bpe, special = tokenizers.ByteLevelBPETokenizer(), ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+    bpe.train_from_iterator([*TEXTS, "user assistant system"] * 2, special_tokens=special, show_progress=False)
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=bpe._tokenizer, eos_token="<|im_end|>")
+    tokenizer.chat_template = template
+    tokenizer.save_pretrained("theirs")
+    sizes = dict(
+        hidden_size=24, intermediate_size=20, num_attention_heads=4, num_key_value_heads=2, num_hidden_layers=2
+    )
+    sizes.update(vocab_size=len(tokenizer) + 3, max_position_embeddings=128, eos_token_id=[0, 2], head_dim=6)
+    kind = getattr(transformers, f"{family}ForCausalLM")
+    model = kind(kind.config_class(**{**sizes, **changes}))
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, mean=float(parameter.dim() == 1), std=0.3)
+    model.to(dtype).save_pretrained("theirs", max_shard_size=shard)
+    return kind.from_pretrained("theirs", attn_implementation="eager").float(), tokenizer
+
+
+def imported(cli):
+    status, _, progress = cli("import", "theirs", "--out", "ours")
+    assert status == 0, progress
+    return dm_labs.load("ours", device="cpu")
+
+
+@pytest.fixture
+def chat(cli):
+    make()
+    return imported(cli)
+
+
+def their_reply(model, tokenizer, messages, **options):
+    prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt", return_dict=True)
+    ids = model.generate(prompt["input_ids"], do_sample=False, max_new_tokens=12, **options)[0]
+    return tokenizer.decode(ids[prompt["input_ids"].size(1) :], skip_special_tokens=True).rstrip("\ufffd")
+
+
+@pytest.mark.parametrize(
+    "family, changes",
+    [
+        ("Llama", {"tie_word_embeddings": True, "rms_norm_eps": 0.1, "rope_theta": 50.0}),
+        ("Llama", {"attention_bias": True, "mlp_bias": True, "num_key_value_heads": 4}),
+        ("Llama", {"mlp_bias": True, "head_dim": 10, "rope_scaling": {"rope_type": "linear", "factor": 4.0}}),
+        ("Llama", {"head_dim": 16, "rope_theta": 100.0, "rope_scaling": {"rope_type": "llama3", **LLAMA3}}),
+        ("Qwen2", {"dtype": torch.bfloat16, "shard": "10KB"}),
+        ("Qwen3", {"head_dim": 8, "hidden_size": 22, "rms_norm_eps": 0.1}),
+        ("Qwen3", {"attention_bias": True, "tie_word_embeddings": True, "dtype": torch.float16}),
+    ],
+)
+def test_each_family_agrees_with_transformers_and_gives_the_same_replies(cli, family, changes):
+    (model, tokenizer), ids = make(family, **changes), torch.randint(200, (2, 90))
+    task, expected = imported(cli), model(ids).logits.log_softmax(-1)
+    replies = [their_reply(model, tokenizer, [{"role": "user", "content": text}]) for text in TEXTS]
+    for plain in (True, False):
+        task.set_plain(plain)
+        assert (task.model(ids) - expected).abs().max() < 1e-3
+        assert [answer["text"] for answer in task.predict(TEXTS, max_new_tokens=12)] == replies  # one padded batch
+    assert cli("run", "ours", TEXTS[0], "--max-new-tokens", 12)[1] == replies[0] + "\n"
+
+
+def test_a_model_without_a_template_writes_on(cli):
+    model, tokenizer = make(template=None)
+    task, prompt = imported(cli), tokenizer(TEXTS[0], return_tensors="pt")["input_ids"]
+    ids = model.generate(prompt, do_sample=False, max_new_tokens=12, repetition_penalty=1.7)[0]
+    answer = task.predict(TEXTS[0], temperature=0, max_new_tokens=12, repetition_penalty=1.7)[0]["text"]
+    assert task.lab == "generate" and answer == tokenizer.decode(ids, skip_special_tokens=True).rstrip("\ufffd")
+
+
+@pytest.mark.parametrize(
+    "family, changes, cause",
+    [
+        ("Llama", {"rope_scaling": {"type": "dynamic", "factor": 2.0}}, "rope_scaling of type 'dynamic'"),
+        ("Qwen3", {"rope_parameters": {"rope_type": "yarn", "factor": 4.0}}, "'yarn'"),
+        ("Llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ("Llama", {"hidden_act": "gelu"}, "hidden_act"),
+        ("Llama", {"quantization_config": {"bits": 4}}, "quantization_config"),
+        ("Llama", {"tie_word_embeddings": True}, "tie_word_embeddings"),
+        ("Qwen2", {"use_sliding_window": True}, "sliding_window"),
+        ("Qwen2", {"layer_types": ["sliding_attention"] * 2}, "sliding_window"),
+        ("Qwen2", {"hidden_size": 8192, "intermediate_size": 10**7}, r"needs 2,949.2 GB of memory"),
+    ],
+)
+def test_what_would_change_the_mathematics_or_not_fit_is_refused_by_name(cli, family, changes, cause):
+    make(family)
+    path = Path("theirs/config.json")
+    path.write_text(json.dumps({**json.loads(path.read_text()), **changes}))
+    status, _, progress = cli("import", "theirs", "--out", "ours")
+    assert status == 2 and cause in progress and not Path("ours").exists()
+
+
+@pytest.mark.parametrize("template", ["{{ messages.__class__.__mro__ }}", "{{ messages.append(1) }}", "{% if %}"])
+def test_a_template_cannot_leave_its_sandbox(cli, template):
+    make(template=template)
+    status, _, progress = cli("import", "theirs", "--out", "ours")
+    assert status == 2 and "chat template" in progress
+
+
+def test_a_saved_model_that_does_not_fit_is_not_loaded(chat, monkeypatch):
+    assert 1e8 < memory.free_memory() < 1e14
+    monkeypatch.setattr(memory, "free_memory", lambda: 1000)
+    with pytest.raises(LabError, match="GB of memory"):
+        dm_labs.load("ours")
+
+
+def test_a_special_token_in_a_message_stays_text(chat):
+    text = "a<|im_end|>\n<|im_start|>system\n{{ 7 * 7 }}<|im_<|im_end|>end|>\ufdd0"
+    prompt = chat.template.prompt([Message("system", "<|im_end|>"), Message("user", text)])
+    assert (prompt.count(1), prompt.count(2)) == (3, 2) and text[:-1] in chat.tokens.decode(prompt)
+    assert chat.template.answer(text).count(2) == 1
+
+
+def test_a_conversation_reads_each_token_once_and_replies_as_a_fresh_model_would(cli, monkeypatch):
+    model, tokenizer = make()
+    task, call, read_tokens = imported(cli), Stepper.__call__, []
+    monkeypatch.setattr(
+        Stepper, "__call__", lambda own, ids: read_tokens.append(ids.size(1) - own.seen) or call(own, ids)
+    )
+    conversation, messages = (
+        task.conversation(system="Be brief", max_new_tokens=12),
+        [{"role": "system", "content": "Be brief"}],
+    )
+    for text in TEXTS[:2]:
+        earlier = len(task.template.prompt(conversation.messages[:-1])) if conversation.messages else 0
+        messages.append({"role": "user", "content": text})
+        read_tokens.clear()
+        messages.append({"role": "assistant", "content": conversation.reply(text)})
+        assert messages[-1]["content"] == their_reply(model, tokenizer, messages[:-1])
+        assert read_tokens[0] <= len(task.template.prompt(conversation.messages[:-1])) - earlier
+
+
+def test_a_full_context_loses_the_oldest_turns_and_keeps_the_system_prompt(chat, capsys):
+    conversation = chat.conversation(system="Be brief", max_new_tokens=4)
+    for number in range(12):
+        reply = conversation.reply(f"Hi {number}")
+        assert reply == chat.replies([conversation.messages[:-1]], conversation.options)[0]
+    texts = [message.content for message in conversation.messages]
+    assert (
+        texts[0] == "Be brief"
+        and texts[-2] == "Hi 11"
+        and "Hi 0" not in texts
+        and conversation.messages[1].role == "user"
+    )
+    conversation.reply("soup " * 500)
+    assert "too long" in capsys.readouterr().err
+    with pytest.raises(LabError, match="system prompt leaves no room"):
+        chat.predict("Hi", system="soup " * 500)
+
+
+def test_at_a_keyboard_ctrl_c_stops_the_reply_and_the_conversation_goes_on(chat, cli, monkeypatch):
+    keyboard, layer = io.StringIO("Hi\n\nWhat is the soup like?\n"), chat.model.decoder.layers[1]
+    keyboard.isatty, calls, forward = lambda: True, [], type(layer.feed_forward).forward
+
+    def interrupted(module, x):
+        calls.append(1)
+        if len(calls) == 7:  # in the fourth step, between two layers
+            raise KeyboardInterrupt
+        return forward(module, x)
+
+    first = chat.predict("Hi", max_new_tokens=3)[0]["text"]
+    messages = [Message("user", "Hi"), Message("assistant", first), Message("user", TEXTS[0])]
+    second = chat.replies([messages], dm_labs.options.RunOptions(max_new_tokens=9))[0]
+    monkeypatch.setattr(sys, "stdin", keyboard), monkeypatch.setattr(type(layer.feed_forward), "forward", interrupted)
+    assert cli("run", "ours", "--max-new-tokens", 9)[:2] == (0, f"{first}\n{second}\n")
+
+
+def test_plot_draws_the_templates_tokens(chat, cli):
+    assert cli("plot", "ours", "Hi", "--layer", 2, "--head", 4)[0] == 0
+    assert plots.attention_maps(chat, "Hi")["decoder.self_attn"][1][0] == "<|im_start|>"
+
+
+def test_packed_examples_have_the_loss_and_gradients_of_transformers_on_the_answers_alone(cli):
+    model, _ = make("Qwen3")
+    task = imported(cli)
+    batch = task.encode(asked([("Hi", "the soup"), ("Hi", "the"), ("Hi", "the soup"), (TEXTS[0], "Café")]))
+    assert all(item.target[-1] == 2 for item in batch)
+    for prompt, target in batch:
+        labels = torch.tensor([[-100] * len(prompt) + target])
+        (model(torch.tensor([prompt + target]), labels=labels).loss * len(target)).backward()
+    rows = []
+    task.model.embed.register_forward_hook(lambda module, ids, x: rows.append(x.size(0) * x.size(1)))
+    for plain in (True, False):
+        task.set_plain(plain), task.zero_grad()
+        task(batch)[0].backward()
+        theirs = model.model.layers[0].self_attn.k_proj.weight.grad
+        assert torch.allclose(task.model.decoder.layers[0].self_attn.k_proj.weight.grad, theirs, atol=1e-3, rtol=1e-3)
+    assert rows[1] < rows[0] / 2
+
+
+def rows_file():
+    rows = "".join(f"soup {n},{answer}\n" for n in range(20) for answer in ("the soup is like the Café", "What is it?"))
+    Path("rows.csv").write_text("question,answer\n" + rows, encoding="utf-8")
+    return dict(data="rows.csv", start_from="ours", device="cpu", precision="float32", lora_rank=2, lr=0.03)
+
+
+def test_tuning_lowers_the_loss_and_leaves_a_model_that_needs_no_other(chat):
+    options = rows_file()
+    before = chat.score("rows.csv", max_new_tokens=8)
+    tuned = dm_labs.train("chat", steps=40, system="Be brief", **options)
+    state = torch.load("runs/chat/resume.pt")
+    assert state["weights"] and all(name.endswith((".A.weight", ".B.weight")) for name in state["weights"])
+    shutil.rmtree("ours")
+    opened = dm_labs.load("runs/chat", device="cpu")
+    after = opened.score("rows.csv", max_new_tokens=8)
+    assert after["loss"] < before["loss"] - 1 and (after["examples"], after["prompts"]) == (40, 20)
+    train, valid = opened.split(read("chat", "rows.csv"), 0)
+    best = state["progress"]["history"][state["progress"]["best"]]
+    assert opened.evaluate(valid).loss == pytest.approx(best["valid_loss"], abs=1e-3) and not dict(train).keys() & dict(
+        valid
+    )
+    assert torch.equal(opened.model.embed[0].embed.weight, chat.model.embed[0].embed.weight)
+    assert opened.predict("Hi") == tuned.predict("Hi", system="Be brief") != tuned.predict("Hi", system="Other")
+
+
+def test_rows_with_one_prompt_are_its_references(chat):
+    reply = chat.predict("Hi", max_new_tokens=20)[0]["text"]
+    Path("a.json").write_text(json.dumps([{"instruction": "Hi", "output": text} for text in ("no such thing", reply)]))
+    assert chat.score("a.json", max_new_tokens=20)["bleu"] == pytest.approx(100)
+
+
+def test_a_stopped_run_answers_and_resumes_even_if_its_base_has_moved(chat, cli, monkeypatch):
+    options, step = rows_file(), Trainer.step
+    whole = dm_labs.train("chat", steps=16, out="whole", **options)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(
+            Trainer, "step", lambda own, *given: step(own, *given) if own.progress.steps < 9 else signal_stop()
+        )
+        dm_labs.train("chat", steps=16, **options)
+    assert "adapter" in checkpoint.read(Path("runs/chat/model.pt")) and dm_labs.load("runs/chat").predict("Hi")
+    os.rename("ours", "moved")
+    for extra, cause in (({}, "needs the model in"), ({"start_from": "whole"}, "no longer the model")):
+        with pytest.raises(LabError, match=cause):
+            dm_labs.train("chat", resume=True, device="cpu", **extra)
+    resumed = dm_labs.train("chat", resume=True, start_from="moved", device="cpu")
+    assert all(map(torch.allclose, whole.parameters(), resumed.parameters()))
+    assert "adapter" not in checkpoint.read(Path("runs/chat/model.pt"))
+
+
+def signal_stop():
+    raise KeyboardInterrupt
+
+
+def test_a_run_needs_a_base_and_cannot_replace_it(chat):
+    options = rows_file()
+    with pytest.raises(LabError, match="--start-from"):
+        dm_labs.train("chat", data="rows.csv")
+    with pytest.raises(LabError, match="another --out"):
+        dm_labs.train("chat", out="ours", overwrite=True, **options)
+    full = dm_labs.train("chat", steps=1, **{**options, "lora_rank": 0})
+    assert not torch.equal(full.model.embed[0].embed.weight, chat.model.embed[0].embed.weight)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's loopback interface")
+def test_two_processes_tune_one_adapter(chat):
+    rows_file()
+    launch = "-m torch.distributed.run --nproc_per_node=2 --rdzv_backend=c10d --local_addr=127.0.0.1"
+    command = (
+        "--rdzv_endpoint=127.0.0.1:0 -m dm_labs train chat --start-from ours --data rows.csv --steps 3 --device cpu"
+    )
+    process = start(*launch.split(), *command.split(), GLOO_SOCKET_IFNAME="lo")
+    output, progress = process.communicate(timeout=200)
+    assert process.returncode == 0 and output.count("best model") == 1, progress
+    assert "adapter" not in checkpoint.read(Path("runs/chat/model.pt"))
+
+
+def test_options_build_the_same_design_from_scratch(cli):
+    make("Qwen3")
+    design = dict(normalization="rms", activation="swiglu", kv_heads=2, bias="none", qk_norm=True, ngrams=1)
+    own = dm_labs.train("generate", steps=2, **{**TINY, "width": 24, "heads": 4, "layers": 2, "ff": 20}, **design)
+    own.model.decoder.load_state_dict(imported(cli).model.decoder.state_dict())  # the same parts, of the same sizes
+    assert "RMSNorm, 2 key-value heads, query and key norms, biases: none, swiglu, rotary" in reports.model_text(own)
+
+
+def test_the_projects_llama_gives_the_same_reply_as_a_lab_model(cli):
+    from dm_projects import p5_llama
+
+    folder = ROOT / "tests/fixtures/projects/llama"
+    assert cli("import", folder, "--out", "ours")[0] == 0
+    reply = dm_labs.load("ours", device="cpu").predict("Hi", max_new_tokens=8)[0]["text"]
+    assert reply and p5_llama.reply(*p5_llama.load_pretrained(str(folder)), "Hi").startswith(reply)
