@@ -84,7 +84,7 @@ def make_parsers() -> tuple[Parser, dict[str, Parser]]:
     parser.add_argument("--input", metavar="FILE", help="a file with a text on each line, or with --column a table")
     parser.add_argument("--column", metavar="NAME", help="answer this column of a table, by name or number from 1")
     parser.add_argument("--json", action="store_true", help="one JSON object a line")
-    add_options(parser, ReadOptions, ["encoding", "delimiter", "header"])
+    add_options(parser, ReadOptions, ["encoding", "delimiter", "header", "sheet"])
     add_options(parser, RunOptions)
 
     parser = command("score", score, "measure a model on data with known answers", uses_model=True)

@@ -54,6 +54,7 @@ class Config:
     plain: bool = False
     features: str = "neighbours"
     lora_rank: int = 0
+    lora_layers: int = 0  # 0: the usual share
     class_weights: Sequence[str] = ()
     options: Options = field(default_factory=Options)  # those that it came from, which resume.pt keeps
 

@@ -88,6 +88,7 @@ class ReadOptions(Checked):
     columns: list[str] | None = option(
         str, "two columns by name or number from 1: text and label, source and target, or word and tag", many=True
     )
+    sheet: str | None = option(str, "which sheet of an Excel file, or which list of a JSON file, if it has several")
 
 
 @dataclass(frozen=True)
@@ -127,6 +128,7 @@ class RunOptions(Checked):
         metavar="TEXT",
     )
     system: str | None = option(str, "chat: the system prompt (default: the model's own)", own=True, metavar="TEXT")
+    at_spaces: bool | None = option(bool, "tag: the text is already cut into words; cut it at spaces only", own=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -191,7 +193,6 @@ class Options(ReadOptions):
     precision: str | None = option(str, "default: chosen from the hardware", choices=PRECISIONS)
     plain: bool | None = option(bool, "compute with the lessons' code, without fused kernels")
 
-    # New options come last, as a program may give the others by position.
     paper: bool | None = option(bool, "the 2017 design and AdamW, with none of the lab's additions", design=True)
     features: str | None = option(
         str, "tag: what is embedded for each word", choices=("word", "spelling", "neighbours"), own=True, design=True
@@ -207,6 +208,9 @@ class Options(ReadOptions):
     )
     qk_norm: bool | None = option(bool, "normalise each head's queries and keys", design=True)
     lora_rank: int | None = option(int, "chat: the adapter's rank; 0 tunes every weight", least=0, below=1025, own=True)
+    lora_layers: int | None = option(
+        int, "chat: how many upper layers get an adapter (default: 3 in 5)", least=1, own=True
+    )
     system: str | None = option(str, "chat: a system prompt, which the tuned model keeps", own=True, metavar="TEXT")
 
     def filled(self, defaults: Mapping[str, Any]) -> Options:

@@ -103,8 +103,8 @@ def save(figure: Any, path: Path) -> None:
         figure.savefig(file, format=kind, dpi=min(110, 5000 / max(figure.get_size_inches())))
 
 
-def draw_curves(history: list[dict[str, float]], path: Path) -> None:
-    """A panel for each measure."""
+def draw_curves(history: list[dict[str, float]], path: Path, best: int = -1) -> None:
+    """A panel for each measure. `best` is the row of the model that was kept."""
     measures = [measure for measure in ("loss", "accuracy", "f1") if f"valid_{measure}" in history[0]]
     figure, steps = new_figure(4.2 * len(measures), 3.5), [row["step"] for row in history]
     for axes, measure in zip(figure.subplots(1, len(measures)), measures):
@@ -113,10 +113,15 @@ def draw_curves(history: list[dict[str, float]], path: Path) -> None:
             ("valid", "validation", "C1"),
         ):
             if (name := f"{part}_{measure}") in history[0]:
-                axes.plot(steps, [row[name] for row in history], "o-", color=colour, markersize=3, label=label)
+                first = int(name == "train_accuracy" and not steps[0])  # one batch of similar texts would mislead
+                values = [row[name] for row in history[first:]]
+                axes.plot(steps[first:], values, "o-", color=colour, markersize=3, label=label)
+        if best >= 0:
+            axes.axvline(steps[best], color="grey", linestyle=":", label="the model that was kept")
+        axes.locator_params(axis="x", integer=True, nbins=6)
         axes.set(xlabel="step", title=measure.replace("f1", "F1"))
         axes.grid(alpha=0.3)
-    figure.axes[0].legend()
+    figure.axes[0].legend(fontsize=8)
     save(figure, path)
 
 

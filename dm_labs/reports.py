@@ -14,7 +14,6 @@ from dm_labs.data.corpora import Example
 from dm_labs.errors import LabError
 from dm_labs.folders import user_path
 from dm_labs.metrics import MEASURES
-from dm_labs.options import RunOptions
 from dm_labs.spreadsheets import write_csv
 
 if TYPE_CHECKING:
@@ -43,7 +42,7 @@ def model_text(task: Task) -> str:
         f"heads of width {s.head_width}": s.head_width not in (0, s.width / s.heads),
         "query and key norms": s.qk_norm,
         f"biases: {s.bias}": s.bias != "all",
-        f"LoRA of rank {task.adapter.get('rank')}": task.adapter,
+        f"LoRA of rank {task.adapter.get('rank')} in the last {task.adapter.get('layers')} layer(s)": task.adapter,
     }
     parts += [*(name for name, is_there in extras.items() if is_there), s.activation, f"{s.positions} positions", reads]
     if s.ngram_rows:
@@ -59,7 +58,7 @@ def validation_text(row: dict[str, float], accuracy_unit: str = "") -> str:
     return text + (f", F1 {row['valid_f1']:.3f}" if "valid_f1" in row else "")
 
 
-def write_curves(history: list[dict[str, float]], out: Path, picture: bool = True) -> None:
+def write_curves(history: list[dict[str, float]], out: Path, best: int, picture: bool = True) -> None:
     if not (history and is_leader()):
         return
     names = history[0]  # a run resumed from an earlier release has more in its later rows
@@ -68,7 +67,7 @@ def write_curves(history: list[dict[str, float]], out: Path, picture: bool = Tru
         file.write("\n".join(lines).encode() + b"\n")
     if picture:
         with dispensable("curves.png"):
-            plots.draw_curves(history, out / "curves.png")
+            plots.draw_curves(history, out / "curves.png", best)
 
 
 def confusion_grid(confusion: dict[str, dict[str, int]]) -> tuple[list[str], list[list[int]]]:
@@ -127,13 +126,9 @@ def write_mistakes(rows: list[Any], columns: Sequence[str], path: Path) -> None:
 
 def show_examples(task: Task, valid: list[Example]) -> None:
     answer("unseen examples:")
-    for source, target in valid[:: max(1, len(valid) // 4)][:4]:
-        text = source if isinstance(source, str) else " ".join(source)
-        expected = target if isinstance(target, str) else " ".join(target)
-        show_example(text, task.as_line(task.run([text], RunOptions())[0]), expected)
-
-
-def show_example(text: str, output: str, expected: str) -> None:
-    text, expected = (" ".join(part.split()) for part in (text, expected))
-    text, expected = (part if len(part) <= 200 else part[:197] + "..." for part in (text, expected))
-    answer(f"  input     {text}\n  model     {output}\n  expected  {expected}\n")
+    different = list({str(example[0]): example for example in valid}.values())
+    for example in different[:: max(1, len(different) // 4)][:4]:
+        for name, text in zip(("input", "model", "expected"), task.shown(example)):
+            text = " ".join(text.split())
+            answer(f"  {name:<10}{text if len(text) <= 300 else text[:297] + '...'}")
+        answer("")

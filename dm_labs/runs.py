@@ -59,7 +59,7 @@ def run(name: str, options: Options, held_out: int = 0) -> Finished:
             options = resuming.options_for(options, state, device)
             if resuming.has_finished(options, state):
                 say(f"the run in {out} has already finished; to train for longer, give a larger total")
-                reports.write_curves(state["progress"]["history"], out)
+                reports.write_curves(state["progress"]["history"], out, state["progress"]["best"])
                 return Finished(checkpoint.load_task(out, to_keep=is_leader()), Progress(**state["progress"]), [])
         else:
             checkpoint.check_unused(out, bool(options.overwrite))
@@ -71,7 +71,7 @@ def run(name: str, options: Options, held_out: int = 0) -> Finished:
             try:
                 trainer.run()
             finally:
-                reports.write_curves(trainer.progress.history, out)
+                reports.write_curves(trainer.progress.history, out, trainer.progress.best)
         if world.rank > 0:
             return Finished(trainer.task, trainer.progress, valid)
         progress, plain = trainer.progress, trainer.config.plain
@@ -115,7 +115,7 @@ def prepare(
         if options.system is not None:
             task.vocabulary["system"] = options.system
         if config.lora_rank:
-            adapters.attach(task, config.lora_rank, base_of(options))
+            adapters.attach(task, config.lora_rank, config.lora_layers, base_of(options))
     task.to(world.device).set_plain(config.plain)
     trainer = Trainer(task, examples, valid, config, world, record)
     if state:

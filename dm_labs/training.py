@@ -262,4 +262,4 @@ class Trainer:
         checkpoint.write({**model, **state}, self.out / checkpoint.STATE_FILE)
         if progress.is_at_best:
             checkpoint.write(model, self.out / checkpoint.MODEL_FILE)
-        write_curves(progress.history, self.out, picture=False)
+        write_curves(progress.history, self.out, progress.best, picture=False)

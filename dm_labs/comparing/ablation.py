@@ -11,6 +11,7 @@ from typing import Any, Mapping, Sequence
 
 import torch
 
+import dm_labs
 from dm_labs import checkpoint, resuming, runs, tuning
 from dm_labs.atomic import replacing
 from dm_labs.comparing import summary
@@ -46,7 +47,7 @@ def compare(
     examples, valid, held_out = checked_data(lab, variants)
     scored = lab.read(Options(data=test).data or [], shared) if test else valid
     plan = {"lab": name, **replace(shared, device=None).given(), "data": runs.fingerprint_of(examples + valid)}
-    plan.update(valid=None, test=runs.fingerprint_of(scored))
+    plan["valid"], scored_on = None, runs.fingerprint_of(scored)
 
     # A seed at a time, so that a comparison that is stopped early has run every variant.
     todo = [(variant, first_seed + number) for number in range(seeds) for variant in variants]
@@ -59,18 +60,24 @@ def compare(
         for number, (variant, seed) in enumerate(todo, start=1):
             folder = out / variant.folder / f"seed-{seed}"
             result = read_json(folder / RESULT_FILE)
-            if not result:
+            if result.get("scored_on") != scored_on:
                 left = (time.monotonic() - began) / max(1, trained) * (len(todo) - number + 1) / 60
                 say(
                     f"run {number} of {len(todo)}: {variant.name}, seed {seed}"
                     + (f" (about {left:.1f} minutes left)" if trained else "")
                 )
                 options = replace(variant.options, seed=seed, out=str(folder))
-                result, trained = run_once(name, options, held_out, scored), trained + 1
+                result, trained = (
+                    {**run_once(name, options, held_out, scored, result), "scored_on": scored_on},
+                    trained + 1,
+                )
+                write_json(result, folder / RESULT_FILE)
+                (folder / checkpoint.STATE_FILE).unlink(missing_ok=True)  # the larger file, and of no more use
             rows.append({"variant": variant.name, **variant.shown, "seed": seed, **result["figures"]})
             rows.sort(key=lambda row: [variant.name for variant in variants].index(row["variant"]))
             summary.write_results(rows, out)
-            measure = measure or result.get("measure", "")
+            if "measure" in result and measure != "f1":  # one variant with class weights makes F1 the fair measure
+                measure = result["measure"]
         if not measure:
             raise LabError("every run diverged: try a lower --lr")
         answer(summary.write_summary(rows, measure, "test" if test else "validation", out))
@@ -106,30 +113,32 @@ def keep_plan(plan: dict[str, Any], out: Path, overwrite: bool) -> None:
     write_json(plan, out / PLAN_FILE)
 
 
-def run_once(name: str, options: Options, held_out: int, scored: list[Example]) -> dict[str, Any]:
-    folder = Path(options.out or "")
+def run_once(
+    name: str, options: Options, held_out: int, scored: list[Example], earlier: dict[str, Any]
+) -> dict[str, Any]:
+    """Train, unless there is an `earlier` result on other data; and score."""
+    folder, figures = Path(options.out or ""), earlier.get("figures", {})
     is_begun = (folder / checkpoint.STATE_FILE).exists()
     try:
         with quiet():
-            task, progress, _ = runs.run(name, replace(options, resume=is_begun, overwrite=not is_begun), held_out)
+            if figures:
+                task = dm_labs.load(folder, device=options.device)
+            else:
+                task, progress, _ = runs.run(name, replace(options, resume=is_begun, overwrite=not is_begun), held_out)
+                figures = {"steps_run": progress.steps, "minutes_run": progress.minutes}
             scores = task.score_examples(scored, RunOptions())
     except KeyboardInterrupt:
         raise KeyboardInterrupt("stopped and saved. The same command goes on from here") from None
     except Diverged:
         say("  diverged: the loss stopped being finite")
-        result: dict[str, Any] = {"figures": {}}
-    else:
-        figures = {name: scores[name] for name in FIGURES if name in scores}
-        figures.update({"majority": scores["majority"]["accuracy"]} if "majority" in scores else {})
-        figures.update(
-            parameters=sum(map(torch.numel, task.parameters())), steps_run=progress.steps, minutes_run=progress.minutes
-        )
-        measure = "bleu" if figures.get("bleu") is not None else task.best_by
-        result = {"measure": measure, "figures": {**figures, "model": model_text(task)}}
-        say(f"  {measure} {figures[measure]:{summary.FORMATS[measure]}}")
-    write_json(result, folder / RESULT_FILE)
-    (folder / checkpoint.STATE_FILE).unlink(missing_ok=True)  # the larger file, and of no more use
-    return result
+        return {"figures": {}}
+    found = {name: scores[name] for name in FIGURES if name in scores}
+    found.update({f"majority_{name}": scores["majority"][name] for name in ("accuracy", "f1") if "majority" in scores})
+    found.update({name: figures[name] for name in ("steps_run", "minutes_run")})
+    found.update(parameters=sum(map(torch.numel, task.parameters())), model=model_text(task))
+    measure = "bleu" if found.get("bleu") is not None else "f1" if options.class_weights else task.best_by
+    say(f"  {measure} {found[measure]:{summary.FORMATS[measure]}}")
+    return {"measure": measure, "figures": found}
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -12,7 +12,15 @@ from dm_labs.comparing.noise import within_noise
 from dm_labs.reports import dispensable
 from dm_labs.spreadsheets import write_csv
 
-FORMATS = {"accuracy": ".1%", "f1": ".1%", "bleu": ".1f", "exact_match": ".1%", "loss": ".3f"}
+FORMATS = {
+    "accuracy": ".1%",
+    "f1": ".1%",
+    "precision": ".1%",
+    "recall": ".1%",
+    "bleu": ".1f",
+    "exact_match": ".1%",
+    "loss": ".3f",
+}
 
 
 def write_results(rows: list[dict[str, Any]], out: Path) -> None:
@@ -66,8 +74,8 @@ def markdown(rows: list[dict[str, Any]], measure: str, part: str) -> str:
         table.append([variant.replace("|", "\\|"), *cells, verdict])
     seeds = len(rows) // len(judged)
     notes = [f"Mean ± standard deviation over {seeds} seed(s), on the same {done[0]['examples']:,} {part} examples."]
-    if "majority" in done[0]:
-        notes.append(f"Always giving the commonest label has an accuracy of {done[0]['majority']:.1%}.")
+    if (majority := done[0].get(f"majority_{measure}")) is not None:
+        notes.append(f"Always giving the commonest label scores {majority:.1%} in {measure}.")
     if len(done) < len(rows):
         notes.append(f"{len(rows) - len(done)} run(s) diverged, and are left out of the means.")
     if "within the noise" in judged.values():
@@ -83,11 +91,12 @@ def write_summary(rows: list[dict[str, Any]], measure: str, part: str, out: Path
     with dispensable("results.md"), replacing(out / "results.md") as file:
         file.write(f"{text}\n".encode())
     with dispensable("results.png"):
-        draw_scores(scores_by_variant(rows, measure), f"{part} {measure}", out / "results.png")
+        draw_scores(rows, measure, part, out / "results.png")
     return text
 
 
-def draw_scores(scores: dict[str, list[float]], title: str, path: Path) -> None:
+def draw_scores(rows: list[dict[str, Any]], measure: str, part: str, path: Path) -> None:
+    scores = scores_by_variant(rows, measure)
     figure = plots.new_figure(5.5 + 0.07 * min(80, max(map(len, scores))), 1.6 + 0.45 * len(scores))
     axes = figure.subplots()
     for place, values in enumerate(scores.values()):
@@ -95,10 +104,15 @@ def draw_scores(scores: dict[str, list[float]], title: str, path: Path) -> None:
             spread = stdev(values) if len(values) > 1 else 0
             bar = axes.errorbar(mean(values), place, xerr=spread, fmt="s", color="C0", capsize=5)
             (dots,) = axes.plot(values, [place + 0.2] * len(values), "o", color="C1", markersize=4, alpha=0.7)
-    figure.legend(
-        [bar, dots], ["mean ± standard deviation", "one seed"], loc="lower left", ncol=2, frameon=False, fontsize=8
-    )
+    marks = {"mean ± standard deviation": bar, "one seed": dots}
+    # A baseline that all beat by far would only squeeze the picture.
+    majority = max(row.get(f"majority_{measure}", -1) for row in rows)
+    if majority >= 0 and majority > min(value for values in scores.values() for value in values) - 0.05:
+        marks["majority baseline"] = axes.axvline(majority, color="grey", linestyle="--")
+    if FORMATS[measure].endswith("%"):
+        axes.xaxis.set_major_formatter(lambda value, _: f"{100 * value:.4g}%")
+    figure.legend(marks.values(), marks, loc="lower left", ncol=3, frameon=False, fontsize=8)
     plots.Ticks(list(scores), 80).put(axes.yaxis, list(scores), 10)
-    axes.set(title=title, xlabel=" ", ylim=(len(scores) - 0.4, -0.5))
+    axes.set(title=f"{part} {measure}", xlabel=" ", ylim=(len(scores) - 0.4, -0.5))
     axes.grid(axis="x", alpha=0.3)
     plots.save(figure, path)

@@ -211,9 +211,10 @@ def guess_columns(rows: list[Row], header: list[str], width: int, name: str, lab
         pair = useful if len(useful) == 2 else [i for i in range(len(header)) if header[i] in LANGUAGE]
         first, second = pair[:1], pair[1:]
     if len(first) != 1 or len(second) != 1 or first == second:
+        samples = [f"{i + 1} ({cell[:20]!r})" for i, cell in enumerate(rows[0].cells)]
         roles = "TEXT LABEL" if labelled else "SOURCE TARGET"
         raise LabError(
-            f"{name}: cannot tell which columns to use among {some(header or range(1, width + 1), 12)}. "
+            f"{name}: cannot tell which columns to use among {some(header or samples, 12)}. "
             f"Give --columns {roles}, by name or number"
         )
     return first[0], second[0]

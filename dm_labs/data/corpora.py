@@ -43,6 +43,8 @@ def read_pairs(names: Sequence[str], options: ReadOptions, labelled: bool = Fals
     """A table, or two files that match line by line; if `labelled`, also a folder for each label."""
     paths = one_or_two(names)
     if len(paths) == 2:
+        if any(path.name.lower().endswith((".xlsx", ".json", ".jsonl")) for path in paths):
+            raise LabError("two files are plain text, matched line by line. Join tables into one, with both columns")
         located = read_parallel(paths, options)
     elif paths[0].is_dir() and labelled:
         located = read_folders(paths[0], options)

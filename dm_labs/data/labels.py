@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from typing import Sequence
+from typing import Any, Callable, Sequence
 
 from dm_labs.console import say, some
 from dm_labs.errors import LabError
@@ -60,16 +60,16 @@ def check_labels(labels: list[str], name: str) -> None:
         raise LabError(f"{name}: no label occurs twice ({some(labels, 3)}). Check the columns (--columns)")
 
 
-def label_numbers(found: set[str], known: list[str]) -> dict[str, int]:
-    """Number the labels found in a file as the model numbers them."""
+def label_numbers(found: set[str], known: list[str], key: Callable[[str], Any] = label_key) -> dict[str, int]:
+    """Number the labels found in a file as the model numbers them. Those with the same `key` are one."""
     exact = {label: number for number, label in enumerate(known)}
-    loose = {label_key(label): number for label, number in exact.items()}
-    numbers = {label: exact.get(label, loose.get(label_key(label), UnknownLabel.named(label))) for label in found}
+    loose = {key(label): number for label, number in exact.items()}
+    numbers = {label: exact.get(label, loose.get(key(label), UnknownLabel.named(label))) for label in found}
     unknown = sorted(label for label in found if numbers[label] == UNKNOWN_LABEL)
     if len(unknown) == len(found):
         raise LabError(f"the data's labels ({some(unknown)}) are not the model's ({some(known)})")
     if unknown:
-        say(f"  labels that the model never saw count as wrong answers: {some(unknown)}")
+        say(f"  labels that the model never saw count as wrong answers, and have no loss: {some(unknown)}")
     return numbers
 
 

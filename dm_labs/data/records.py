@@ -21,10 +21,10 @@ BETWEEN_VALUES = re.compile(r"(?:[\s,]|(?:```|//|#).*)*")  # with comments, and 
 
 def open_table(data: bytes, name: str, options: ReadOptions) -> Table:
     if is_workbook(data):
-        return parse_workbook(data, name)
+        return parse_workbook(data, name, options.sheet)
     text, encoding = decode(data, name, options.encoding)
     is_json = looks_like_json(filled(text, name)) and not options.delimiter
-    table = parse_json(text, name) if is_json else parse_table(text, name, options.delimiter)
+    table = parse_json(text, name, options.sheet) if is_json else parse_table(text, name, options.delimiter)
     return table._replace(description=f"{encoding}, {table.description}")
 
 
@@ -40,8 +40,8 @@ def is_workbook(data: bytes) -> bool:
     return data.startswith(b"PK\x03\x04") and b"xl/workbook" in data
 
 
-def parse_workbook(data: bytes, name: str) -> Table:
-    """The first sheet that has a table on it. A formula gives the value that Excel last showed."""
+def parse_workbook(data: bytes, name: str, asked: str | None) -> Table:
+    """The sheet that is asked for, or the one with a table on it. A formula gives the value that Excel last showed."""
     openpyxl = extra("openpyxl", "excel")
     try:
         check_size(name, sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist()))
@@ -60,9 +60,18 @@ def parse_workbook(data: bytes, name: str) -> Table:
     titles = [title for title, rows in sheets.items() if rows]
     if not titles:
         raise LabError(f"{name} is empty")
-    first = next((title for title in titles if sum(len(row.cells) > 1 for row in sheets[title]) > 1), titles[0])
-    others = [repr(title) for title in titles if title != first]
-    return Table(sheets[first], f"sheet {first!r}" + (f" (not read: {some(others)})" if others else ""))
+    # A few lines of notes beside the data are no second table.
+    sizes = {title: sum(len(row.cells) > 1 for row in sheets[title]) for title in titles}
+    tables = [title for title in titles if asked or sizes[title] > 9] or [max(titles, key=sizes.__getitem__)]
+    title = one_of(tables, asked, name, "sheets")
+    others = [repr(other) for other in titles if other != title]
+    return Table(sheets[title], f"sheet {title!r}" + (f" (not read: {some(others)})" if others else ""))
+
+
+def one_of(found: list[str], asked: str | None, name: str, kind: str) -> str:
+    if asked in found or len(found) == 1 and not asked:
+        return asked or found[0]
+    raise LabError(f"{name} holds these {kind}: {some(found, 12)}. Choose one of them with --sheet")
 
 
 def looks_like_json(text: str) -> bool:
@@ -71,10 +80,10 @@ def looks_like_json(text: str) -> bool:
     return bool(start and first_value.match(text, start.end()))
 
 
-def parse_json(text: str, name: str) -> Table:
+def parse_json(text: str, name: str, asked: str | None) -> Table:
     values: Any = json_values(text, name)
     if len(values) == 1:
-        values = [(f"item {n}", value) for n, value in enumerate(records_in(values[0][1], name), start=1)]
+        values = [(f"item {n}", value) for n, value in enumerate(records_in(values[0][1], name, asked), start=1)]
     if not values:
         raise LabError(f"{name} is empty")
     kind = list if isinstance(values[0][1], list) else dict
@@ -104,7 +113,7 @@ def json_values(text: str, name: str) -> list[tuple[str, Any]]:
     return values
 
 
-def records_in(whole: Any, name: str) -> list[Any]:
+def records_in(whole: Any, name: str, asked: str | None) -> list[Any]:
     """The rows of a file that is one value: a list of them, an object with such a list in it, or one of columns."""
     if isinstance(whole, list):
         return whole
@@ -112,7 +121,7 @@ def records_in(whole: Any, name: str) -> list[Any]:
         key for key, value in whole.items() if isinstance(value, list) and value and isinstance(value[0], (dict, list))
     ]
     if len(lists) > 1:
-        raise LabError(f"{name} holds several lists of rows ({some(lists)}); save the one to use as a file of its own")
+        lists = [one_of(lists, asked, name, "lists of rows")]
     if lists and "columns" in whole:  # pandas, with orient="split"
         return [dict(zip(whole["columns"], row)) for row in whole[lists[0]]]
     if lists and not (isinstance(whole[lists[0]][0], dict) and "role" in whole[lists[0]][0]):  # not one conversation

@@ -32,8 +32,8 @@ def read_tagged(names: Sequence[str], options: ReadOptions) -> list[Example]:
     )
     tags = Counter(tag for _, sentence_tags in sentences for tag in sentence_tags)
     say(f"  {len(sentences):,} sentences, {sum(tags.values()):,} words, {len(tags)} tags: {some(sorted(tags), 20)}")
-    if all(map(str.isdigit, tags)):
-        say("  the tags are numbers, so entities cannot be scored: for that, write their names, such as B-PER")
+    if all(map(str.isdigit, tags)) or "O" in tags and not marks_entities(tags):
+        say("  words will be scored, not entities: for those, the tags must be such as B-PER, I-PER and O")
     return sentences
 
 
@@ -73,7 +73,12 @@ def read_file(path: Source, options: ReadOptions) -> list[Example]:
     width = len(header or filled_rows[0].cells)
     for row in filled_rows:
         if len(row.cells) <= max(word_at, tag_at) or not header and len(row.cells) != width:
-            raise LabError(f"{name}, {row.place}: {len(row.cells)} column(s) where the first row has {width}")
+            found = (
+                "its tag is empty"
+                if len(row.raw) == width
+                else f"{len(row.cells)} column(s) where the first row has {width}"
+            )
+            raise LabError(f"{name}, {row.place}: {found}")
         if len(row.cells[word_at]) > MAX_CHARACTERS:
             raise LabError(f"{name}, {row.place}: a text is over the limit of {MAX_CHARACTERS:,} characters")
     if by_line:

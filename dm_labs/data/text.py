@@ -29,7 +29,7 @@ def read_texts(files: Sequence[Source], folder: Source, encoding: str | None = N
 
 def check_is_text(data: bytes, name: str) -> None:
     kinds = {
-        b"PK\x03\x04": "an Office file or a zip, not text: save it as CSV or plain text, or unzip it",
+        b"PK\x03\x04": "an Office file or a zip, and plain text is needed here: save it as CSV or text, or unzip it",
         b"\xd0\xcf\x11\xe0": "an old Office file, such as .xls: save it as .xlsx or CSV",
         b"PAR1": "a Parquet file: save it as CSV or JSON Lines",
         b"Rar!\x1a": "a RAR archive: unpack it, and give the folder or file inside",

@@ -186,6 +186,10 @@ class Task(ReleasedNames, nn.Module, ABC):
         """For a figure's title."""
         return self.as_line(self.run([text], RunOptions())[0])
 
+    def shown(self, example: Example) -> tuple[str, str, str]:
+        """For the closing report: the input, the model's answer, and the right one."""
+        return example[0], self.as_line(self.run([example[0]], RunOptions())[0]), example[1]
+
     def as_line(self, answer: dict[str, Any]) -> str:
         return answer["text"]
 

@@ -5,15 +5,13 @@ from __future__ import annotations
 import random
 from collections import defaultdict
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Sequence
 
 import torch
 
-from dm_labs import reports
 from dm_labs.bleu import bleu
 from dm_labs.config import Config
-from dm_labs.console import answer, counting, say
+from dm_labs.console import counting, say
 from dm_labs.conversation import Conversation, shared_start
 from dm_labs.data import dialogues, toy
 from dm_labs.data.batching import MOST_HELD_OUT, hold_out, length_batches, pad
@@ -21,7 +19,6 @@ from dm_labs.data.corpora import Example
 from dm_labs.data.templates import Message, Template
 from dm_labs.errors import LabError
 from dm_labs.losses import evaluate
-from dm_labs.metrics import Pairs
 from dm_labs.models.cache import Stepper
 from dm_labs.models.networks import LanguageModel, Settings
 from dm_labs.models.packing import hidden_states
@@ -31,7 +28,7 @@ from dm_labs.tasks.base import EVALUATION_TOKENS, MOST_LOGITS, Item, Task, open_
 
 REPLY_TOKENS = 256
 HELD_OUT = 80  # answers; each validation runs a large model over them all
-ANSWERS_TOGETHER = 3  # to one prompt in a training batch: more would share more work, but see fewer prompts
+ANSWERS_TOGETHER = 2  # to one prompt in a training batch: more would share more work, but see fewer prompts
 PROMPT_TOKENS = 3000  # in a batch that is being answered
 NEEDS_A_MODEL = (
     "chat tunes a pretrained model: give --start-from runs/smol, after\n"
@@ -43,6 +40,7 @@ class Chat(Task):
     lab = "chat"
     own_options = (
         "lora_rank",
+        "lora_layers",
         "system",
         "temperature",
         "top_k",
@@ -72,8 +70,11 @@ class Chat(Task):
 
     @staticmethod
     def for_imported(suggested: Options, given: Options) -> Options:
-        suggested = replace(suggested, batch_tokens=300)
-        return suggested if given.lora_rank == 0 else replace(suggested, lora_rank=16, lr=1e-3)
+        if given.lora_rank == 0:
+            return replace(suggested, batch_tokens=300)
+        optimizer = given.optimizer or ("muon" if hasattr(torch.optim, "Muon") else "adamw")
+        lr = 3e-3 if optimizer == "muon" else 1e-3
+        return replace(suggested, batch_tokens=300, lora_rank=16, optimizer=optimizer, lr=lr)
 
     @classmethod
     def check_takes(cls, options: Checked) -> None:
@@ -219,12 +220,9 @@ class Chat(Task):
         loss = evaluate(self, self.batches(self.encode(examples, options), EVALUATION_TOKENS)).loss
         return {"examples": len(examples), "prompts": len(references), "loss": loss, "bleu": score}, []
 
-    def report(self, valid: list[Example], pairs: Pairs | None, out: Path) -> None:
-        shown = list(dict(valid).items())[:3]
-        texts = self.eval().replies([messages for messages, _ in shown], RunOptions(max_new_tokens=60))
-        answer("unseen examples:")
-        for (messages, expected), text in zip(shown, texts):
-            reports.show_example(messages[-1].content, " ".join(text.split()), expected)
+    def shown(self, example: Example) -> tuple[str, str, str]:
+        messages, expected = example
+        return messages[-1].content, self.eval().replies([messages], RunOptions(max_new_tokens=60))[0], expected
 
     def look_at(self, text: str) -> dict[str, tuple[list[str], list[str]]]:
         prompt = self.fitted([Message("user", text)], RunOptions())[1]

@@ -11,7 +11,7 @@ import torch
 from dm_labs import reports
 from dm_labs.console import answer
 from dm_labs.data.corpora import Example
-from dm_labs.data.labels import UNKNOWN_LABEL, label_name, label_numbers
+from dm_labs.data.labels import UNKNOWN_LABEL, label_key, label_name, label_numbers
 from dm_labs.metrics import MEASURES, Pairs, label_scores
 from dm_labs.tasks.base import Task
 
@@ -20,6 +20,10 @@ class Labelling(Task):
     labels: list[str]
     best_by = "accuracy"
     pooled = False  # whether the overall scores pool the labels' counts, or are the mean of theirs
+
+    def key_of(self, label: str) -> Any:
+        """The same for all spellings of a label."""
+        return label_key(label)
 
     def names(self, numbers: Sequence[int]) -> list[str]:
         return [label_name(number, self.labels) for number in numbers]
@@ -32,7 +36,7 @@ class Labelling(Task):
         return label_scores(pairs, self.pooled)
 
     def numbered(self, labels: list[list[str]]) -> list[list[int]]:
-        numbers = label_numbers({label for row in labels for label in row}, self.labels)
+        numbers = label_numbers({label for row in labels for label in row}, self.labels, self.key_of)
         return [[numbers[label] for label in row] for row in labels]
 
     def counted(self, right: list[list[str]], chosen: list[list[str]]) -> tuple[float, Counter[Any]]:

@@ -14,7 +14,7 @@ from dm_labs.console import counting
 from dm_labs.data import tagged, toy
 from dm_labs.data.batching import length_batches
 from dm_labs.data.corpora import Example
-from dm_labs.data.entities import Scheme, entities_in, entity_pairs, marks_entities, start_with_inside
+from dm_labs.data.entities import Scheme, entities_in, entity_pairs, marks_entities, parts, start_with_inside
 from dm_labs.data.scripts import folded
 from dm_labs.data.tokens import SPECIALS, TOKEN, Vocabulary, tidy
 from dm_labs.data.words import WordFeatures, WordPieces, cut, cutting_of, features, without_clitic
@@ -32,7 +32,7 @@ FEATURES = {
 
 class Tag(Labelling):
     lab = "tag"
-    own_options = ("word_dropout", "features", "class_weights", "mistakes")
+    own_options = ("word_dropout", "features", "class_weights", "mistakes", "at_spaces")
     unit = "sentences"
     mistake_columns = ("sentence", "word", "tag", "predicted", "confidence")
 
@@ -111,6 +111,10 @@ class Tag(Labelling):
         head = f"a linear head for {len(self.labels)} tags"
         return [reads, head, *(["Viterbi decoding of legal sequences"] if self.scheme else [])]
 
+    def key_of(self, label: str) -> Any:
+        role, kind = parts(label)
+        return (role, super().key_of(kind)) if self.scheme and role != "O" else super().key_of(label)
+
     def ids(self, words: list[str]) -> list[list[int]]:
         return self.words.ids(words)
 
@@ -130,9 +134,9 @@ class Tag(Labelling):
 
     def encode(self, examples: list[Example]) -> list[Item]:
         sentences = [self.windows(self.ids(words)) for words, _ in examples]
-        self.say_shortened(sum(len(parts) > 1 for parts in sentences), "read in parts")
+        self.say_shortened(sum(len(windows) > 1 for windows in sentences), "read in parts")
         tags = itertools.chain.from_iterable(self.numbered([tags for _, tags in examples]))
-        return [Item(part, [next(tags) for _ in part]) for parts in sentences for part in parts]
+        return [Item(part, [next(tags) for _ in part]) for windows in sentences for part in windows]
 
     def length(self, item: Item) -> int:
         return sum(map(self.words.size, item.inputs)) + self.words.frame
@@ -182,7 +186,7 @@ class Tag(Labelling):
         return [part for chunk in chunks for word in chunk for part in without_clitic(word, known)]
 
     def answers(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
-        sentences, results = [self.words_of(text) for text in texts], []
+        sentences, results = [text.split() if options.at_spaces else self.words_of(text) for text in texts], []
         for text, words, scores in zip(texts, sentences, self.log_probabilities(sentences)):
             tags = self.names(self.best_tags(scores))
             probabilities = [dict(zip(self.labels, row)) for row in scores.exp().tolist()]
@@ -203,6 +207,13 @@ class Tag(Labelling):
             if choice != right[i]
         ]
         return self.figures(targets, chosen, torch.cat(scores)), mistakes
+
+    def shown(self, example: Example) -> tuple[str, str, str]:
+        words, tags = example
+        with self.inferring(None):
+            chosen = self.names(self.best_tags(self.log_probabilities([words])[0]))
+        output, expected = (self.as_line({"tokens": words, "tags": side}) for side in (chosen, tags))
+        return " ".join(words), output, expected
 
     def look_at(self, text: str) -> dict[str, tuple[list[str], list[str]]]:
         words = self.words_of(text)

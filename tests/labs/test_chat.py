@@ -282,6 +282,8 @@ def test_a_run_needs_a_base_and_cannot_replace_it(chat):
         dm_labs.train("chat", data="rows.csv")
     with pytest.raises(LabError, match="another --out"):
         dm_labs.train("chat", out="ours", overwrite=True, **options)
+    dm_labs.train("chat", steps=1, lora_layers=1, out="upper", **options)
+    assert {name.split(".")[2] for name in torch.load("upper/resume.pt")["weights"]} == {"1"}
     full = dm_labs.train("chat", steps=1, **{**options, "lora_rank": 0})
     assert not torch.equal(full.model.embed[0].embed.weight, chat.model.embed[0].embed.weight)
 

@@ -53,6 +53,8 @@ def test_a_stopped_comparison_goes_on_to_the_same_results(tmp_path, monkeypatch)
     with pytest.raises(KeyboardInterrupt, match="same command"):
         compare("broken", seeds=1)
     assert compare("broken") == whole and len(steps) == 4 * 4 + 1
+    (tmp_path / "test.txt").write_text("we PRON\ncook VERB\n")
+    assert compare("broken", test=tmp_path / "test.txt") != whole == compare("broken") and len(steps) == 4 * 4 + 1
     with pytest.raises(LabError, match="differs in: steps"):
         compare("broken", steps=2)
     assert compare("broken", seeds=1, steps=2, overwrite=True)[0] != whole[0]

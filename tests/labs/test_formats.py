@@ -104,7 +104,10 @@ def test_each_form_of_a_table_gives_the_same_rows(read_back, content):
         ('{"text": "a", "label": 1}\n{"text": "b", "label": \n', "line 2: not valid JSON"),
         ('[{"text": "a", "label": 1},\n\n3]', "item 2: expected an object"),
         ('{"text": "a", "label": [1, 2]}\n{"text": "b", "label": [1]}', "line 1: a list"),
-        (json.dumps({"train": RECORDS, "test": RECORDS}), "several lists of rows .train, test"),
+        (
+            json.dumps({"train": RECORDS, "test": RECORDS}),
+            "lists of rows: train, test. Choose one of them with --sheet",
+        ),
         ("[]", "is empty"),
         ("text,label\na,x\nlabel,text\ny,b\n", "line 3: a second header"),
         ("text,label\na,x\nb,x,y\nc,y\n", "line 3: 3 cells"),
@@ -128,7 +131,7 @@ def test_a_stray_quote_is_told_from_a_text_of_several_lines(read_back):
     assert len(read_back('stars,review\n1,bad\n2,poor\n1,"Two things:\n1,cold\n2,late"\n')) == 3
 
 
-def test_a_workbook_gives_its_first_table(read_back, monkeypatch, capsys):
+def test_a_workbook_gives_its_one_table_or_asks_which(read_back, monkeypatch, capsys):
     book, file = pytest.importorskip("openpyxl").Workbook(), io.BytesIO()
     book.active.append(["Read me first"])
     sheet = book.create_sheet("reviews")
@@ -136,6 +139,14 @@ def test_a_workbook_gives_its_first_table(read_back, monkeypatch, capsys):
         sheet.append(row)
     book.save(file)
     assert read_back(file.getvalue()) == ROWS and "sheet 'reviews' (not read: 'Sheet')" in capsys.readouterr().err
+    for title in ("test", "train"):
+        more = book.create_sheet(title)
+        for number in range(12):
+            more.append([f"{title} {number}", number % 2])
+    book.save(several := io.BytesIO())
+    with pytest.raises(LabError, match="test, train. Choose one of them with --sheet"):
+        read_back(several.getvalue())
+    assert read_back(several.getvalue(), sheet="train")[0] == ("train 0", "0")
     with pytest.raises(LabError, match="damaged Excel file"):
         read_back(file.getvalue()[:-40])
     monkeypatch.setitem(sys.modules, "openpyxl", None)

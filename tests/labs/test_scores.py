@@ -87,6 +87,9 @@ def test_a_tagger_of_characters_cuts_so_lists_entities_and_is_chosen_by_f1(cli):
     assert answer["entities"] == [{"text": "AB公司", "type": "ORG", "start": 5, "end": 9}]
     assert [sum(row.values()) for row in answer["probabilities"]] == pytest.approx([1] * 9, abs=1e-4)
     assert task.best_by == "f1" and task.score("tags.txt")["f1"] == 1
+    Path("other.txt").write_bytes(Path("tags.txt").read_bytes().replace(b"-ORG", b"_org"))
+    assert task.score("other.txt") == task.score("tags.txt")
+    assert task.predict("1985 年", at_spaces=True)[0]["tokens"] == ["1985", "年"]
 
 
 def test_a_tagger_of_only_o_scores_nothing_and_an_unknown_type_is_missed(cli):
