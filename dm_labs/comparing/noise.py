@@ -1,28 +1,39 @@
-"""Could the difference between two variants come from their seeds alone? Welch's t-test tells."""
+"""Could the difference between two variants come from their seeds alone? A t-test tells."""
 
 from __future__ import annotations
 
 import math
-from statistics import mean, variance
+from statistics import mean, median, variance
 from typing import Sequence
 
 import numpy as np
 
+ERRATIC = 20  # times the usual variance: such a variant says nothing of the others' noise
 
-def p_value(a: Sequence[float], b: Sequence[float], least_spread: float = 0.0) -> float:
-    """The chance of so large a difference between equal variants. Runs that agree by luck get `least_spread`."""
-    errors = [max(variance(side), least_spread**2, 1e-24) / len(side) for side in (a, b)]
-    t = abs(mean(a) - mean(b)) / math.sqrt(sum(errors))
-    freedom = sum(errors) ** 2 / (errors[0] ** 2 / (len(a) - 1) + errors[1] ** 2 / (len(b) - 1))
-    # With t = sqrt(freedom) * tan(angle), Student's density is proportional to cos(angle) ** (freedom - 1).
-    steps = (np.arange(10_000) + 0.5) / 10_000
+
+def p_value(t: float, freedom: float) -> float:
+    """The chance that Student's t is at least this far from 0."""
+    # With t = sqrt(freedom) * tan(angle), its density is proportional to cos(angle) ** (freedom - 1).
+    steps = (np.arange(2000) + 0.5) / 2000
 
     def area_from(angle: float) -> float:
         return float(np.mean(np.cos(angle + steps * (math.pi / 2 - angle)) ** (freedom - 1))) * (math.pi / 2 - angle)
 
-    return area_from(math.atan(t / math.sqrt(freedom))) / area_from(0.0)
+    return area_from(math.atan(abs(t) / math.sqrt(freedom))) / area_from(0.0)
 
 
-def within_noise(best: Sequence[float], other: Sequence[float], variants: int, least_spread: float) -> bool:
-    """The more variants there are, the likelier a lucky one, so the 5% is shared among the comparisons (Bonferroni)."""
-    return p_value(best, other, least_spread) > 0.05 / (variants - 1)
+def within_noise(a: Sequence[float], b: Sequence[float], every: Sequence[Sequence[float]], least: float) -> bool:
+    """Three seeds tell little of the noise, so it is measured on `every` variant, and is `least` at the least.
+
+    The more variants there are, the likelier a lucky one, so the 5% is shared among all pairs (Bonferroni).
+    """
+
+    def spread(scores: Sequence[float]) -> float:
+        return max(variance(scores), least**2, 1e-24)
+
+    every = [scores for scores in every if len(scores) > 1]
+    steady = [scores for scores in every if spread(scores) <= ERRATIC * median(map(spread, every))]
+    pool = steady if a in steady and b in steady else [a, b]
+    noise = max(mean(map(spread, pool)), mean(map(spread, (a, b))))
+    t = (mean(a) - mean(b)) / math.sqrt(noise * (1 / len(a) + 1 / len(b)))
+    return p_value(t, sum(len(scores) - 1 for scores in pool)) > 0.05 / math.comb(len(every), 2)

@@ -49,7 +49,9 @@ def verdicts(scores: dict[str, list[float]], measure: str, examples: int) -> dic
             return "best mean"
         if min(len(scores[name]), len(scores[best])) < 2:
             return "cannot tell from one seed"
-        return "within the noise" if within_noise(scores[best], scores[name], len(scores), one_example) else "worse"
+        return (
+            "within the noise" if within_noise(scores[best], scores[name], [*scores.values()], one_example) else "worse"
+        )
 
     return {name: verdict(name) for name in scores}
 
@@ -82,7 +84,7 @@ def markdown(rows: list[dict[str, Any]], measure: str, part: str) -> str:
         whose = "Every difference is" if "worse" not in judged.values() else "Some differences are"
         notes.append(f"{whose} within the noise: seeds alone could cause it. More --seeds can show a smaller one.")
     if seeds > 1:
-        notes.append("The test is Welch's t-test at 5%, shared among the comparisons. It speaks of this split only.")
+        notes.append("The test is a t-test at 5%, shared among all pairs of variants. It speaks of this split only.")
     return "\n".join(f"| {' | '.join(row)} |" for row in table) + "\n\n" + "\n".join(notes)
 
 

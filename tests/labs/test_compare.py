@@ -87,16 +87,26 @@ def test_a_bad_variant_is_refused_before_any_training(cli, monkeypatch, vary, ca
     assert status == 2 and cause in message and not Path("runs").exists()
 
 
-def test_the_p_value_is_that_of_welchs_test():
-    theirs, rng = pytest.importorskip("scipy.stats").ttest_ind, random.Random(0)
-    for size in (2, 3, 5, 30):
-        a, b = [rng.gauss(0, 1) for _ in range(size)], [rng.gauss(1, 2) for _ in range(3)]
-        assert noise.p_value(a, b) == pytest.approx(theirs(a, b, equal_var=False).pvalue, abs=1e-4)
+def test_the_p_value_is_that_of_students_t():
+    theirs = pytest.importorskip("scipy.stats").t
+    for t, freedom in ((0, 2), (4.3, 2), (-1.5, 4), (3.6, 12), (2, 90)):
+        assert noise.p_value(t, freedom) == pytest.approx(2 * theirs.sf(abs(t), freedom), abs=1e-5)
+
+
+def test_equal_variants_are_seldom_told_apart_and_a_clear_loser_usually_is():
+    rng = random.Random(0)
+
+    def told_apart(gap):
+        scores = {n: [rng.gauss(gap * (n == 0), 1) for _ in range(3)] for n in range(5)}
+        return "worse" in summary.verdicts(scores, "loss", 100).values()
+
+    assert sum(told_apart(0) for _ in range(200)) <= 14 and sum(told_apart(4) for _ in range(200)) >= 160
 
 
 def test_only_a_difference_beyond_the_seeds_own_is_called_worse():
     scores = {"a": [0.70, 0.73, 0.72], "b": [0.69, 0.71, 0.70], "c": [0.50, 0.52, 0.51]}
     assert list(summary.verdicts(scores, "accuracy", 1000).values()) == ["best mean", "within the noise", "worse"]
+    assert summary.verdicts({**scores, "erratic": [0.1, 0.7, 0.7]}, "accuracy", 1000)["c"] == "worse"
     assert summary.verdicts(scores, "loss", 1000)["c"] == "best mean"
     assert summary.verdicts({"a": [0.9] * 3, "b": [0.8] * 3}, "accuracy", 10)["b"] == "within the noise"  # one example
     assert summary.verdicts({"a": [0.9], "b": [0.1]}, "f1", 1000)["b"] == "cannot tell from one seed"
