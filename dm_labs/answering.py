@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 from typing import Any, Iterator
 
 from dm_labs.console import answer, answer_json, say, write_progress
@@ -30,19 +31,27 @@ def answer_keyboard(task: Any, options: dict[str, Any], as_json: bool) -> None:
         "type a text and press Enter; Ctrl-C "
         + ("stops a reply, and at the prompt it ends" if conversation else "ends")
     )
-    write_progress("> ")
-    for line in sys.stdin:
+    for line in typed_lines():
         if not conversation:
-            answer_all(task, [line.rstrip("\n")], options, as_json)
+            answer_all(task, [line], options, as_json)
         elif line.strip():
-            pieces = conversation.stream(line.rstrip("\n"))
+            pieces = conversation.stream(line)
             try:
                 answer_json({"text": "".join(pieces)}) if as_json else stream(pieces)
             except KeyboardInterrupt:
                 pieces.close()
                 say("(stopped)")
-        write_progress("> ")
-    write_progress("\n")
+
+
+def typed_lines() -> Iterator[str]:
+    with suppress(ImportError):
+        import readline  # noqa: F401 (it gives `input` arrow keys and a history; Windows has those already)
+    while True:
+        write_progress("" if sys.stdout.isatty() else "> ")  # the prompt is no part of the results
+        try:
+            yield input("> " if sys.stdout.isatty() else "")
+        except EOFError:
+            return write_progress("\n")
 
 
 def stream(pieces: Iterator[str]) -> None:

@@ -12,6 +12,7 @@ import torch
 
 from dm_labs import adapters
 from dm_labs.atomic import replacing
+from dm_labs.building import holding
 from dm_labs.errors import LabError
 from dm_labs.folders import user_path
 from dm_labs.memory import check_fits
@@ -92,7 +93,9 @@ def unpack(content: dict[str, Any], path: Path) -> Task:
     try:
         adapter, weights = content.get("adapter"), content["weights"]
         lab, settings = lab_class(content["lab"]), Settings(**content["settings"])
-        task = lab.holding(settings, content["vocabulary"], base_weights(adapter["base"], path) if adapter else weights)
+        task = holding(
+            lab, settings, content["vocabulary"], base_weights(adapter["base"], path) if adapter else weights
+        )
         if adapter:
             with torch.random.fork_rng(devices=[]):
                 adapters.restore(task, adapter, weights)

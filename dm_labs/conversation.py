@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Generator, Sequence
 
+from dm_labs.console import say
 from dm_labs.data.templates import Message
 from dm_labs.errors import LabError
 from dm_labs.options import RunOptions
-from dm_labs.sampling import Sampler, continuation
+from dm_labs.sampling import continuation
 
 if TYPE_CHECKING:
     from dm_labs.tasks.chat import Chat
@@ -20,7 +21,7 @@ def shared_start(a: Sequence[int], b: Sequence[int]) -> int:
 
 class Conversation:
     def __init__(self, chat: Chat, options: RunOptions) -> None:
-        self.chat, self.options, self.choose = chat, options, Sampler(options, 0.0)
+        self.chat, self.options, self.choose = chat, options, chat.sampler(options)
         self.messages: list[Message] = []
         self.stepper = chat.stepper()
         self.cached: list[int] = []  # the tokens that the stepper has been given
@@ -33,7 +34,10 @@ class Conversation:
         if not isinstance(text, str):
             raise LabError(f"a message is a string, not {text!r}")
         chat = self.chat
-        self.messages, prompt = chat.fitted([*self.messages, Message("user", text)], self.options)
+        asked = [*self.messages, Message("user", text)]
+        self.messages, prompt = chat.fitted(asked, self.options)
+        if len(self.messages) < len(asked):
+            say("(the context is full, so the oldest turns are forgotten)")
         # A template may write earlier turns otherwise than the model did, so compare the tokens themselves.
         self.stepper.rewind(shared_start(self.cached, prompt[:-1]))
         self.cached, writing = list(prompt), chat.writing(prompt, self.options)

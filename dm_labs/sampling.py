@@ -11,6 +11,8 @@ import torch
 from dm_labs.models.cache import Stepper
 from dm_labs.options import RunOptions
 
+USUAL_TEMPERATURE = 0.8
+
 
 def draw(scores: torch.Tensor, temperature: float, top_k: int, rng: torch.Generator, top_p: float = 1.0) -> int:
     """One token from a row of logits: among the `top_k` likeliest, and the fewest that together reach `top_p`."""
@@ -26,9 +28,10 @@ def draw(scores: torch.Tensor, temperature: float, top_k: int, rng: torch.Genera
 class Sampler:
     """Chooses the next token, as the options of `run` ask."""
 
-    def __init__(self, options: RunOptions, usual_temperature: float, unwritable: int = 0) -> None:
-        self.options, self.unwritable = options, unwritable
-        self.temperature = usual_temperature if options.temperature is None else options.temperature
+    def __init__(self, options: RunOptions, usual: RunOptions, unwritable: int = 0) -> None:
+        """`usual` has the model's own defaults. To ask for the top few tokens is to ask for sampling."""
+        sampling = {"temperature": USUAL_TEMPERATURE} if options.top_k or options.top_p else {}
+        self.options, self.unwritable = RunOptions(**{**usual.given(), **sampling, **options.given()}), unwritable
         seed = random.SystemRandom().getrandbits(32) if options.seed is None else options.seed
         self.rng = torch.Generator().manual_seed(seed)
 
@@ -37,7 +40,7 @@ class Sampler:
         if (penalty := self.options.repetition_penalty or 1) != 1:  # as in Keskar et al., 2019, and `transformers`
             seen = logits[before]
             logits[before] = torch.where(seen > 0, seen / penalty, seen * penalty)
-        return draw(logits, self.temperature, self.options.top_k or 0, self.rng, self.options.top_p or 1)
+        return draw(logits, self.options.temperature or 0, self.options.top_k or 0, self.rng, self.options.top_p or 1)
 
 
 class Writing:

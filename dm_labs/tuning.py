@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from dm_labs.building import holding
 from dm_labs.console import say
 from dm_labs.data.corpora import Example
 from dm_labs.data.labels import label_key
@@ -62,7 +63,7 @@ def adapted(start: Task, examples: list[Example], config: Config) -> Task:
         vocabulary, settings = {**vocabulary, **habits}, replace(settings, head_activation="")
         weights = {name: value for name, value in weights.items() if not name.startswith(("head.", "pooling."))}
     if config.lora_rank:  # its weights are frozen, so they can be shared
-        return type(start).holding(settings, vocabulary, weights)
+        return holding(type(start), settings, vocabulary, weights)
     task = type(start)(settings, vocabulary)
     for name, new in task.model.state_dict().items():
         if name in weights:  # a table may have gained rows for new words, or lost those of late positions

@@ -63,7 +63,10 @@ class Template:
         except LabError:
             raise
         except Exception as error:  # a template can raise anything
-            raise LabError(f"the model's chat template fails on this conversation: {error}") from error
+            last = messages[-1].content[:60]
+            raise LabError(
+                f"the model's chat template fails on the conversation that ends {last!r}: {error}"
+            ) from error
 
     def encode(self, text: str) -> list[int]:
         """Only the template's own special tokens are special. Those in a message stay text."""

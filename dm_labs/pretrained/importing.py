@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from dm_labs import checkpoint
+from dm_labs.building import holding
 from dm_labs.console import answer, quoted, say
 from dm_labs.data.published import PublishedTokens
 from dm_labs.errors import LabError
@@ -61,7 +62,7 @@ def converted(source: Source, family: Family) -> Task:
         raise LabError(f"{source.name}: the tokenizer has {needed:,} tokens, and the embedding {size:,} rows")
     vocabulary = family.vocabulary(PublishedTokens.describe(tokenizer, size, family.config))
     try:
-        task = lab_class(family.lab).holding(settings, vocabulary, {key: w.contiguous() for key, w in weights.items()})
+        task = holding(lab_class(family.lab), settings, vocabulary, {key: w.contiguous() for key, w in weights.items()})
     except ValueError as error:
         raise LabError(f"{source.name}: its weights do not fit its config.json, at {error}") from None
     task.check_ready()

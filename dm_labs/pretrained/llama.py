@@ -57,7 +57,9 @@ class Llama(Family):
     ignored = r".*rotary_emb\.inv_freq$"  # they follow from the config
 
     def read_more(self, source: Source) -> None:
-        self.config.update({k: v for k, v in source.json("generation_config.json").items() if k == "eos_token_id"})
+        generation = source.json("generation_config.json")
+        self.config["eos_token_id"] = generation.get("eos_token_id", self.config.get("eos_token_id"))
+        self.penalty = generation.get("repetition_penalty")  # of its habits in sampling, the one that greedy text has
         settings = {**source.json("special_tokens_map.json"), **source.json("tokenizer_config.json")}
         named = {key: value.get("content") if isinstance(value, dict) else value for key, value in settings.items()}
         self.named_tokens = {
@@ -106,7 +108,7 @@ class Llama(Family):
 
     def vocabulary(self, tokens: dict[str, Any]) -> dict[str, Any]:
         chat = {"template": self.template, "named_tokens": self.named_tokens} if self.template else {}
-        return {"tokens": tokens, **chat}
+        return {"tokens": tokens, "repetition_penalty": self.penalty, **chat}
 
     def example(self) -> str:
         return "What is the capital of France?" if self.template else super().example()

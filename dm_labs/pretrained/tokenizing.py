@@ -24,7 +24,8 @@ def read_tokenizer(source: Source, usual_class: str, models: tuple[str, ...]) ->
     parts = [] if whole else [source.find(file) for file in older]
     if not all(parts) or (kind in WHOLE and not whole):
         raise LabError(
-            f"{source.name} has no tokenizer.json" + ("" if kind in WHOLE else f", nor {' and '.join(older)}")
+            f"{source.name} has no tokenizer.json"
+            + (". Saving it with `transformers` writes one" if kind in WHOLE else f", nor {' and '.join(older)}")
         )
     added = source.json("added_tokens.json")
     try:
@@ -64,6 +65,11 @@ def assembled(kind: str, whole: str | None, parts: list[Any], config: dict[str, 
         )
         if tokenizer.token_to_id("<|endoftext|>") is not None:
             tokenizer.add_special_tokens(["<|endoftext|>"])
+    if kind == "Llama" and '"Prepend"' in json.dumps(json.loads(tokenizer.to_str())["normalizer"]):
+        # Llama 2's older file also puts a space after each special token, which only a `legacy` config asks for.
+        scheme = "never" if config.get("add_prefix_space") is False else "always" if config.get("legacy") else "first"
+        tokenizer.normalizer = library.normalizers.Sequence([])
+        tokenizer.pre_tokenizer = library.pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
     return tokenizer
 
 

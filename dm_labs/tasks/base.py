@@ -7,7 +7,7 @@ import os
 import random
 from abc import ABC, abstractmethod
 from collections import Counter
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Iterable, Iterator, NamedTuple, Sequence
@@ -17,7 +17,7 @@ import torch.nn as nn
 
 from dm_labs import reports
 from dm_labs.config import Config
-from dm_labs.console import say, some
+from dm_labs.console import say
 from dm_labs.data.batching import MOST_HELD_OUT, hold_out, length_batches
 from dm_labs.data.corpora import Example
 from dm_labs.data.published import PublishedTokens
@@ -203,28 +203,6 @@ class Task(ReleasedNames, nn.Module, ABC):
     # The rest is shared.
 
     @classmethod
-    def holding(cls, settings: Settings, vocabulary: dict[str, Any], weights: dict[str, torch.Tensor]) -> Task:
-        """A model with these weights. A large one is built empty and takes them over, to save time and memory."""
-        is_empty = settings.imported and torch.__version__ >= "2.1"
-        with torch.random.fork_rng(devices=[]), torch.device("meta") if is_empty else nullcontext():
-            task = cls(settings, vocabulary)
-        ours, theirs = (
-            {key: value.shape for key, value in side.items()} for side in (task.model.state_dict(), weights)
-        )
-        if misfits := [key for key in {**ours, **theirs} if ours.get(key) != theirs.get(key)]:
-            raise ValueError(some(misfits, 3))
-        if is_empty:
-            frozen = [name for name, parameter in task.model.named_parameters() if not parameter.requires_grad]
-            task.model.load_state_dict(weights, assign=True)
-            for name in frozen:
-                task.model.get_parameter(name).requires_grad_(False)
-            if settings.tied:
-                task.model.generator.linear.weight = task.model.embed[0].embed.weight
-        else:
-            task.model.load_state_dict(weights)
-        return task
-
-    @classmethod
     def check_takes(cls, options: Checked) -> None:
         for name in options.given(own=True):
             if name not in cls.own_options:
@@ -259,9 +237,10 @@ class Task(ReleasedNames, nn.Module, ABC):
         with torch.no_grad(), computing_in(options.precision if options else None, self.device):
             yield
 
-    def say_shortened(self, count: int, how: str) -> None:
+    def say_shortened(self, count: int, how: str, among: int = 0) -> None:
         if count:
-            say(f"  {count:,} longer than {self.settings.max_length} tokens (--max-length): {how}")
+            share = f"{count:,} of {among:,}" if among else f"{count:,}"
+            say(f"  {share} longer than {self.settings.max_length} tokens (--max-length): {how}")
 
     def say_if_unknown(self, examples: list[Example]) -> None:
         if (share := self.unknown_share(examples)) > 0.5:

@@ -83,6 +83,12 @@ class Chat(Task):
             raise LabError(NEEDS_A_MODEL)
 
     @classmethod
+    def starting_from(cls, start: Task) -> Task:
+        if "template" not in start.vocabulary:
+            raise LabError("the model to start from has no chat template: import one that has, often named Instruct")
+        return start
+
+    @classmethod
     def new(cls, examples: list[Example], config: Config) -> Task:
         raise LabError(NEEDS_A_MODEL)
 
@@ -90,6 +96,8 @@ class Chat(Task):
     def split(examples: list[Example], seed: int, most: int = MOST_HELD_OUT) -> tuple[list[Example], list[Example]]:
         """By a conversation's first question, so that all its answers and turns stay on one side."""
         keyed = [(dialogues.first_question(example[0]), example) for example in examples]
+        if len(dict(keyed)) < 10:  # they open alike, so go by the whole prompt
+            keyed = [(" ".join(message.content for message in example[0]), example) for example in examples]
         train, valid = hold_out(keyed, seed, most=min(most, HELD_OUT))
         return [example for _, example in train], [example for _, example in valid]
 
@@ -118,20 +126,22 @@ class Chat(Task):
                 del messages[turns[0] : turns[1]]
                 prompt = self.template.prompt(messages)
         if len(prompt) >= context:
-            say(f"  a message is too long for the context of {context:,} tokens: its middle is left out")
             while len(prompt) > room and (text := messages[-1].content):
                 half = int(len(text) * min(0.95, room / len(prompt))) // 2
                 messages[-1] = messages[-1]._replace(content=text[:half] + text[len(text) - half :])
                 prompt = self.template.prompt(messages)
             if len(prompt) > room:
-                raise LabError(f"the system prompt leaves no room in a context of {context:,} tokens (--max-length)")
+                raise LabError(f"a context of {context:,} tokens has no room beside the template and the system prompt")
+            say(f"  a message is too long for the context of {context:,} tokens: its middle is left out")
         return messages, prompt
 
     def encode(self, examples: list[Example], options: RunOptions = RunOptions()) -> list[Item]:  # noqa: B008 (frozen)
         prompts = {messages: self.fitted(messages, options)[1] for messages in dict(examples)}
         items = [Item(prompts[messages], self.template.answer(text)) for messages, text in examples]
         room = self.settings.max_length
-        self.say_shortened(sum(self.length(item) > room for item in items), "their answers' ends are cut off")
+        self.say_shortened(
+            sum(self.length(item) > room for item in items), "their answers' ends are cut off", len(items)
+        )
         return [Item(prompt, target[: room + 1 - len(prompt)]) for prompt, target in items]
 
     def length(self, item: Item) -> int:
@@ -173,6 +183,9 @@ class Chat(Task):
     def stepper(self, real: torch.Tensor | None = None) -> Stepper:
         return Stepper(self.model.embed, self.model.decoder, self.model.generator.linear, (), not self.plain, real)
 
+    def sampler(self, options: RunOptions) -> Sampler:
+        return Sampler(options, RunOptions(temperature=0, repetition_penalty=self.vocabulary.get("repetition_penalty")))
+
     def writing(self, prompt: list[int], options: RunOptions) -> Writing:
         limit = REPLY_TOKENS if options.max_new_tokens is None else options.max_new_tokens
         ends, room = {*self.tokens.end_ids, self.template.end_of_turn}, self.settings.max_length - len(prompt)
@@ -187,7 +200,7 @@ class Chat(Task):
     @torch.no_grad()
     def replies(self, conversations: Sequence[Sequence[Message]], options: RunOptions) -> list[str]:
         """In batches. Prompts are padded on the left, so that all end together; rotary positions do not mind."""
-        prompts, choose = [self.fitted(messages, options)[1] for messages in conversations], Sampler(options, 0.0)
+        prompts, choose = [self.fitted(messages, options)[1] for messages in conversations], self.sampler(options)
         writings = [self.writing(prompt, options) for prompt in prompts]
         for batch in counting(length_batches(list(map(len, prompts)), PROMPT_TOKENS)):
             ids = pad([prompts[i][::-1] for i in batch], -1, self.device).flip(1)
@@ -203,7 +216,8 @@ class Chat(Task):
         return [writing.text for writing in writings]
 
     def answers(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
-        return [{"text": text} for text in self.replies([[Message("user", text)] for text in texts], options)]
+        replies = iter(self.replies([[Message("user", text)] for text in texts if text.strip()], options))
+        return [{"text": next(replies) if text.strip() else ""} for text in texts]
 
     def as_line(self, answer: dict[str, Any]) -> str:
         return answer["text"].replace("\n", "\\n")  # so that a file's answers stay beside its lines
@@ -215,8 +229,9 @@ class Chat(Task):
         references = defaultdict(list)
         for messages, text in examples:
             references[messages].append(text)
-        say(f"answering {len(references):,} prompts, then taking the loss of {len(examples):,} answers")
+        say(f"answering {len(references):,} prompts")
         score = bleu(self.replies(list(references), options), list(references.values()))
+        say(("" if score is None else f"BLEU {score:.1f}; ") + f"taking the loss of {len(examples):,} answers")
         loss = evaluate(self, self.batches(self.encode(examples, options), EVALUATION_TOKENS)).loss
         return {"examples": len(examples), "prompts": len(references), "loss": loss, "bleu": score}, []
 

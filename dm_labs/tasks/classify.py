@@ -127,7 +127,9 @@ class Classify(Labelling):
 
     def ids(self, texts: list[str]) -> list[list[int]]:
         rows = [self.words.framed(text) for text in texts]
-        self.say_shortened(sum(len(row) > self.settings.max_length for row in rows), "their middles are left out")
+        self.say_shortened(
+            sum(len(row) > self.settings.max_length for row in rows), "their middles are left out", len(rows)
+        )
         return [self.shortened(row) for row in rows]
 
     def shortened(self, tokens: list[Any]) -> list[Any]:

@@ -21,7 +21,7 @@ from dm_labs.metrics import Pairs
 from dm_labs.models.cache import Stepper
 from dm_labs.models.networks import LanguageModel, Settings
 from dm_labs.options import Options, ReadOptions, RunOptions
-from dm_labs.sampling import Sampler, Writing, continuation
+from dm_labs.sampling import USUAL_TEMPERATURE, Sampler, Writing, continuation
 from dm_labs.tasks.base import MOST_LOGITS, Item, Task, open_tokens
 from dm_labs.tasks.ngrams import common_runs
 
@@ -126,7 +126,8 @@ class Generate(Task):
         return Stepper(self.model.embed, self.model.decoder, self.model.generator, cached=not self.plain)
 
     def answers(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
-        choose = Sampler(options, 0.8, self.tokens.unwritable)
+        usual = RunOptions(temperature=USUAL_TEMPERATURE, repetition_penalty=self.vocabulary.get("repetition_penalty"))
+        choose = Sampler(options, usual, self.tokens.unwritable)
         return [{"text": text + self.continued(text, choose, options)} for text in texts]
 
     def continued(self, text: str, choose: Sampler, options: RunOptions) -> str:

@@ -134,7 +134,7 @@ class Tag(Labelling):
 
     def encode(self, examples: list[Example]) -> list[Item]:
         sentences = [self.windows(self.ids(words)) for words, _ in examples]
-        self.say_shortened(sum(len(windows) > 1 for windows in sentences), "read in parts")
+        self.say_shortened(sum(len(windows) > 1 for windows in sentences), "read in parts", len(sentences))
         tags = itertools.chain.from_iterable(self.numbered([tags for _, tags in examples]))
         return [Item(part, [next(tags) for _ in part]) for windows in sentences for part in windows]
 

@@ -70,7 +70,7 @@ class Translate(Task):
     def encode(self, examples: list[Example]) -> list[Item]:
         room = self.settings.max_length - 1
         pairs = [(self.source.encode(source), self.target.encode(target)) for source, target in examples]
-        self.say_shortened(sum(max(map(len, pair)) > room for pair in pairs), "their ends are cut off")
+        self.say_shortened(sum(max(map(len, pair)) > room for pair in pairs), "their ends are cut off", len(pairs))
         return [Item([*source[:room], END], [START, *target[:room], END]) for source, target in pairs]
 
     def unknown_share(self, examples: list[Example]) -> float:

@@ -95,6 +95,38 @@ def test_each_family_agrees_with_transformers_and_gives_the_same_replies(cli, fa
     assert cli("run", "ours", TEXTS[0], "--max-new-tokens", 12)[1] == replies[0] + "\n"
 
 
+def test_a_models_own_repetition_penalty_counts_and_top_p_asks_for_sampling(cli):
+    model, tokenizer = make("Qwen2")
+    Path("theirs/generation_config.json").write_text('{"repetition_penalty": 3.0}')
+    task, messages = imported(cli), [{"role": "user", "content": "Hi"}]
+    ours, without, drawn = (
+        task.predict("Hi", max_new_tokens=12, **options)[0]["text"]
+        for options in ({}, {"repetition_penalty": 1}, {"top_p": 0.99, "seed": 0})
+    )
+    assert without != ours == their_reply(model, tokenizer, messages, repetition_penalty=3.0) != drawn
+
+
+@pytest.mark.parametrize("legacy", [False, True])
+def test_llama_2s_older_tokenizer_file_gives_the_ids_of_transformers(cli, legacy):
+    make(template="{{ bos_token }}[{{ messages[0].content }}]")
+    pieces = ["<unk>", "<s>", "</s>", *"▁[]Hi", "▁[", "Hi", *(f"<0x{n:02X}>" for n in range(256))]
+    older = tokenizers.Tokenizer(
+        tokenizers.models.BPE({p: n for n, p in enumerate(pieces)}, [("▁", "["), ("H", "i")], byte_fallback=True)
+    )
+    older.normalizer = tokenizers.normalizers.Sequence(
+        [tokenizers.normalizers.Prepend("▁"), tokenizers.normalizers.Replace(" ", "▁")]
+    )
+    older.add_special_tokens(pieces[:3])
+    older.save("theirs/tokenizer.json")
+    Path("theirs/tokenizer_config.json").write_text(
+        json.dumps(dict(tokenizer_class="LlamaTokenizer", bos_token="<s>", legacy=legacy))
+    )
+    theirs = transformers.AutoTokenizer.from_pretrained("theirs").apply_chat_template(
+        [{"role": "user", "content": "Hi 很"}], return_dict=True
+    )
+    assert imported(cli).template.prompt([Message("user", "Hi 很")]) == theirs["input_ids"]
+
+
 def test_a_model_without_a_template_writes_on(cli):
     model, tokenizer = make(template=None)
     task, prompt = imported(cli), tokenizer(TEXTS[0], return_tensors="pt")["input_ids"]
@@ -179,7 +211,7 @@ def test_a_full_context_loses_the_oldest_turns_and_keeps_the_system_prompt(chat,
     )
     conversation.reply("soup " * 500)
     assert "too long" in capsys.readouterr().err
-    with pytest.raises(LabError, match="system prompt leaves no room"):
+    with pytest.raises(LabError, match="no room beside the template and the system prompt"):
         chat.predict("Hi", system="soup " * 500)
 
 
@@ -246,6 +278,13 @@ def test_tuning_lowers_the_loss_and_leaves_a_model_that_needs_no_other(chat):
     )
     assert torch.equal(opened.model.embed[0].embed.weight, chat.model.embed[0].embed.weight)
     assert opened.predict("Hi") == tuned.predict("Hi", system="Be brief") != tuned.predict("Hi", system="Other")
+
+
+def test_conversations_that_open_alike_can_still_be_split(chat):
+    examples = [
+        ((Message("user", "Hi"), Message("assistant", "Hi"), Message("user", f"soup {n}")), "a") for n in range(20)
+    ]
+    assert list(map(len, chat.split(examples, 0))) == [18, 2]
 
 
 def test_rows_with_one_prompt_are_its_references(chat):
