@@ -208,6 +208,9 @@ class Options(ReadOptions):
     )
     qk_norm: bool | None = option(bool, "normalise each head's queries and keys", design=True)
     lora_rank: int | None = option(int, "chat: the adapter's rank; 0 tunes every weight", least=0, below=1025, own=True)
+    swap_words: float | None = option(
+        float, "chat: share of examples in which copied words are swapped at random", least=0, most=1, own=True
+    )
     lora_layers: int | None = option(
         int, "chat: how many upper layers get an adapter (default: 3 in 5)", least=1, own=True
     )

@@ -97,7 +97,7 @@ class Trainer:
         """The task is on the world's device. `record` is saved with the run."""
         self.task, self.config, self.world, self.record = task, config, world, record or {}
         self.reader = task.reading_at_most(config.max_length)
-        self.train = self.reader.encode(train)
+        self.train = self.reader.encode(task.augmented(train, config))
         self.valid = self.reader.batches(self.reader.encode(valid), EVALUATION_TOKENS)
         weights = config.class_weights and class_weights(
             config.class_weights, task.labels_in(train), task.vocabulary["labels"]

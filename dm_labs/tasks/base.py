@@ -159,6 +159,10 @@ class Task(ReleasedNames, nn.Module, ABC):
         """Every label or tag in the examples, with repeats. Labs that write text have none."""
         return []
 
+    def augmented(self, examples: list[Example], config: Config) -> list[Example]:
+        """The examples to train on."""
+        return examples
+
     def batches(self, items: list[Item], tokens: int, rng: random.Random | None = None) -> list[list[Item]]:
         """One pass over the items: shuffled for training if `rng` is given."""
         lengths = [self.length(item) for item in items]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import re
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any, Sequence
@@ -13,7 +14,7 @@ from dm_labs.bleu import bleu
 from dm_labs.config import Config
 from dm_labs.console import counting, say
 from dm_labs.conversation import Conversation, shared_start
-from dm_labs.data import dialogues, toy
+from dm_labs.data import dialogues, swapping, toy
 from dm_labs.data.batching import MOST_HELD_OUT, hold_out, length_batches, pad
 from dm_labs.data.corpora import Example
 from dm_labs.data.templates import Message, Template
@@ -41,6 +42,7 @@ class Chat(Task):
     own_options = (
         "lora_rank",
         "lora_layers",
+        "swap_words",
         "system",
         "temperature",
         "top_k",
@@ -108,6 +110,16 @@ class Chat(Task):
     def parts(self) -> list[str]:
         output = "output weights tied to the embedding" if self.settings.tied else "a linear output layer"
         return [f"embeddings of {len(self.tokens):,} subwords", output]
+
+    def augmented(self, examples: list[Example], config: Config) -> list[Example]:
+        share = config.swap_words
+        if share is None:  # only where the answers mostly restate their prompts
+            share = 0.5 if swapping.copied_share(examples) > 1 / 3 else 0
+        words = sorted(token[1:] for token in self.tokens.tokenizer.get_vocab() if re.fullmatch("[Ġ▁][a-z]{3,}", token))
+        if not (share and words):
+            return examples
+        say(f"  to teach copying, words that the answer repeats are swapped in {share:.0%} of examples (--swap-words)")
+        return swapping.with_swaps(examples, share, words, ANSWERS_TOGETHER, config.seed)
 
     def fitted(self, messages: Sequence[Message], options: RunOptions) -> tuple[list[Message], list[int]]:
         """The messages that leave room for a reply, and their prompt. The oldest turns go first."""

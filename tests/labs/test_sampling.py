@@ -5,6 +5,7 @@ import torch
 from lab_helpers import untrained
 
 from dm_labs import LabError
+from dm_labs.data import swapping
 from dm_labs.data.templates import Message
 from dm_labs.sampling import Writing, draw
 
@@ -76,3 +77,13 @@ def test_each_answer_of_a_conversation_is_an_example(read_back):
     )
     with pytest.raises(LabError, match="item 1: each message needs a role"):
         read_back('{"messages": [{"role": "tool", "content": "x"}]}', "chat")
+
+
+def test_a_swap_changes_a_copied_phrase_in_the_prompt_and_every_answer_alike():
+    asked = (Message("user", "type[coffee shop], food[Thai], area[riverside]"),)
+    examples = [(asked, "A Coffee shop with Thai dishes."), (asked, "Thai, in a riverside coffee shop")]
+    assert swapping.with_swaps(examples, 0, ["owl"], 2, 0) == examples
+    other = (Message("user", "type[owl], food[Owl], area[riverside]"),)
+    expected = [(other, "A owl with Owl dishes."), (other, "Owl, in a riverside owl")]
+    assert swapping.with_swaps(examples, 1, ["owl"], 2, 0) == expected
+    assert swapping.copied_share(examples) > 0.5 > 0 == swapping.copied_share([(asked, "Un café, bien sûr")])
