@@ -103,9 +103,15 @@ def detect_delimiter(text: str, name: str) -> str:
 
 def parse_table(text: str, name: str, delimiter: str | None) -> Table:
     text = re.sub(r"\Asep=.\n", "\n", text)  # a hint for Excel
-    if not delimiter and (rows := parse_label_first(text)):
-        return Table(rows, "a label, a space and a text on each line")
-    delimiter = delimiter or detect_delimiter(text, name)
+    try:
+        delimiter = delimiter or (None if text.startswith("__label__") else detect_delimiter(text, name))
+    except OneColumn:
+        if not parse_label_first(text):
+            raise
+    if not delimiter:
+        if rows := parse_label_first(text):
+            return Table(rows, "a label, a space and a text on each line")
+        delimiter = detect_delimiter(text, name)
     rows = parse_tabs(text, name) if delimiter == "tab" else parse_quoted(text, DELIMITERS[delimiter], name)
     return Table([row for row in rows if row.cells], f"{delimiter}-separated", DELIMITERS[delimiter])
 

@@ -124,6 +124,11 @@ def test_translations_are_found_inside_an_object_and_not_taken_for_a_header(read
     assert len(read_back("English\t英语\ninput\t输入\ncat\t猫\n", "translate")) == 3
 
 
+def test_a_number_that_starts_each_line_is_a_label_only_if_there_are_no_columns(read_back):
+    assert read_back("1 May,05-01\n1 June,06-01\n", "translate")[0] == ("1 May", "05-01")
+    assert read_back("1 Who is it?\n0 Why\n1 Who, me?\n0 How\n")[2] == ("Who, me?", "1")
+
+
 def test_a_stray_quote_is_told_from_a_text_of_several_lines(read_back):
     with pytest.raises(LabError, match="line 2: a quote is not closed"):
         read_back('en,de\n"Hi,Hallo\nIt is 5",Es ist 5\n', "translate")
