@@ -5,7 +5,7 @@ from __future__ import annotations
 import unicodedata
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Iterable, Iterator, Sequence
 
 from dm_labs import plots
 from dm_labs.atomic import replacing
@@ -118,9 +118,10 @@ def check_mistakes_file(path: Path, data: Sequence[str]) -> None:
         raise LabError(f"--mistakes would overwrite the data, {path}; give another name")
 
 
-def write_mistakes(rows: list[Any], columns: Sequence[str], path: Path) -> None:
+def write_mistakes(mistakes: Iterable[Any], columns: Sequence[str], path: Path) -> None:
     """The most confident first: those show what the model has misunderstood, or where a label is wrong."""
-    write_csv(path, [columns, *sorted(rows, key=lambda row: -row[-1])])
+    rows = sorted(mistakes, key=lambda row: -row[-1])
+    write_csv(path, [columns, *rows])
     say(f"{len(rows):,} mistakes saved in {path}")
 
 

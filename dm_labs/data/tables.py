@@ -103,15 +103,15 @@ def detect_delimiter(text: str, name: str) -> str:
 
 def parse_table(text: str, name: str, delimiter: str | None) -> Table:
     text = re.sub(r"\Asep=.\n", "\n", text)  # a hint for Excel
+    spaced = Table([] if delimiter else parse_label_first(text), "a label, a space and a text on each line")
+    if spaced.rows and text.startswith("__label__"):
+        return spaced
     try:
-        delimiter = delimiter or (None if text.startswith("__label__") else detect_delimiter(text, name))
-    except OneColumn:
-        if not parse_label_first(text):
-            raise
-    if not delimiter:
-        if rows := parse_label_first(text):
-            return Table(rows, "a label, a space and a text on each line")
-        delimiter = detect_delimiter(text, name)
+        delimiter = delimiter or detect_delimiter(text, name)
+    except OneColumn:  # only then is a leading number a label
+        if spaced.rows:
+            return spaced
+        raise
     rows = parse_tabs(text, name) if delimiter == "tab" else parse_quoted(text, DELIMITERS[delimiter], name)
     return Table([row for row in rows if row.cells], f"{delimiter}-separated", DELIMITERS[delimiter])
 

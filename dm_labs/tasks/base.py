@@ -181,7 +181,7 @@ class Task(ReleasedNames, nn.Module, ABC):
     def scores(self, pairs: Pairs) -> dict[str, Any]:
         return {}
 
-    def examined(self, examples: list[Example], options: RunOptions) -> tuple[dict[str, Any], list[Any]]:
+    def examined(self, examples: list[Example], options: RunOptions) -> tuple[dict[str, Any], Iterable[Any]]:
         """The figures of `score`, and for each mistake a row of `mistake_columns`. The last is the confidence."""
         result = self.evaluate(examples)
         return {"examples": len(examples), "loss": result.loss, "accuracy": result.accuracy}, []
@@ -278,8 +278,8 @@ class Task(ReleasedNames, nn.Module, ABC):
         self.say_if_unknown(examples)
         with self.inferring(running):
             figures, mistakes = self.examined(examples, running)
-        if scoring.mistakes:
-            reports.write_mistakes(mistakes, self.mistake_columns, user_path(scoring.mistakes))
+            if scoring.mistakes:
+                reports.write_mistakes(mistakes, self.mistake_columns, user_path(scoring.mistakes))
         return figures
 
     def read_as_in_training(self, paths: list[str], options: ReadOptions) -> list[Example]:

@@ -115,8 +115,10 @@ class Chat(Task):
         share = config.swap_words
         if share is None:  # only where the answers mostly restate their prompts
             share = 0.5 if swapping.copied_share(examples) > 1 / 3 else 0
+        if not share:
+            return examples
         words = sorted(token[1:] for token in self.tokens.tokenizer.get_vocab() if re.fullmatch("[Ġ▁][a-z]{3,}", token))
-        if not (share and words):
+        if not words:
             return examples
         say(f"  to teach copying, words that the answer repeats are swapped in {share:.0%} of examples (--swap-words)")
         return swapping.with_swaps(examples, share, words, ANSWERS_TOGETHER, config.seed)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Sequence
+from typing import Any, Iterable, Iterator, Sequence
 
 import torch
 
@@ -122,14 +122,18 @@ class Translate(Task):
         found = self.search(sources, options)
         return [{"text": self.target.decode(ids) if text.strip() else ""} for text, ids in zip(texts, found)]
 
-    def examined(self, examples: list[Example], options: RunOptions) -> tuple[dict[str, Any], list[Any]]:
+    def examined(self, examples: list[Example], options: RunOptions) -> tuple[dict[str, Any], Iterable[Any]]:
         sources, references = map(list, zip(*examples))
         outputs = [answer["text"] for answer in self.answers(sources, options)]
         wrong = [row for row in zip(sources, references, outputs) if row[2] != as_written(row[1])]
-        sure = confidences(self, [(source, output) for source, _, output in wrong])
         figures: dict[str, Any] = {"examples": len(examples), "loss": self.evaluate(examples).loss}
         figures.update(exact_match=1 - len(wrong) / len(examples), bleu=bleu(outputs, references))
-        return figures, [(*row, confidence) for row, confidence in zip(wrong, sure)]
+        return figures, self.with_confidences(wrong)
+
+    def with_confidences(self, wrong: list[tuple[str, str, str]]) -> Iterator[Any]:
+        """A generator: this pass over the outputs is made only if the mistakes are asked for."""
+        for row, confidence in zip(wrong, confidences(self, [(source, output) for source, _, output in wrong])):
+            yield (*row, confidence)
 
     def look_at(self, text: str) -> dict[str, tuple[list[str], list[str]]]:
         source = self.encode([(text, "")])[0].inputs

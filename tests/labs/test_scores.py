@@ -136,6 +136,7 @@ def test_a_translators_mistakes_are_its_inexact_outputs(tmp_path):
     task, examples, _ = untrained("translate")
     output = task.predict(examples[0][0])[0]["text"]
     figures, mistakes = task.examined([(examples[0][0], output), examples[1], examples[2]], RunOptions())
+    mistakes = list(mistakes)
     assert figures["exact_match"] == pytest.approx(1 / 3) and [row[:2] for row in mistakes] == examples[1:3]
     assert all(0 < row[-1] < 1 for row in mistakes)
 
