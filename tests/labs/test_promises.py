@@ -21,8 +21,9 @@ from dm_labs.options import Options, RunOptions
 RELEASED = ROOT / "tests/fixtures/released"
 NAMES, SAVED = (json.loads((RELEASED / f"{name}.json").read_text(encoding="utf-8")) for name in ("names", "answers"))
 
-FORMAT_2 = json.loads((RELEASED / "../format2/answers.json").read_text(encoding="utf-8"))
-SAVED.update({f"../format2/{name}": saved for name, saved in FORMAT_2.items()})
+for later in ("../format2", "../format3"):
+    answers = json.loads((RELEASED / later / "answers.json").read_text(encoding="utf-8"))
+    SAVED.update({f"{later}/{name}": saved for name, saved in answers.items()})
 
 
 def assert_offers(owner, names):
@@ -34,8 +35,12 @@ def assert_offers(owner, names):
             assert list(inspect.signature(value).parameters)[: len(wanted)] == wanted, name
 
 
+def is_imported(name):
+    return any(part in name for part in ("bert", "gpt2", "llama", "chat"))
+
+
 def load(name):
-    if "bert" in name or name == "gpt2":
+    if is_imported(name):
         pytest.importorskip("tokenizers")
     return dm_labs.load(RELEASED / name, device="cpu")
 
@@ -57,7 +62,7 @@ def test_each_command_keeps_its_flags():
 
 
 @pytest.mark.parametrize("plain", [False, True])
-@pytest.mark.parametrize("name", SAVED)
+@pytest.mark.parametrize("name", [name for name in SAVED if "answers" in SAVED[name]])
 def test_a_saved_model_gives_the_same_answers(name, plain):
     task, saved = load(name), SAVED[name]
     task.set_plain(plain)
@@ -71,16 +76,19 @@ def test_a_saved_model_gives_the_same_answers(name, plain):
         assert {key: answer[key] for key in expected} == {
             key: pytest.approx(value, abs=1e-4) if key == "confidence" else value for key, value in expected.items()
         }
-    assert task.published == ("bert" in name or name == "gpt2")
+    assert task.published == is_imported(name)
 
 
 @pytest.mark.skipif(torch.__version__ < "2.0", reason="older versions draw their dropout otherwise")
 @pytest.mark.parametrize("name", [name for name in SAVED if "last_loss" in SAVED[name]])
 def test_a_stopped_run_resumes_to_where_its_own_release_took_it(name, tmp_path):
-    load(name)
+    if is_imported(name):
+        pytest.importorskip("tokenizers")
+    if "format3" in name and not hasattr(torch.optim, "Muon"):
+        pytest.skip("these runs use Muon")
     saved, out = SAVED[name], shutil.copytree(RELEASED / name, tmp_path / "run")
-    data = saved["data"] and (RELEASED / name).parent / saved["data"]
-    dm_labs.train(saved["lab"], out=out, resume=True, device="cpu", data=data)
+    moved = {key: (RELEASED / name).parent / saved[key] for key in ("data", "start_from") if saved.get(key)}
+    dm_labs.train(saved["lab"], out=out, resume=True, device="cpu", **moved)
     last = torch.load(out / "resume.pt")["progress"]["history"][-1]
     assert last["step"] == 20 and last["valid_loss"] == pytest.approx(saved["last_loss"], abs=2e-3)
 
