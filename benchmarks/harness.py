@@ -25,7 +25,8 @@ def peak_megabytes() -> float:
         return float("nan")
     import resource
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return peak / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def run_sides(module: str, sides: list[str], measure: Callable[[str], dict[str, Any]], arguments: Any) -> Results:
@@ -61,4 +62,4 @@ def print_ratio(title: str, results: Results, ours: str, baseline: str) -> None:
     print(f"{title}: {spread(ratios)} times as fast")
     for side in (ours, baseline):
         seconds = statistics.median(result["seconds"] for result in results[side])
-        print(f"    {side:<16}{seconds:8.3f} s{max(result['megabytes'] for result in results[side]):8.0f} MB at peak")
+        print(f"    {side:<22}{seconds:8.3f} s{max(result['megabytes'] for result in results[side]):8.0f} MB at peak")

@@ -12,8 +12,10 @@ if __name__ == "__main__":
     parser.add_argument("lab", choices=["classify", "translate"])
     parser.add_argument("data")
     parser.add_argument("out", type=Path, help="a new folder for train.csv and test.csv")
+    parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
-    parts = lab_class(arguments.lab).split(lab_class(arguments.lab).read([arguments.data], ReadOptions()), seed=1)
+    lab = lab_class(arguments.lab)
+    parts = lab.split(lab.read([arguments.data], ReadOptions()), arguments.seed)
     arguments.out.mkdir(parents=True)
     for name, rows in zip(("train.csv", "test.csv"), parts):
         with open(arguments.out / name, "w", encoding="utf-8", newline="") as file:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 import torch.nn as nn
 
@@ -43,20 +41,3 @@ class TorchTranslator(nn.Module):
             for i, ids in zip(batch, written[:, 1:].tolist()):
                 results[i] = ids[: min((ids + [END]).index(END), limits[i])]
         return [results[i] for i in range(len(sources))]
-
-
-def with_weights_of(task: Any) -> TorchTranslator:
-    """A lab's translator, moved into `nn.Transformer`."""
-    s, model = task.settings, task.model
-    if s.activation == "swiglu" or s.positions == "rotary":
-        raise SystemExit("nn.Transformer has neither SwiGLU nor rotary positions; train a model without them")
-    options: dict[str, Any] = {"layer_norm_eps": 1e-6, "batch_first": True, "norm_first": s.norm == "pre"}
-    core = nn.Transformer(s.width, s.heads, s.layers, s.layers, s.ff, 0.0, s.activation, **options)
-    renamed = {"multihead_attn": "src_attn", "linear1": "feed_forward.linear1", "linear2": "feed_forward.linear2"}
-    renamed.update({f"norm{i + 1}": f"sublayer.{i}.norm" for i in range(3)})
-    ours = model.state_dict()
-    for name, parameter in core.named_parameters():
-        name = ".".join(renamed.get(part, part) for part in name.split("."))
-        names = [name.replace("in_proj_", f"{x}_proj.") for x in "qkv"] if "in_proj_" in name else [name]
-        parameter.data.copy_(torch.cat([ours[each] for each in names]))
-    return TorchTranslator(model.source_embed, model.target_embed, core, model.generator.linear)

@@ -9,7 +9,7 @@ import torch
 
 from dm_labs import tuning
 from dm_labs.data.corpora import Example, count_characters
-from dm_labs.hardware import hardware_defaults
+from dm_labs.hardware import usual_precision
 from dm_labs.models.networks import Settings
 from dm_labs.options import TOTALS, Options
 
@@ -28,6 +28,9 @@ PAPER = Options(
     smoothing=0.1,
     weight_decay=0.0,
     optimizer="adamw",
+    warm_up=0.08,
+    hold=0.0,
+    negatives=0,
 )
 
 
@@ -45,6 +48,9 @@ class Config:
     vocab_size: int = 30_000
     vectors: str = ""
     lr: float = 1e-3
+    warm_up: float = 0.08
+    hold: float = 0.0
+    negatives: int = 0  # 0: the full softmax
     batch_tokens: int = 1000
     weight_decay: float = 0.05
     smoothing: float = 0.0
@@ -65,7 +71,7 @@ class Config:
         given: dict[str, Any] = {name: value for name, value in options.given().items() if name in names}
         config = cls(design, **{"max_length": design.max_length, **given})
         # With the defaults written out, so that a later release's defaults cannot change a resumed run.
-        kept = ("seed", "weight_decay", "smoothing", "word_dropout", "optimizer", "precision")
+        kept = ("seed", "weight_decay", "smoothing", "word_dropout", "optimizer", "precision", "warm_up", "hold")
         return replace(config, options=options.filled({name: getattr(config, name) for name in kept}))
 
     @property
@@ -81,10 +87,9 @@ def resolve(
     if not given.has_total():
         usual = Options(minutes=DEFAULT_MINUTES, epochs=DEFAULT_EPOCHS) if given.data else Options(steps=BUILT_IN_STEPS)
         given = given.over(usual)
-    hardware, characters = hardware_defaults(device), count_characters(examples)
-    given = given.over(Options(precision=hardware.precision))
+    given, characters = given.over(Options(precision=usual_precision(device))), count_characters(examples)
     speed = 2.5 if given.precision == "bfloat16" or device.type == "cuda" else 1
-    suggested = lab.suggested(characters, (given.minutes or DEFAULT_MINUTES) * speed).over(hardware)
+    suggested = lab.suggested(characters, (given.minutes or DEFAULT_MINUTES) * speed)
     if given.paper:
         suggested = PAPER.over(suggested)
     # A small file needs small batches, or it would get only a step or two from each pass.
@@ -93,6 +98,7 @@ def resolve(
     if given.over(suggested).optimizer == "adamw":  # it is less steady than Muon, above all post-norm
         is_post_norm = given.over(suggested).norm == "post"
         suggested = replace(suggested, lr=min(suggested.lr or Config.lr, 2e-3 if is_post_norm else 4e-3))
+        suggested = replace(suggested, warm_up=Config.warm_up)
     if start is not None:
         suggested = tuning.suggested(start.settings, suggested)
         options = given.over(lab.for_imported(suggested, given) if start.settings.imported else suggested)

@@ -33,7 +33,7 @@ class Conversation:
         """The reply, piece by piece. If it is stopped, what was written so far counts as the reply."""
         if not isinstance(text, str):
             raise LabError(f"a message is a string, not {text!r}")
-        chat = self.chat
+        chat = self.chat.eval()
         asked = [*self.messages, Message("user", text)]
         self.messages, prompt = chat.fitted(asked, self.options)
         if len(self.messages) < len(asked):
@@ -44,7 +44,7 @@ class Conversation:
         tokens = continuation(self.stepper, prompt, chat.settings.max_length, self.choose, chat.device)
         try:
             while not writing.is_done:
-                with chat.inferring(self.options):
+                with chat.computing(self.options):
                     self.cached.append(next(tokens))
                 if piece := writing.add(self.cached[-1]):
                     yield piece

@@ -10,11 +10,33 @@ import torch
 from dm_labs.data.tokens import Markers
 from dm_labs.models.cache import Stepper
 
+BLOCK = 64  # words
+
 
 def next_scores(stepper: Stepper, written: torch.Tensor, markers: Markers) -> torch.Tensor:
     scores = stepper(written)
     scores[:, markers.never] = -math.inf
     return scores
+
+
+def best_extensions(so_far: torch.Tensor, scores: torch.Tensor, k: int) -> tuple[torch.Tensor, ...]:
+    """Each sentence's `k` highest sums of `so_far` [sentences, beams] and `scores` [sentences * beams, vocab_size].
+
+    Returns the sums, their rows of `scores` and their tokens, each [sentences, k]. A plain maximum is many times as
+    fast as `topk`, so first find the `k` blocks of words with the highest maxima: the best `k` words are in them.
+    """
+    (sentences, beams), vocab = so_far.shape, scores.size(1)
+    whole = (vocab - 1) // BLOCK  # the last block may be shorter
+    maxima = scores[:, : whole * BLOCK].view(len(scores), whole, BLOCK).amax(dim=2)
+    maxima = torch.cat([maxima, scores[:, whole * BLOCK :].amax(dim=1, keepdim=True)], dim=1) + so_far.view(-1, 1)
+    blocks = maxima.view(sentences, -1).topk(min(k, beams * (whole + 1))).indices  # [sentences, k]
+    rows = torch.div(blocks, whole + 1, rounding_mode="floor")
+    rows += beams * torch.arange(sentences, device=scores.device)[:, None]
+    tokens = (blocks % (whole + 1) * BLOCK)[..., None] + torch.arange(BLOCK, device=scores.device)
+    sums = scores[rows[..., None], tokens.clamp(max=vocab - 1)] + so_far.view(-1)[rows][..., None]
+    sums, places = sums.masked_fill_(tokens >= vocab, -math.inf).flatten(1).topk(min(k, beams * vocab))
+    rows = rows.gather(1, torch.div(places, BLOCK, rounding_mode="floor"))
+    return sums, rows, tokens.flatten(1).gather(1, places).clamp(max=vocab - 1)
 
 
 @torch.no_grad()
@@ -24,9 +46,9 @@ def greedy(stepper: Stepper, markers: Markers, limits: Sequence[int], device: to
     sentences, limit = torch.arange(len(limits), device=device), torch.tensor(limits, device=device)
     written = torch.full((len(limits), 1), markers.start, device=device)
     while len(sentences):
-        token = next_scores(stepper, written, markers).max(dim=-1).indices
-        written = torch.cat([written, token[:, None]], dim=1)
-        done = (token == markers.end) | (written.size(1) > limit[sentences])
+        scores = next_scores(stepper, written, markers)
+        written = torch.cat([written, best_extensions(scores.new_zeros(len(scores), 1), scores, 1)[2]], dim=1)
+        done = (written[:, -1] == markers.end) | (written.size(1) > limit[sentences])
         if done.any():
             for sentence, ids in zip(sentences[done].tolist(), written[done, 1:].tolist()):
                 results[sentence] = ids[:-1] if ids[-1] == markers.end else ids
@@ -55,21 +77,15 @@ def beam_search(
     scores = torch.zeros(len(limits), 1, device=device)  # [sentences, beams]
     while sentences:
         length, beams = written.size(1), scores.size(1)
-        totals = scores.view(-1, 1) + next_scores(stepper, written, markers)
-        vocab = totals.size(1)
         # At most `beam` candidates can be the end token, so twice as many leave enough to go on with.
-        scores, choice = totals.view(len(sentences), -1).topk(min(2 * beam, beams * vocab))
-        rows = (
-            torch.div(choice, vocab, rounding_mode="floor")
-            + beams * torch.arange(len(sentences), device=device)[:, None]
-        )
-        tokens = choice % vocab
+        scores, rows, tokens = best_extensions(scores, next_scores(stepper, written, markers), 2 * beam)
         at_limit = torch.tensor([length >= limits[sentence] for sentence in sentences], device=device)
         ending = ((tokens == markers.end) | at_limit[:, None]) & scores.isfinite()
-        for place, rank in ending[:, :beam].nonzero().tolist():
-            ids, token = written[rows[place, rank], 1:].tolist(), int(tokens[place, rank])
-            score = float(scores[place, rank]) / length**length_penalty
-            ended[sentences[place]].append((score, ids if token == markers.end else [*ids, token]))
+        where = ending[:, :beam].nonzero(as_tuple=True)
+        found = where[0], scores[where], written[rows[where], 1:], tokens[where]
+        for place, score, ids, token in zip(*(each.tolist() for each in found)):
+            ids += [] if token == markers.end else [token]
+            ended[sentences[place]].append((score / length**length_penalty, ids))
 
         scores = scores.masked_fill(tokens == markers.end, -math.inf)
         leading = (scores.amax(dim=1) / length**length_penalty).tolist()

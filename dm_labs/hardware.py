@@ -1,8 +1,9 @@
-"""Choose the device, the precision and the optimiser that suit this machine."""
+"""Choose the device and the precision that suit this machine."""
 
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 import platform
 import warnings
@@ -13,7 +14,7 @@ import torch
 
 from dm_labs.console import say
 from dm_labs.errors import LabError
-from dm_labs.options import Options
+from dm_labs.models import int8
 
 
 def pick_device(name: str | None = None) -> torch.device:
@@ -43,14 +44,11 @@ def works(kind: str) -> bool:
         return False
 
 
-def cpu_flags() -> set[str]:
-    """The processor's matrix instructions, less those that ONEDNN_MAX_CPU_ISA rules out."""
-    probes = {"avx512": "_is_avx512_supported", "bf16": "_is_avx512_bf16_supported"}
-    flags = {flag for flag, probe in probes.items() if getattr(torch.cpu, probe, bool)()}
+def cpu_has_bfloat16() -> bool:
+    """Unless ONEDNN_MAX_CPU_ISA rules it out."""
     cap = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper()
-    if cap.startswith(("SSE", "AVX2")) or cap == "AVX":
-        return set()
-    return flags - {"bf16"} if cap in ("AVX512_CORE", "AVX512_CORE_VNNI") else flags
+    is_capped = cap.startswith(("SSE", "AVX2")) or cap in ("AVX", "AVX512_CORE", "AVX512_CORE_VNNI")
+    return not is_capped and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 
 
 def computing_in(precision: str | None, device: torch.device) -> ContextManager[Any]:
@@ -63,19 +61,29 @@ def computing_in(precision: str | None, device: torch.device) -> ContextManager[
     return torch.autocast(device.type, dtype=torch.bfloat16)
 
 
+@functools.lru_cache(maxsize=None)  # so it speaks once
+def available(precision: str, device: torch.device, plain: bool) -> str:
+    """The precision that was asked for, or else float32, with the reason."""
+    if precision != "int8":
+        return precision
+    if plain or device.type != "cpu" or not int8.kernels():
+        cause = "--plain" if plain else f"torch {torch.__version__} on {device.type}"
+        say(f"--precision int8 has no kernel with {cause}, so float32 is used")
+        return "float32"
+    if "many" not in int8.kernels():
+        say(f"torch {torch.__version__} has an int8 kernel only for a large model's single tokens; the rest is float32")
+    return precision
+
+
 def native_bfloat16(device: torch.device) -> bool:
     """Where bfloat16 has to be emulated, it is several times slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return device.type == "cpu" and "bf16" in cpu_flags()
+    return device.type == "cpu" and cpu_has_bfloat16()
 
 
-def hardware_defaults(device: torch.device) -> Options:
-    wide = device.type == "cuda" or (device.type == "cpu" and "avx512" in cpu_flags())
-    return Options(
-        precision="bfloat16" if native_bfloat16(device) else "float32",
-        optimizer="muon" if wide and hasattr(torch.optim, "Muon") else "adamw",
-    )
+def usual_precision(device: torch.device) -> str:
+    return "bfloat16" if native_bfloat16(device) else "float32"
 
 
 def tune_process() -> None:

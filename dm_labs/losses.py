@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Sequence
 
 import torch
 import torch.nn as nn
@@ -19,17 +19,31 @@ from dm_labs.models.fast import FusedCrossEntropy
 if TYPE_CHECKING:
     from dm_labs.tasks.base import Item, Task
 
+    # From a batch and the smoothing: the summed loss, the logits of some classes, and the targets' places among them.
+    SampledLoss = Callable[[list[Item], float], tuple[torch.Tensor, torch.Tensor, torch.Tensor]]
+
 
 class TrainingLoss(nn.Module):
     def __init__(
-        self, task: Task, smoothing: float = 0.0, word_dropout: float = 0.0, weights: Sequence[float] = ()
+        self,
+        task: Task,
+        smoothing: float = 0.0,
+        word_dropout: float = 0.0,
+        weights: Sequence[float] = (),
+        sampled: SampledLoss | None = None,
     ) -> None:
         """An answer's loss is multiplied by the weight of its right label, if `weights` are given."""
         super().__init__()
         self.task, self.smoothing, self.word_dropout, self.weights = task, smoothing, word_dropout, weights
+        self.sampled = sampled
 
     def forward(self, batch: list[Item]) -> tuple[torch.Tensor, int, torch.Tensor]:
         """The summed loss, the number of answers in it, and how many were right."""
+        loss, logits, targets = self.sampled(batch, self.smoothing) if self.sampled else self.exact(batch)
+        scores = logits.detach()
+        return loss, len(targets), (scores.gather(1, targets[:, None])[:, 0] == scores.amax(dim=1)).sum()
+
+    def exact(self, batch: list[Item]) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         logits, targets = self.task.logits(batch, self.word_dropout)
         logits = logits.float()
         if self.weights:
@@ -39,8 +53,7 @@ class TrainingLoss(nn.Module):
             loss = F.cross_entropy(logits, targets, reduction="sum", label_smoothing=self.smoothing)
         else:
             loss = FusedCrossEntropy.apply(logits, targets, self.smoothing)
-        scores = logits.detach()
-        return loss, len(targets), (scores.gather(1, targets[:, None])[:, 0] == scores.amax(dim=1)).sum()
+        return loss, logits, targets
 
 
 @dataclass

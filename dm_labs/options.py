@@ -112,7 +112,9 @@ class RunOptions(Checked):
     top_k: int | None = option(int, "generate, chat: sample among the K likeliest tokens", least=0, own=True)
     max_new_tokens: int | None = option(int, "the most tokens to write (default for chat: 256)", least=0, own=True)
     seed: int | None = option(int, "makes sampling repeatable", least=0, below=2**32)
-    precision: str | None = option(str, "default float32; bfloat16 is faster where it is native", choices=PRECISIONS)
+    precision: str | None = option(
+        str, "default float32; int8 is faster on a CPU, and bfloat16 where it is native", choices=(*PRECISIONS, "int8")
+    )
     top_p: float | None = option(
         float, "generate, chat: sample among the likeliest tokens that reach this share", above=0, most=1, own=True
     )
@@ -189,7 +191,7 @@ class Options(ReadOptions):
     word_dropout: float | None = option(
         float, "classify, tag: share of input words hidden in training", least=0, below=1, own=True
     )
-    optimizer: str | None = option(str, "default: chosen from the hardware", choices=("muon", "adamw"))
+    optimizer: str | None = option(str, "the paper has adamw", choices=("muon", "adamw"))
     precision: str | None = option(str, "default: chosen from the hardware", choices=PRECISIONS)
     plain: bool | None = option(bool, "compute with the lessons' code, without fused kernels")
 
@@ -215,6 +217,11 @@ class Options(ReadOptions):
         int, "chat: how many upper layers get an adapter (default: 3 in 5)", least=1, own=True
     )
     system: str | None = option(str, "chat: a system prompt, which the tuned model keeps", own=True, metavar="TEXT")
+    warm_up: float | None = option(float, "share of the run in which the learning rate rises", least=0, below=1)
+    hold: float | None = option(float, "share of the run after which the learning rate falls", least=0, below=1)
+    negatives: int | None = option(
+        int, "translate: train on a batch's words and about N others; 0 takes all", least=0, below=2**31, own=True
+    )
 
     def filled(self, defaults: Mapping[str, Any]) -> Options:
         """A copy with the defaults in place of what was not given."""

@@ -12,7 +12,7 @@ from dm_labs import checkpoint
 from dm_labs.console import is_leader
 from dm_labs.errors import LabError
 from dm_labs.folders import user_path
-from dm_labs.hardware import hardware_defaults
+from dm_labs.hardware import usual_precision
 from dm_labs.options import TOTALS, Options, flag
 from dm_labs.training import Progress
 
@@ -53,7 +53,7 @@ def options_for(given: Options, state: dict[str, Any], device: torch.device) -> 
     if given.precision:
         state["asked"].append("precision")
     elif "precision" not in state["asked"]:  # it was chosen for the hardware, which may be another now
-        given = replace(given, precision=hardware_defaults(device).precision)
+        given = replace(given, precision=usual_precision(device))
     return given.filled({name: value for name, value in saved.items() if name not in dropped})
 
 

@@ -102,7 +102,8 @@ class Trainer:
         weights = config.class_weights and class_weights(
             config.class_weights, task.labels_in(train), task.vocabulary["labels"]
         )
-        self.network = world.wrap(TrainingLoss(task, config.smoothing, config.word_dropout, weights or ()))
+        sampled = task.sampled_softmax(self.train, config.negatives)
+        self.network = world.wrap(TrainingLoss(task, config.smoothing, config.word_dropout, weights or (), sampled))
         self.optimisers = make_optimisers(task.model, config, world.device)
         self.progress, self.out, self.line = Progress(), Path(config.out), ProgressLine()
 
@@ -185,7 +186,8 @@ class Trainer:
                 validated = share = progress.share(config.totals)
             for batch in self.batches():
                 ahead = 0.5 / config.steps if config.steps else 0.0005  # the middle of this step: never a rate of 0
-                totals = self.step(batch, config.lr * schedule(min(share + ahead, 0.9999)))
+                rate = config.lr * schedule(min(share + ahead, 0.9999), config.warm_up, config.hold)
+                totals = self.step(batch, rate)
                 if untrained:  # the first step's loss was taken before any weight moved
                     progress.history.append(self.row(untrained, totals, step=0, epoch=0.0, minutes=0.0))
                     untrained = None

@@ -17,22 +17,46 @@ from dm_projects.p5_llama import RMSNorm, RotaryPositions
 
 
 class Cache(KeyValueCache):
+    """Project 4's, with spare room, so that a new token does not copy all the earlier ones."""
+
     def __init__(self, grows: bool) -> None:
         super().__init__()
         self.grows = grows  # self-attention gains keys at each step; cross-attention has them all at the first
+        self.rooms: list[torch.Tensor] = []  # for the keys and the values, each [batch, head, capacity, d_k]
 
     @property
     def stored(self) -> list[torch.Tensor]:
         return [self.key, self.value] if self.length else []
 
+    def extend(self, key: torch.Tensor, value: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        start, end = self.length, self.length + key.size(2)
+        # A backward pass needs the earlier keys untouched, so it gets new rooms each time.
+        if not start or end > self.rooms[0].size(2) or torch.is_grad_enabled():
+            capacity = end + (3 + end // 8) * self.grows
+            self.rooms = [new.new_empty(*new.shape[:2], capacity, new.size(3)) for new in (key, value)]
+            for room, old in zip(self.rooms, self.stored):
+                room[:, :, :start] = old
+        self.rooms[0].narrow(2, start, end - start).copy_(key)
+        self.rooms[1].narrow(2, start, end - start).copy_(value)
+        self.keep(end)
+        return self.key, self.value
+
+    def keep(self, length: int) -> None:
+        self.key, self.value, self.length = (
+            self.rooms[0].narrow(2, 0, length),
+            self.rooms[1].narrow(2, 0, length),
+            length,
+        )
+
     def select(self, rows: torch.Tensor) -> None:
         if self.length:
-            self.key, self.value = self.key.index_select(0, rows), self.value.index_select(0, rows)
+            self.rooms = [room.index_select(0, rows) for room in self.rooms]
+            self.keep(self.length)
 
     def rewind(self, length: int) -> None:
         """Forget all but the first tokens."""
         if self.length > length:
-            self.key, self.value, self.length = self.key[:, :, :length], self.value[:, :, :length], length
+            self.keep(length)
 
 
 class Packing(NamedTuple):
@@ -97,10 +121,13 @@ class Attention(MultiHeadAttention):
 
         def heads(x: torch.Tensor, norm: str = "") -> torch.Tensor:
             x = self.split_heads(packing.spread(x) if packing else x)
-            return getattr(self, norm)(x) if hasattr(self, norm) else x
+            return getattr(self, norm)(x) if norm in self._modules else x
 
+        batch, is_known = query.size(0), cache is not None and cache.length and not cache.grows
+        if cache is not None and is_known:  # a sentence's beams share its keys, as if they were tokens of one sequence
+            query = query.reshape(cache.key.size(0), -1, query.size(2))
         query = self.rotate(heads(self.q_proj(query), "q_norm"), start)  # [batch, head, new tokens, d_k]
-        if cache is not None and cache.length and not cache.grows:
+        if cache is not None and is_known:
             key, value = cache.key, cache.value
         else:
             key, value = self.rotate(heads(self.k_proj(key), "k_norm"), start), heads(self.v_proj(value))
@@ -114,7 +141,7 @@ class Attention(MultiHeadAttention):
             context, weights = plain_attention(query, key, value, mask, self.dropout)
             self.attn = weights.detach()
         context = self.merge_heads(context)
-        return self.out_proj(packing.gather(context) if packing else context)
+        return self.out_proj(packing.gather(context) if packing else context.reshape(batch, -1, context.size(2)))
 
     def rotate(self, x: torch.Tensor, start: int) -> torch.Tensor:
         return self.rotary(x, start) if hasattr(self, "rotary") else x

@@ -8,15 +8,20 @@ import torch
 import torch.nn as nn
 import torch.nn.functional as F
 
+from dm01_input import Embedding
 from dm02_encoder_element import subsequent_mask
 from dm04_encoder_layer import EncoderLayer
 from dm05_encoder import Encoder
 from dm06_decoder_layer import DecoderLayer
 from dm07_decoder import Decoder
 from dm_labs.models.attention import Attention, Cache, using
+from dm_labs.models.fast import CheapDropout
 from dm_labs.models.released import CachedAttention as CachedAttention
 from dm_labs.models.released import RotaryLinear
 from dm_labs.models.released import with_parts as with_parts
+from dm_labs.models.variants import UnscaledEmbedding
+
+TOKENWISE = (Embedding, UnscaledEmbedding, nn.Dropout, CheapDropout)  # these need neither positions nor neighbours
 
 
 def runs_as(module: nn.Module, *kinds: type[nn.Module]) -> bool:
@@ -55,6 +60,8 @@ class Stepper:
         self.owners = {getattr(layer, name): Cache(grows=name == "self_attn") for layer in layers for name in names}
         self.caches = list(self.owners.values())
         self.seen = 0  # how many tokens the caches hold
+        self.sharing = 1  # how many rows in turn belong to one source
+        self.is_tokenwise = isinstance(embed, nn.Sequential) and all(runs_as(part, *TOKENWISE) for part in embed)
 
     def __call__(self, ids: torch.Tensor) -> torch.Tensor:
         """All the tokens so far, [batch, length] -> [batch, vocab_size]."""
@@ -64,20 +71,30 @@ class Stepper:
         if self.real is not None:
             visible = F.pad(self.real, (0, length - self.real.size(2)), value=True)
             mask = visible if mask is None else mask & visible
+        new = self.embed(ids[:, self.seen :]) if self.is_tokenwise else self.embed(ids)[:, self.seen :]
         with using(self.owners):
-            hidden = self.stack(self.embed(ids)[:, self.seen :], *self.source, mask)
+            hidden = self.stack(new, *self.source, mask)
         self.seen = length if self.caches else 0
         return self.generator(hidden[:, -1]).float()
 
     def select(self, rows: torch.Tensor, same_sources: bool = False) -> None:
         """Go on with these rows, in this order. `same_sources`: each row still belongs to the same sentence."""
-        if not same_sources and self.source:
-            memory, mask = self.source
-            self.source = (memory if self.seen else memory[rows], mask[rows])  # a filled cache stands for the memory
         self.real = None if self.real is None else self.real[rows]
         for cache in self.caches:
-            if cache.grows or not same_sources:
+            if cache.grows:
                 cache.select(rows)
+        if self.source and not same_sources:
+            self.select_sources(torch.div(rows, self.sharing, rounding_mode="floor"))
+
+    def select_sources(self, sources: torch.Tensor) -> None:
+        """If each comes equally often in turn, as with beams, its keys are kept once."""
+        filled = [cache for cache in self.caches if cache.length and not cache.grows]
+        distinct, counts = sources.unique_consecutive(return_counts=True)
+        self.sharing = int(counts[0]) if filled and len(set(counts.tolist())) == 1 else 1
+        sources, (memory, mask) = distinct if self.sharing > 1 else sources, self.source
+        self.source = (memory if filled else memory[sources], mask[sources])  # a filled cache stands for the memory
+        for cache in filled:
+            cache.select(sources)
 
     def rewind(self, length: int) -> None:
         """Go on with sequences that share only their first tokens with those so far."""

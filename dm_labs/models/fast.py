@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from dm02_encoder_element import LayerNorm, MultiHeadAttention
 from dm_labs.models.attention import Attention
 from dm_labs.models.attention import fused_attention as fused_attention
+from dm_labs.models.linear import FastLinear
 from dm_projects.p5_llama import RotaryPositions
 
 
@@ -99,6 +100,7 @@ FAST = {
     MultiHeadAttention: FusedAttention,
     LayerNorm: FusedLayerNorm,
     nn.Dropout: CheapDropout,
+    nn.Linear: FastLinear,
     RotaryPositions: FusedRotary,
 }
 

@@ -120,10 +120,10 @@ def make_embed(s: Settings, vocab_size: int, kind: type[Embedding] = Embedding) 
     return nn.Sequential(words, positions(s.width, s.dropout, s.max_length))
 
 
-def start_quietly(embed: Any, s: Settings) -> None:
+def start_quietly(embed: Any, s: Settings, scale: float = 0.1) -> None:
     """With no positions to be heard beside, words can start small. Then a rare one adds little noise."""
     if s.positions == "rotary":
-        embed[0].embed.weight.data *= 0.1
+        embed[0].embed.weight.data *= scale
 
 
 def finished(stack: nn.Module, s: Settings) -> Any:

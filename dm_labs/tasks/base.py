@@ -25,10 +25,12 @@ from dm_labs.data.subwords import Subwords
 from dm_labs.data.tokens import Characters, Vocabulary
 from dm_labs.errors import LabError
 from dm_labs.folders import user_path
-from dm_labs.hardware import computing_in
+from dm_labs.hardware import available, computing_in
 from dm_labs.losses import Evaluation, evaluate
 from dm_labs.metrics import Pairs
+from dm_labs.models.attention import using
 from dm_labs.models.fast import set_fast
+from dm_labs.models.linear import PRECISION
 from dm_labs.models.networks import Settings
 from dm_labs.options import SCORING, Checked, Options, ReadOptions, RunOptions, ScoreOptions, flag, from_keywords
 from dm_labs.tasks import LABS, lab_class
@@ -163,6 +165,10 @@ class Task(ReleasedNames, nn.Module, ABC):
         """The examples to train on."""
         return examples
 
+    def sampled_softmax(self, items: list[Item], negatives: int) -> Any:
+        """A cheaper estimate of the loss, for training on these items, if the lab has one. See losses.py."""
+        return None
+
     def batches(self, items: list[Item], tokens: int, rng: random.Random | None = None) -> list[list[Item]]:
         """One pass over the items: shuffled for training if `rng` is given."""
         lengths = [self.length(item) for item in items]
@@ -238,7 +244,13 @@ class Task(ReleasedNames, nn.Module, ABC):
     @contextmanager
     def inferring(self, options: RunOptions | None) -> Iterator[None]:
         self.eval()
-        with torch.no_grad(), computing_in(options.precision if options else None, self.device):
+        with self.computing(options):
+            yield
+
+    @contextmanager
+    def computing(self, options: RunOptions | None) -> Iterator[None]:
+        precision = available(options and options.precision or "float32", self.device, self.plain)
+        with torch.no_grad(), computing_in(precision, self.device), using(precision, PRECISION):
             yield
 
     def say_shortened(self, count: int, how: str, among: int = 0) -> None:

@@ -74,7 +74,7 @@ class Chat(Task):
     def for_imported(suggested: Options, given: Options) -> Options:
         if given.lora_rank == 0:
             return replace(suggested, batch_tokens=300)
-        optimizer = given.optimizer or ("muon" if hasattr(torch.optim, "Muon") else "adamw")
+        optimizer = given.optimizer or "muon"
         lr = 3e-3 if optimizer == "muon" else 1e-3
         return replace(suggested, batch_tokens=300, lora_rank=16, optimizer=optimizer, lr=lr)
 

@@ -10,6 +10,7 @@ from typing import Any, Sequence
 import numpy as np
 import torch
 
+from dm02_encoder_element import subsequent_mask
 from dm_labs.config import Config
 from dm_labs.console import answer
 from dm_labs.data import corpora, toy
@@ -19,7 +20,7 @@ from dm_labs.data.tokens import Characters
 from dm_labs.errors import LabError
 from dm_labs.metrics import Pairs
 from dm_labs.models.cache import Stepper
-from dm_labs.models.networks import LanguageModel, Settings
+from dm_labs.models.networks import LanguageModel, Settings, start_quietly
 from dm_labs.options import Options, ReadOptions, RunOptions
 from dm_labs.sampling import USUAL_TEMPERATURE, Sampler, Writing, continuation
 from dm_labs.tasks.base import MOST_LOGITS, Item, Task, open_tokens
@@ -54,9 +55,12 @@ class Generate(Task):
             layers=2 if small else 3,
             dropout=0.1 if minutes > 4 * characters / 1e6 or small else 0.0,  # a few passes over the text need none
             positions="rotary",
-            max_length=128,
+            max_length=128 if small else 256,
             ngrams=3,
-            lr=6e-3,
+            optimizer="muon",
+            lr=1e-2,
+            warm_up=0.03,
+            hold=0.4,
             weight_decay=0.2,
             batch_tokens=2048,
         )
@@ -78,6 +82,7 @@ class Generate(Task):
         tokens = Characters.count(examples[0][0])
         runs = common_runs([tokens.encode(examples[0][0])], config.design.ngrams)
         task = cls(replace(config.design, ngram_rows=len(runs)), {"tokens": tokens.saved()})
+        start_quietly(task.model.embed, config.design, 0.3)
         if len(runs):
             task.model.embed[0].known.copy_(runs)
         return task
@@ -107,8 +112,9 @@ class Generate(Task):
 
     def logits(self, batch: list[Item], word_dropout: float = 0.0) -> tuple[torch.Tensor, torch.Tensor]:
         reads, predicts = (pad(side, fill, self.device) for side, fill in zip(zip(*batch), (self.tokens.pad_id, -1)))
-        # These are log-probabilities already; the cross-entropy's own log-softmax leaves them as they are.
-        return self.model(reads)[predicts >= 0], predicts[predicts >= 0]
+        hidden = self.model.decoder(self.model.embed(reads), subsequent_mask(reads.size(1), device=self.device))
+        real = (predicts.flatten() >= 0).nonzero()[:, 0]
+        return self.model.generator.linear(hidden.flatten(0, 1).index_select(0, real)), predicts.flatten()[real]
 
     def examined(self, examples: list[Example], options: RunOptions) -> tuple[dict[str, Any], list[Any]]:
         result = self.evaluate(examples)

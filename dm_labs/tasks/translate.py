@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any, Iterable, Iterator, Sequence
 
+import numpy as np
 import torch
 
 from dm02_encoder_element import padding_mask, subsequent_mask
@@ -18,14 +20,15 @@ from dm_labs.data.tokens import END, PAD, START, as_written
 from dm_labs.decoding import beam_search, greedy
 from dm_labs.losses import confidences
 from dm_labs.models.cache import Stepper
-from dm_labs.models.networks import Settings, make_translator
+from dm_labs.models.networks import Settings, make_translator, start_quietly
 from dm_labs.options import Options, ReadOptions, RunOptions
+from dm_labs.sampled_softmax import SampledSoftmax
 from dm_labs.tasks.base import Item, Task, open_tokens
 
 
 class Translate(Task):
     lab = "translate"
-    own_options = ("vocab_size", "beam", "length_penalty", "max_new_tokens", "mistakes")
+    own_options = ("vocab_size", "negatives", "beam", "length_penalty", "max_new_tokens", "mistakes")
     mistake_columns = ("source", "reference", "output", "confidence")
 
     def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
@@ -48,20 +51,37 @@ class Translate(Task):
             width=width,
             layers=2 if minutes < 20 or width == 64 else 3,
             ff=2 * width,
-            dropout=0.1 if minutes > 2 * characters / 1e6 else 0.0,  # a few passes over the data need none
+            dropout=0.1 if minutes > characters / 2e6 else 0.0,  # a few passes over the data need none
+            positions="rotary",
             max_length=200,
             vocab_size=4000,
             smoothing=0.1,
-            lr=5e-3,
+            optimizer="muon",
+            lr=1e-2,
+            warm_up=0.03,
+            hold=0.4,
+            weight_decay=0.1,
             batch_tokens=1500,
+            negatives=300,
         )
 
     @classmethod
     def new(cls, examples: list[Example], config: Config) -> Task:
         source = Subwords.learn((text for text, _ in examples), 2 * config.vocab_size, lower=True)
         target = Subwords.learn((text for _, text in examples), config.vocab_size)  # smaller: each costs an output row
-        surplus = max(len(target.split(b)) - len(source.split(a)) for a, b in examples)
-        return cls(config.design, {"source": source.saved(), "target": target.saved(), "surplus": surplus})
+        written = [[*target.encode(text), END] for _, text in examples]
+        surplus = max(len(ids) - 1 - len(source.split(text)) for ids, (text, _) in zip(written, examples))
+        task = cls(config.design, {"source": source.saved(), "target": target.saved(), "surplus": surplus})
+        for embed in (task.model.source_embed, task.model.target_embed):
+            start_quietly(embed, config.design, 0.3)
+        if not config.options.paper:  # start from the words' frequencies, which would take many steps to learn
+            counts = (task.word_counts(written) + 1.0).log()
+            task.model.generator.linear.bias.data = counts - counts.mean()
+        return task
+
+    def word_counts(self, sentences: Iterable[list[int]]) -> torch.Tensor:
+        words = np.fromiter(itertools.chain.from_iterable(sentences), dtype=np.int64)
+        return torch.from_numpy(np.bincount(words, minlength=len(self.target)))
 
     def parts(self) -> list[str]:
         reads = f"embeddings of {len(self.source):,} lower-case source and {len(self.target):,} target subwords"
@@ -81,7 +101,8 @@ class Translate(Task):
     def length(self, item: Item) -> int:
         return max(len(item.inputs), len(item.target) - 1)
 
-    def logits(self, batch: list[Item], word_dropout: float = 0.0) -> tuple[torch.Tensor, torch.Tensor]:
+    def hidden(self, batch: list[Item]) -> tuple[torch.Tensor, torch.Tensor]:
+        """The decoder's vectors [answers, width], and the words that they should predict."""
         source, target = (pad(side, PAD, self.device) for side in zip(*batch))
         reads, predicts = target[:, :-1], target[:, 1:]  # teacher forcing
         source_mask = padding_mask(source)
@@ -89,12 +110,24 @@ class Translate(Task):
         target_mask = subsequent_mask(reads.size(1), device=self.device)
         hidden = self.model.decode(reads, self.model.encode(source, source_mask), source_mask, target_mask)
         real = (predicts.flatten() != PAD).nonzero()[:, 0]  # the output layer is the largest: spare it the padding
-        return self.model.generator.linear(hidden.flatten(0, 1).index_select(0, real)), predicts.flatten()[real]
+        return hidden.flatten(0, 1).index_select(0, real), predicts.flatten()[real]
 
-    def stepper(self, sources: list[list[int]]) -> Stepper:
+    def logits(self, batch: list[Item], word_dropout: float = 0.0) -> tuple[torch.Tensor, torch.Tensor]:
+        hidden, targets = self.hidden(batch)
+        return self.model.generator.linear(hidden), targets
+
+    def sampled_softmax(self, items: list[Item], negatives: int) -> Any:
+        if not 0 < 3 * negatives < len(self.target):  # of a small vocabulary, a sample would save little
+            return None
+        softmax = SampledSoftmax(self.word_counts(item.target[1:] for item in items).to(self.device), negatives)
+        return lambda batch, smoothing: softmax(self.model.generator.linear, *self.hidden(batch), smoothing)
+
+    def stepper(self, sources: list[list[int]], normalised: bool = True) -> Stepper:
+        """It gives log-probabilities, or else logits, which have the same order."""
         source, model = pad(sources, PAD, self.device), self.model
         encoded = (model.encode(source, padding_mask(source)), padding_mask(source))
-        return Stepper(model.target_embed, model.decoder, model.generator, encoded, cached=not self.plain)
+        generator = model.generator if normalised else model.generator.linear
+        return Stepper(model.target_embed, model.decoder, generator, encoded, cached=not self.plain)
 
     def limit(self, source: list[int]) -> int:
         """Where to stop a translation that will not end. `surplus` is the most that a training target was longer."""
@@ -104,7 +137,7 @@ class Translate(Task):
         beam = options.beam or 5
         results: dict[int, list[int]] = {}
         for batch in counting(length_batches([len(source) for source in sources], 6000 // beam)):
-            stepper = self.stepper([sources[i] for i in batch])
+            stepper = self.stepper([sources[i] for i in batch], normalised=beam > 1)
             limits = [self.limit(sources[i]) for i in batch]
             if options.max_new_tokens:
                 limits = [min(options.max_new_tokens, self.settings.max_length - 1)] * len(batch)

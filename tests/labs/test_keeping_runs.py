@@ -139,10 +139,10 @@ def test_a_default_device_that_fails_its_first_kernel_gives_way_to_the_cpu(monke
 @pytest.mark.parametrize("asked, resumed", [(None, "float32"), ("bfloat16", "bfloat16")])
 def test_on_other_hardware_the_precision_is_chosen_anew_unless_it_was_asked_for(tmp_path, monkeypatch, asked, resumed):
     monkeypatch.setattr(training, "computing_in", lambda *_: torch.enable_grad())
-    monkeypatch.setattr(hardware, "cpu_flags", lambda: {"bf16"})
+    monkeypatch.setattr(hardware, "cpu_has_bfloat16", lambda: True)
     train(tmp_path, steps=1, precision=asked)
     assert checkpoint.read(tmp_path / "resume.pt")["options"]["precision"] == "bfloat16"
-    monkeypatch.setattr(hardware, "cpu_flags", set)
+    monkeypatch.setattr(hardware, "cpu_has_bfloat16", lambda: False)
     for steps in (2, 3):
         train(tmp_path, steps=steps, precision=None, resume=True)
         assert checkpoint.read(tmp_path / "resume.pt")["options"]["precision"] == resumed

@@ -84,8 +84,6 @@ def test_a_saved_model_gives_the_same_answers(name, plain):
 def test_a_stopped_run_resumes_to_where_its_own_release_took_it(name, tmp_path):
     if is_imported(name):
         pytest.importorskip("tokenizers")
-    if "format3" in name and not hasattr(torch.optim, "Muon"):
-        pytest.skip("these runs use Muon")
     saved, out = SAVED[name], shutil.copytree(RELEASED / name, tmp_path / "run")
     moved = {key: (RELEASED / name).parent / saved[key] for key in ("data", "start_from") if saved.get(key)}
     dm_labs.train(saved["lab"], out=out, resume=True, device="cpu", **moved)

@@ -14,8 +14,7 @@ import dm_labs
 from dm_labs import LabError, checkpoint, hardware, plots
 from dm_labs.data.batching import hold_out
 from dm_labs.losses import predictions
-from dm_labs.optimisers import Float32Muon, schedule
-from dm_labs.options import Options
+from dm_labs.optimisers import Muon, schedule
 from dm_labs.tasks import lab_class
 from dm_labs.training import Progress, Trainer
 
@@ -197,12 +196,12 @@ def test_word_vectors_set_the_width_and_start_the_embedding(tmp_path, header):
 
 
 @needs_muon
-def test_float32_muon_takes_the_steps_of_torchs_muon():
+def test_our_muon_takes_the_steps_of_torchs_muon():
     results = []
-    for kind in (torch.optim.Muon, Float32Muon):
+    for kind, settings in [(torch.optim.Muon, {"adjust_lr_fn": "match_rms_adamw"}), (Muon, {})]:
         torch.manual_seed(0)
         matrices = [torch.nn.Parameter(torch.randn(shape) / 10) for shape in ((16, 32), (32, 16), (24, 8))]
-        optimiser = kind(matrices, lr=0.1, weight_decay=0.5, adjust_lr_fn="match_rms_adamw")
+        optimiser = kind(matrices, lr=0.1, weight_decay=0.5, **settings)
         for _ in range(3):
             for matrix in matrices:
                 matrix.grad = torch.randn_like(matrix)
@@ -211,34 +210,24 @@ def test_float32_muon_takes_the_steps_of_torchs_muon():
     assert (results[0] - results[1]).norm() < 0.02 * results[0].norm()
 
 
-@needs_muon
 @pytest.mark.parametrize(
-    "avx512, bf16, cap, expected",
-    [
-        (True, True, "", ["bfloat16", "muon"]),
-        (True, False, "", ["float32", "muon"]),
-        (False, False, "", ["float32", "adamw"]),
-        (True, True, "AVX2", ["float32", "adamw"]),
-    ],
+    "bf16, cap, expected", [(True, "", "bfloat16"), (False, "", "float32"), (True, "AVX2", "float32")]
 )
-def test_precision_and_optimiser_follow_the_processors_flags(monkeypatch, avx512, bf16, cap, expected):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_supported", lambda: avx512)
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: bf16)
+def test_the_precision_follows_the_processors_flags(monkeypatch, bf16, cap, expected):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: bf16, raising=False)
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", cap)
-    assert hardware.hardware_defaults(CPU.device) == Options(precision=expected[0], optimizer=expected[1])
-    monkeypatch.delattr(torch.optim, "Muon")
-    assert hardware.hardware_defaults(CPU.device).optimizer == "adamw"
+    assert hardware.usual_precision(CPU.device) == expected
 
 
-@needs_muon
+@pytest.mark.skipif(torch.__version__ < "2.5", reason="older versions lack bfloat16 kernels on a CPU")
 @pytest.mark.parametrize("lab", LABS)
-def test_the_bfloat16_path_trains_float32_weights_with_torchs_muon(lab, monkeypatch):
-    monkeypatch.setattr(hardware, "cpu_flags", lambda: {"avx512", "bf16"})
-    task, examples, options = untrained(lab, precision=None, batch_tokens=100, max_length=16)
+def test_the_bfloat16_path_trains_float32_weights(lab, monkeypatch):
+    monkeypatch.setattr(hardware, "cpu_has_bfloat16", lambda: True)
+    task, examples, options = untrained(lab, precision=None, optimizer="muon", batch_tokens=100, max_length=16)
     trainer = Trainer(task, examples, examples, options, CPU)
     batch = next(trainer.batches())
     losses = [trainer.step(batch, 0.01)[0] for _ in range(15)]
-    assert options.precision == "bfloat16" and type(trainer.optimisers[0]) is torch.optim.Muon
+    assert options.precision == "bfloat16" and trainer.optimisers[0].dtype == torch.bfloat16
     assert losses[-1] < losses[0] and {parameter.dtype for parameter in task.parameters()} == {torch.float32}
 
 

@@ -1,0 +1,82 @@
+"""Matrix products in 8-bit integers, on a CPU. Each row of weights is rounded to 255 levels, with a scale of its own.
+
+There are two kernels. For a few tokens, the time goes into reading the weights, so only they are rounded. For many, it
+goes into the arithmetic, so the inputs are rounded too. Where torch lacks a kernel, its products stay in float32.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import warnings
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+FEW = 16  # tokens
+WIDE = 384  # inputs: from here on, a model is likely to have a few that are a hundred times the others
+OUTLIERS = 16
+
+
+class Int8Product:
+    """Computes `F.linear(x, weight, bias)`, roughly. It rounds the weights when a kernel first needs them."""
+
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
+        self.weight, self.bias = weight.detach(), None if bias is None else bias.detach()
+        self.scales = (self.weight.abs().amax(dim=1).clamp(min=1e-12) / 127).bfloat16()
+        self.is_wide = weight.size(1) >= WIDE
+
+    @functools.cached_property
+    def rounded(self) -> torch.Tensor:
+        return (self.weight / self.scales[:, None]).round_().clamp_(-127, 127).to(torch.int8)
+
+    @functools.cached_property
+    def packed(self) -> Any:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of its deprecation: `kernels` will notice when it is gone
+            zeros = torch.zeros(len(self.scales), dtype=torch.long)
+            weight = torch.quantize_per_channel(self.weight, self.scales.double(), zeros, 0, torch.qint8)
+            return torch.ops.quantized.linear_prepack(weight, None if self.is_wide else self.bias)
+
+    def __call__(self, x: torch.Tensor) -> torch.Tensor:
+        inputs, usable = x.size(-1), kernels()
+        if self.is_wide and x.numel() <= FEW * inputs and inputs % 32 == 0 and "few" in usable:
+            y = self.weights_only(x.reshape(-1, inputs))
+        elif "many" not in usable or not x.numel():
+            return F.linear(x, self.weight, self.bias)
+        elif self.is_wide:
+            y = self.without_outliers(x.reshape(-1, inputs))
+        else:
+            return self.inputs_too(x if x.dim() > 1 else x[None]).view(*x.shape[:-1], -1)
+        return (y if self.bias is None else y.add_(self.bias)).view(*x.shape[:-1], -1)
+
+    def weights_only(self, x: torch.Tensor) -> torch.Tensor:
+        return torch._weight_int8pack_mm(x.bfloat16().contiguous(), self.rounded, self.scales).float()
+
+    def inputs_too(self, x: torch.Tensor) -> torch.Tensor:
+        """All of `x` shares one scale. On x86 it gets 7 bits, or AVX2's sums could overflow."""
+        return torch.ops.quantized.linear_dynamic(x, self.packed, torch.backends.quantized.engine != "qnnpack")
+
+    def without_outliers(self, x: torch.Tensor) -> torch.Tensor:
+        """Keep the largest features in float32 (Dettmers et al., 2022), and give each token a scale of its own."""
+        if len(x) == 1:
+            return self.inputs_too(x)
+        largest = x.abs().amax(dim=0).topk(OUTLIERS).indices
+        rest = x.index_fill(1, largest, 0.0)
+        scales = rest.abs().amax(dim=1, keepdim=True).clamp(min=1e-12)
+        return self.inputs_too(rest.div_(scales)).mul_(scales).addmm_(x[:, largest], self.weight[:, largest].T)
+
+
+@functools.lru_cache(maxsize=None)
+def kernels() -> frozenset[str]:
+    """Those that this torch has and that give right answers here."""
+    weight, x = torch.eye(32), torch.linspace(-1, 1, 64).view(2, 32)
+    product, found = Int8Product(weight, None), set()
+    for name, kernel in [("few", product.weights_only), ("many", product.inputs_too)]:
+        try:
+            found |= {name} if torch.allclose(kernel(x), x, atol=0.05) else set()
+        except (AttributeError, RuntimeError):
+            continue
+    # On Windows, torch builds the first one without vector instructions.
+    return frozenset(found - {"few"} if sys.platform == "win32" else found)
