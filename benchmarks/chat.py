@@ -38,12 +38,11 @@ def writer(name: str, precision: str) -> Callable[[], str]:
         ids = tokenizer.apply_chat_template([{"role": "user", "content": QUESTION}], add_generation_prompt=True)
         ids = ids["input_ids"]
         if name == "transformers":
-            reply = model.generate(torch.tensor([ids]), do_sample=False, max_new_tokens=TOKENS)[0, len(ids) :]
+            written = model.generate(torch.tensor([ids]), do_sample=False, min_new_tokens=TOKENS, max_new_tokens=TOKENS)
+            reply = written[0, len(ids) :]
         else:
-            prompt = tokenizer.convert_ids_to_tokens(ids)
-            reply = model.generate_batch([prompt], max_length=TOKENS, include_prompt_in_result=False)[0].sequences_ids[
-                0
-            ]
+            prompt, lengths = tokenizer.convert_ids_to_tokens(ids), {"min_length": TOKENS, "max_length": TOKENS}
+            reply = model.generate_batch([prompt], include_prompt_in_result=False, **lengths)[0].sequences_ids[0]
         return tokenizer.decode(reply, skip_special_tokens=True)
 
     return write

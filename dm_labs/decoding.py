@@ -13,10 +13,10 @@ from dm_labs.models.cache import Stepper
 BLOCK = 64  # words
 
 
-def next_scores(stepper: Stepper, written: torch.Tensor, markers: Markers) -> torch.Tensor:
-    scores = stepper(written)
-    scores[:, markers.never] = -math.inf
-    return scores
+def log_totals(logits: torch.Tensor) -> torch.Tensor:
+    """What `log_softmax` takes from each row. Its guard against overflow doubles its time, and is seldom needed."""
+    totals = logits.exp().sum(dim=1).log()
+    return totals if totals.abs().max() < 60 else logits.logsumexp(dim=1)
 
 
 def best_extensions(so_far: torch.Tensor, scores: torch.Tensor, k: int) -> tuple[torch.Tensor, ...]:
@@ -46,7 +46,8 @@ def greedy(stepper: Stepper, markers: Markers, limits: Sequence[int], device: to
     sentences, limit = torch.arange(len(limits), device=device), torch.tensor(limits, device=device)
     written = torch.full((len(limits), 1), markers.start, device=device)
     while len(sentences):
-        scores = next_scores(stepper, written, markers)
+        scores = stepper(written)
+        scores[:, markers.never] = -math.inf
         written = torch.cat([written, best_extensions(scores.new_zeros(len(scores), 1), scores, 1)[2]], dim=1)
         done = (written[:, -1] == markers.end) | (written.size(1) > limit[sentences])
         if done.any():
@@ -77,8 +78,11 @@ def beam_search(
     scores = torch.zeros(len(limits), 1, device=device)  # [sentences, beams]
     while sentences:
         length, beams = written.size(1), scores.size(1)
+        logits = stepper(written)
+        scores = scores - log_totals(logits).view_as(scores)
+        logits[:, markers.never] = -math.inf
         # At most `beam` candidates can be the end token, so twice as many leave enough to go on with.
-        scores, rows, tokens = best_extensions(scores, next_scores(stepper, written, markers), 2 * beam)
+        scores, rows, tokens = best_extensions(scores, logits, 2 * beam)
         at_limit = torch.tensor([length >= limits[sentence] for sentence in sentences], device=device)
         ending = ((tokens == markers.end) | at_limit[:, None]) & scores.isfinite()
         where = ending[:, :beam].nonzero(as_tuple=True)

@@ -16,6 +16,11 @@ from dm_projects.p4_gpt import KeyValueCache
 from dm_projects.p5_llama import RMSNorm, RotaryPositions
 
 
+@functools.lru_cache(maxsize=None)  # comparing versions takes longer than a small layer does
+def torch_is_at_least(version: str) -> bool:
+    return torch.__version__ >= version
+
+
 class Cache(KeyValueCache):
     """Project 4's, with spare room, so that a new token does not copy all the earlier ones."""
 
@@ -164,7 +169,7 @@ def fused_attention(
     # The kernel would add a mask that is not bool, and older ones give NaN for a fully hidden row.
     is_grouped = key.dim() == 4 and key.size(1) < query.size(1)
     is_untried = is_grouped and query.device.type == "mps"
-    if torch.__version__ < "2.5" or is_untried or (mask is not None and mask.dtype != torch.bool):
+    if not torch_is_at_least("2.5") or is_untried or (mask is not None and mask.dtype != torch.bool):
         return plain_attention(query, key, value, mask, dropout)[0]
     mask = None if mask is None else mask.to(query.device)
     p = dropout.p if dropout.training else 0.0  # it would apply dropout in eval mode too

@@ -13,7 +13,7 @@ import torch.nn as nn
 import torch.nn.functional as F
 
 from dm02_encoder_element import LayerNorm, MultiHeadAttention
-from dm_labs.models.attention import Attention
+from dm_labs.models.attention import Attention, torch_is_at_least
 from dm_labs.models.attention import fused_attention as fused_attention
 from dm_labs.models.linear import FastLinear
 from dm_projects.p5_llama import RotaryPositions
@@ -46,7 +46,7 @@ def rotary_tables(rows: int, d_k: int, base: float, device: torch.device, dtype:
 
 class FusedLayerNorm(LayerNorm):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if x.device.type == "cpu" and torch.__version__ >= "2.5" and torch.is_autocast_enabled("cpu"):
+        if torch_is_at_least("2.5") and torch.is_autocast_enabled("cpu") and x.is_cpu:
             x = x.to(torch.get_autocast_dtype("cpu"))  # or each projection after it would keep a cast of its own
         return F.layer_norm(x, self.weight.shape, self.weight, self.bias, self.eps)
 
@@ -55,8 +55,10 @@ class CheapDropout(nn.Dropout):
     """Random numbers are slow on a CPU, so cut each one of 64 bits into four of 16."""
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if not (self.training and self.p):
+            return x
         dropped = round(self.p * 2**16)
-        if not self.training or x.device.type != "cpu" or not 0 < dropped < 2**16 or torch.__version__ < "2.0":
+        if x.device.type != "cpu" or not 0 < dropped < 2**16 or not torch_is_at_least("2.0"):
             return super().forward(x)
         bits = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
         kept = bits[: x.numel()].view(x.shape) >= dropped - 2**15

@@ -17,6 +17,7 @@ import torch.nn.functional as F
 FEW = 16  # tokens
 WIDE = 384  # inputs: from here on, a model is likely to have a few that are a hundred times the others
 OUTLIERS = 16
+LEAST_WORK = 2_000_000  # multiplications: with fewer, rounding the inputs takes longer than it saves
 
 
 class Int8Product:
@@ -43,7 +44,7 @@ class Int8Product:
         inputs, usable = x.size(-1), kernels()
         if self.is_wide and x.numel() <= FEW * inputs and inputs % 32 == 0 and "few" in usable:
             y = self.weights_only(x.reshape(-1, inputs))
-        elif "many" not in usable or not x.numel():
+        elif "many" not in usable or x.numel() * len(self.weight) < LEAST_WORK:
             return F.linear(x, self.weight, self.bias)
         elif self.is_wide:
             y = self.without_outliers(x.reshape(-1, inputs))

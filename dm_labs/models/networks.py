@@ -20,7 +20,7 @@ from dm08_output import Generator
 from dm09_transformer import EncoderDecoder
 from dm_labs.errors import LabError
 from dm_labs.models import variants
-from dm_labs.models.attention import Attention
+from dm_labs.models.attention import Attention, torch_is_at_least
 from dm_labs.options import Options
 
 QKV, FEED_FORWARD = ("q_proj", "k_proj", "v_proj"), ("gate", "linear1", "linear2")
@@ -89,7 +89,7 @@ def make_attention(s: Settings, rotary: bool) -> Attention:
 
 def gelu_tanh(x: torch.Tensor) -> torch.Tensor:
     """GPT-2's approximation."""
-    if torch.__version__ >= "1.12":
+    if torch_is_at_least("1.12"):
         return F.gelu(x, approximate="tanh")
     return 0.5 * x * (1 + torch.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
 

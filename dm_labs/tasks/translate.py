@@ -11,7 +11,6 @@ import torch
 from dm02_encoder_element import padding_mask, subsequent_mask
 from dm_labs.bleu import bleu
 from dm_labs.config import Config
-from dm_labs.console import counting
 from dm_labs.data import corpora, toy
 from dm_labs.data.batching import length_batches, pad
 from dm_labs.data.corpora import Example
@@ -24,6 +23,9 @@ from dm_labs.models.networks import Settings, make_translator, start_quietly
 from dm_labs.options import Options, ReadOptions, RunOptions
 from dm_labs.sampled_softmax import SampledSoftmax
 from dm_labs.tasks.base import Item, Task, open_tokens
+from dm_labs.workers import in_workers
+
+SEARCH_TOKENS = 6000  # of the sources in a batch; fewer with a wide beam
 
 
 class Translate(Task):
@@ -123,7 +125,7 @@ class Translate(Task):
         return lambda batch, smoothing: softmax(self.model.generator.linear, *self.hidden(batch), smoothing)
 
     def stepper(self, sources: list[list[int]], normalised: bool = True) -> Stepper:
-        """It gives log-probabilities, or else logits, which have the same order."""
+        """It gives log-probabilities, or else logits, which are enough for a search."""
         source, model = pad(sources, PAD, self.device), self.model
         encoded = (model.encode(source, padding_mask(source)), padding_mask(source))
         generator = model.generator if normalised else model.generator.linear
@@ -134,21 +136,20 @@ class Translate(Task):
         return min(len(source) * 3 // 2 + max(10, self.vocabulary["surplus"]), self.settings.max_length - 1)
 
     def search(self, sources: list[list[int]], options: RunOptions) -> list[list[int]]:
-        beam = options.beam or 5
-        results: dict[int, list[int]] = {}
-        for batch in counting(length_batches([len(source) for source in sources], 6000 // beam)):
-            stepper = self.stepper([sources[i] for i in batch], normalised=beam > 1)
-            limits = [self.limit(sources[i]) for i in batch]
-            if options.max_new_tokens:
-                limits = [min(options.max_new_tokens, self.settings.max_length - 1)] * len(batch)
-            if beam == 1:
-                results.update(zip(batch, greedy(stepper, self.target.markers, limits, self.device)))
-            else:
-                penalty = 1.0 if options.length_penalty is None else options.length_penalty
-                results.update(
-                    zip(batch, beam_search(stepper, self.target.markers, limits, self.device, beam, penalty))
-                )
-        return [results[i][: options.max_new_tokens] for i in range(len(sources))]
+        beam, penalty = options.beam or 5, 1.0 if options.length_penalty is None else options.length_penalty
+        most = min(options.max_new_tokens or 0, self.settings.max_length - 1)
+
+        def search_batch(batch: list[int]) -> list[list[int]]:
+            limits = [most or self.limit(sources[i]) for i in batch]
+            with self.computing(options), torch.inference_mode():
+                stepper = self.stepper([sources[i] for i in batch], normalised=False)
+                if beam == 1:
+                    return greedy(stepper, self.target.markers, limits, self.device)
+                return beam_search(stepper, self.target.markers, limits, self.device, beam, penalty)
+
+        batches = length_batches([len(source) for source in sources], 2 * SEARCH_TOKENS // max(2, beam))
+        found = dict(zip(itertools.chain(*batches), itertools.chain(*in_workers(search_batch, batches, self.device))))
+        return [found[i][: options.max_new_tokens] for i in range(len(sources))]
 
     def answers(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
         sources = [item.inputs for item in self.encode([(text, "") for text in texts])]

@@ -119,9 +119,9 @@ def test_eps_reaches_every_norm():
     assert {module.eps for module in model.modules() if isinstance(module, LayerNorm)} == {0.1}
 
 
-@pytest.mark.parametrize("version", [torch.__version__, "1.10.0"])
-def test_gpt2s_gelu_needs_no_new_torch(monkeypatch, version):
-    monkeypatch.setattr(torch, "__version__", type(torch.__version__)(version))
+@pytest.mark.parametrize("is_new", [torch.__version__ >= "1.12", False])
+def test_gpt2s_gelu_needs_no_new_torch(monkeypatch, is_new):
+    monkeypatch.setattr("dm_labs.models.networks.torch_is_at_least", lambda _: is_new)
     assert gelu_tanh(torch.tensor([-1.0, 2.0])).tolist() == pytest.approx([-0.158808, 1.954598], abs=1e-6)
 
 
