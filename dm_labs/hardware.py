@@ -70,8 +70,8 @@ def available(precision: str, device: torch.device, plain: bool) -> str:
         cause = "--plain" if plain else f"torch {torch.__version__} on {device.type}"
         say(f"--precision int8 has no kernel with {cause}, so float32 is used")
         return "float32"
-    if "many" not in int8.kernels():
-        say(f"torch {torch.__version__} has an int8 kernel only for a large model's single tokens; the rest is float32")
+    for kernel in {"few", "many"} - int8.kernels():
+        say(f"torch {torch.__version__} has no int8 kernel here for {kernel} tokens at a time, so those use float32")
     return precision
 
 

@@ -77,5 +77,6 @@ def continuation(
             # Sliding moves every position, which spoils the cache. So slide seldom, by a quarter, and fill it anew.
             window = window[-(context * 3 // 4) :]
             stepper.rewind(0)
-        window.append(choose(stepper(torch.tensor([window], device=device))[0], window))
+        with torch.inference_mode():
+            window.append(choose(stepper(torch.tensor([window], device=device))[0], window))
         yield window[-1]

@@ -16,6 +16,8 @@ from dm06_decoder_layer import DecoderLayer
 from dm07_decoder import Decoder
 from dm_labs.models.attention import Attention, Cache, using
 from dm_labs.models.fast import CheapDropout
+from dm_labs.models.linear import PRECISION
+from dm_labs.models.one_token import Step, flat_stack, is_llama
 from dm_labs.models.released import CachedAttention as CachedAttention
 from dm_labs.models.released import RotaryLinear
 from dm_labs.models.released import with_parts as with_parts
@@ -53,7 +55,7 @@ class Stepper:
         cached: bool = True,
         real: torch.Tensor | None = None,
     ) -> None:
-        self.real = real
+        self.real = None if real is None or real.all() else real
         self.embed, self.stack, self.generator, self.source = embed, stack, generator, source
         names = ["self_attn", "src_attn"] if source else ["self_attn"]
         layers = stack.layers if cached and can_be_cached(stack, names) else []
@@ -61,6 +63,7 @@ class Stepper:
         self.caches = list(self.owners.values())
         self.seen = 0  # how many tokens the caches hold
         self.sharing = 1  # how many rows in turn belong to one source
+        self.flats: dict[str, Step | None] = {}  # by precision
         self.is_tokenwise = isinstance(embed, nn.Sequential) and all(runs_as(part, *TOKENWISE) for part in embed)
 
     def __call__(self, ids: torch.Tensor) -> torch.Tensor:
@@ -72,10 +75,21 @@ class Stepper:
             visible = F.pad(self.real, (0, length - self.real.size(2)), value=True)
             mask = visible if mask is None else mask & visible
         new = self.embed(ids[:, self.seen :]) if self.is_tokenwise else self.embed(ids)[:, self.seen :]
-        with using(self.owners):
-            hidden = self.stack(new, *self.source, mask)
+        if ids.size(0) == 1 and mask is None and (flat := self.flat(ids.device)):
+            hidden = flat(new)
+        else:
+            with using(self.owners):
+                hidden = self.stack(new, *self.source, mask)
         self.seen = length if self.caches else 0
         return self.generator(hidden[:, -1]).float()
+
+    def flat(self, device: torch.device) -> Step | None:
+        """A faster way through the stack for a single token, while a lab answers on a CPU."""
+        precision = PRECISION.get()
+        if precision not in self.flats:
+            fits = precision in ("float32", "int8") and device.type == "cpu" and self.caches and is_llama(self.stack)
+            self.flats[precision] = flat_stack(self.stack, self.caches, precision) if fits else None
+        return self.flats[precision]
 
     def select(self, rows: torch.Tensor, same_sources: bool = False) -> None:
         """Go on with these rows, in this order. `same_sources`: each row still belongs to the same sentence."""

@@ -9,15 +9,14 @@ from __future__ import annotations
 import functools
 import sys
 import warnings
-from typing import Any
+from typing import Any, Callable
 
 import torch
 import torch.nn.functional as F
 
-FEW = 16  # tokens
+FEW, MANY = 16, 64  # tokens: in between, neither kernel is faster than float32
 WIDE = 384  # inputs: from here on, a model is likely to have a few that are a hundred times the others
 OUTLIERS = 16
-LEAST_WORK = 2_000_000  # multiplications: with fewer, rounding the inputs takes longer than it saves
 
 
 class Int8Product:
@@ -40,20 +39,27 @@ class Int8Product:
             weight = torch.quantize_per_channel(self.weight, self.scales.double(), zeros, 0, torch.qint8)
             return torch.ops.quantized.linear_prepack(weight, None if self.is_wide else self.bias)
 
+    @functools.cached_property
+    def suits_few(self) -> bool:
+        return self.is_wide and self.weight.size(1) % 32 == 0 and "few" in kernels()
+
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
-        inputs, usable = x.size(-1), kernels()
-        if self.is_wide and x.numel() <= FEW * inputs and inputs % 32 == 0 and "few" in usable:
-            y = self.weights_only(x.reshape(-1, inputs))
-        elif "many" not in usable or x.numel() * len(self.weight) < LEAST_WORK:
-            return F.linear(x, self.weight, self.bias)
-        elif self.is_wide:
-            y = self.without_outliers(x.reshape(-1, inputs))
+        rows = x.reshape(-1, x.size(-1))
+        if 0 < len(rows) <= FEW and self.suits_few:
+            y = self.weights_only(rows)
+        elif len(rows) >= MANY and "many" in kernels():
+            y = self.without_outliers(rows) if self.is_wide else self.inputs_too(rows)
         else:
-            return self.inputs_too(x if x.dim() > 1 else x[None]).view(*x.shape[:-1], -1)
-        return (y if self.bias is None else y.add_(self.bias)).view(*x.shape[:-1], -1)
+            return F.linear(x, self.weight, self.bias)
+        return y.view(*x.shape[:-1], -1)
+
+    def for_one_token(self) -> Callable[[torch.Tensor], torch.Tensor]:
+        """For inputs [1, features]."""
+        return self.weights_only if self.suits_few else self
 
     def weights_only(self, x: torch.Tensor) -> torch.Tensor:
-        return torch._weight_int8pack_mm(x.bfloat16().contiguous(), self.rounded, self.scales).float()
+        y = torch._weight_int8pack_mm(x.bfloat16().contiguous(), self.rounded, self.scales).float()
+        return y if self.bias is None else y.add_(self.bias)
 
     def inputs_too(self, x: torch.Tensor) -> torch.Tensor:
         """All of `x` shares one scale. On x86 it gets 7 bits, or AVX2's sums could overflow."""
@@ -61,12 +67,11 @@ class Int8Product:
 
     def without_outliers(self, x: torch.Tensor) -> torch.Tensor:
         """Keep the largest features in float32 (Dettmers et al., 2022), and give each token a scale of its own."""
-        if len(x) == 1:
-            return self.inputs_too(x)
         largest = x.abs().amax(dim=0).topk(OUTLIERS).indices
         rest = x.index_fill(1, largest, 0.0)
         scales = rest.abs().amax(dim=1, keepdim=True).clamp(min=1e-12)
-        return self.inputs_too(rest.div_(scales)).mul_(scales).addmm_(x[:, largest], self.weight[:, largest].T)
+        y = self.inputs_too(rest.div_(scales)).mul_(scales).addmm_(x[:, largest], self.weight[:, largest].T)
+        return y if self.bias is None else y.add_(self.bias)
 
 
 @functools.lru_cache(maxsize=None)
