@@ -67,7 +67,7 @@ def run(name: str, options: Options, held_out: int = 0) -> Finished:
         with join_world(device) as world:
             trainer, valid = prepare(lab, options, state, world, held_out)
             del state
-            describe(trainer.task, trainer.config, world)
+            describe(trainer)
             try:
                 trainer.run()
             finally:
@@ -163,11 +163,13 @@ def fingerprint_of(examples: list[Example]) -> str:
     return digest.hexdigest()
 
 
-def describe(task: Task, config: Config, world: World) -> None:
+def describe(trainer: Trainer) -> None:
+    task, config, world, is_sampled = trainer.task, trainer.config, trainer.world, trainer.sampled is not None
     say(f"model: {reports.model_text(task)}")
     total = " or ".join(f"{value:g} {name}" for name, value in config.totals.items())
     rates = {"dropout": task.settings.dropout, "word dropout": config.word_dropout, "label smoothing": config.smoothing}
     recipe = [f"{name} {rate:g}" for name, rate in {**rates, "weight decay": config.weight_decay}.items() if rate]
+    recipe += [f"a softmax over each batch's words and about {config.negatives} others"] if is_sampled else []
     recipe += [f"class weights {' '.join(config.class_weights)}"] if config.class_weights else []
     recipe = [
         config.precision,

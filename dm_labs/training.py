@@ -102,8 +102,9 @@ class Trainer:
         weights = config.class_weights and class_weights(
             config.class_weights, task.labels_in(train), task.vocabulary["labels"]
         )
-        sampled = task.sampled_softmax(self.train, config.negatives)
-        self.network = world.wrap(TrainingLoss(task, config.smoothing, config.word_dropout, weights or (), sampled))
+        self.sampled = task.sampled_softmax(self.train, config.negatives)
+        loss = TrainingLoss(task, config.smoothing, config.word_dropout, weights or (), self.sampled)
+        self.network = world.wrap(loss)
         self.optimisers = make_optimisers(task.model, config, world.device)
         self.progress, self.out, self.line = Progress(), Path(config.out), ProgressLine()
 
