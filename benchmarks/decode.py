@@ -47,7 +47,8 @@ def measure(side: str) -> dict[str, Any]:
     task: Any = dm_labs.load(arguments.model, device="cpu")
     sources, references = map(list, zip(*task.read(arguments.data, ReadOptions())))
     name, precision = side.split()
-    theirs, texts = their_translator(task, precision) if name == "ctranslate2" else None, []
+    theirs = their_translator(task, precision) if name == "ctranslate2" else None
+    texts: list[str] = []
 
     def work() -> None:
         with quiet():

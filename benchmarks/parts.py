@@ -44,7 +44,7 @@ if __name__ == "__main__":
     with join_world(torch.device("cpu")) as world:
         options = Options(data=arguments.data, minutes=10, negatives=arguments.negatives)
         trainer = prepare(lab_class(arguments.lab), options, {}, world)[0]
-        without = {
+        without: dict[str, Any] = {
             "Masked": mock.patch.object(Masked, "apply", lambda x, kept, scale: x * kept.to(x.dtype).mul_(scale)),
             "FusedCrossEntropy": mock.patch.object(FusedCrossEntropy, "apply", cross_entropy),
         }

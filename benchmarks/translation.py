@@ -94,7 +94,7 @@ if __name__ == "__main__":
         nargs="+",
         default=["ab3d469=10", "labs=3", "labs=10"],
         metavar="NAME=MINUTES",
-        help="`labs` is this checkout, `torch` the usual recipe, and any other name a commit. The first is the baseline",
+        help="`labs` is this checkout, `torch` the usual recipe, any other name a commit; the first is the baseline",
     )
     parser.add_argument("--out", type=Path, default=Path("runs/multi30k"), help="any models here are replaced")
     arguments = parser.parse_args()

@@ -9,7 +9,8 @@ import torch
 
 from dm_labs.console import counting
 
-Batch, Answer = TypeVar("Batch"), TypeVar("Answer")
+Batch = TypeVar("Batch")
+Answer = TypeVar("Answer")
 WORKERS = 2  # more would wait for Python's global lock
 
 
