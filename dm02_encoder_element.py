@@ -236,9 +236,7 @@ def draw_masks(x: torch.Tensor) -> None:
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    x, mask, mha = use_position(), padding_mask(torch.tensor(SOURCE_IDS)), MultiHeadAttention(512, 8)
-    attended, fed_forward, normalised = use_multihead(), use_ff(), LayerNorm(512)(use_ff())
-
+    x, mask = use_position(), padding_mask(torch.tensor(SOURCE_IDS))
     print("Part 1: masks. 1 may be looked at, and 0 is hidden.")
     show("padding mask", f"{list(mask.shape)}  {mask[:, 0].long().tolist()}")
     show("causal mask", f"{list(subsequent_mask(4).shape)}  {subsequent_mask(4)[0].long().tolist()}")
@@ -259,6 +257,7 @@ if __name__ == "__main__":
     show("mean top weight, / sqrt(64)", (scores / 8).softmax(-1).amax(-1).mean())
 
     print("\nPart 3: multi-head attention, shape by shape.")
+    mha = MultiHeadAttention(512, 8)
     q, k, v = (mha.split_heads(linear(x)) for linear in (mha.q_proj, mha.k_proj, mha.v_proj))
     context, weights = attention(q, k, v, mask.unsqueeze(1))
     show("input", x.shape)
@@ -269,13 +268,13 @@ if __name__ == "__main__":
     show("weights @ values", context.shape)
     show("  heads moved back", context.transpose(1, 2).shape)
     show("  heads merged", mha.merge_heads(context).shape)
-    show("after multi-head attention", attended.shape)
+    show("after multi-head attention", use_multihead().shape)
 
     print("\nPart 4: the feed-forward network.")
-    show("after feed-forward", fed_forward.shape)
+    show("after feed-forward", use_ff().shape)
 
     print("\nPart 5: layer normalisation.")
-    show("after LayerNorm", normalised.shape)
+    show("after LayerNorm", LayerNorm(512)(use_ff()).shape)
     show("LayerNorm of [1, 2, 3, 4]", LayerNorm(4)(torch.tensor([1.0, 2, 3, 4])))
 
     print("\nPart 6: clones.")

@@ -13,7 +13,7 @@ Paper: section 3.1, and the left half of figure 1.
 
 Try:
 - Count the layer's parameters. Which holds more, attention or the feed-forward network?
-- Remove `.eval()` below. Why does the shuffling experiment stop working?
+- Remove `.eval()` from the shuffling experiment. Why does it stop working?
 """
 
 import torch

@@ -8,17 +8,19 @@ dm_labs.load("runs/reviews").predict(["The soup was lovely"])
 from __future__ import annotations
 
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Mapping, Sequence
 
 from dm_labs.errors import LabError
 from dm_labs.folders import user_path
+from dm_labs.language import speaking
 
 if TYPE_CHECKING:
     from dm_labs.homework.grading import Grade
     from dm_labs.homework.results import Result
     from dm_labs.tasks.base import Task
 
-__all__ = ["LabError", "check", "compare", "grade", "load", "train"]
+__all__ = ["LabError", "check", "compare", "download", "exercises", "grade", "import_", "load", "train"]
 
 # torch is imported inside the functions, so that `--help` answers at once.
 
@@ -42,7 +44,7 @@ def compare(
 
 
 def load(folder: str | os.PathLike[str], *, device: str | None = None, plain: bool = False) -> Task:
-    """Open a trained model, to `predict` or `score` with. Its network is the attribute `model`."""
+    """Open a trained model, to `run`, `score` or `plot` with. Its network is the attribute `model`."""
     from dm_labs.checkpoint import load_task
     from dm_labs.hardware import pick_device
 
@@ -51,20 +53,48 @@ def load(folder: str | os.PathLike[str], *, device: str | None = None, plain: bo
     return task
 
 
-def check(path: Any) -> list[Result]:
+def download(name: str, *, out: str | os.PathLike[str] | None = None) -> Path:
+    """Fetch a public data set, and return its folder."""
+    from dm_labs.data import download
+
+    return download.download(name, out)
+
+
+def import_(name: str | os.PathLike[str], *, out: str | os.PathLike[str], overwrite: bool = False) -> Task:
+    """The command `import`: save a Hugging Face model as a lab model, and return it."""
+    from dm_labs.pretrained.importing import import_model
+
+    import_model(os.fspath(name), user_path(out), overwrite)
+    return load(out)
+
+
+def exercises(folder: str | os.PathLike[str], *, lang: str | None = None) -> None:
+    """Write the nine lessons with their cores left blank."""
+    from dm_labs.homework import exercises_command
+
+    with speaking(lang):
+        exercises_command(str(user_path(folder)))
+
+
+def check(path: Any, *, lang: str | None = None) -> list[Result]:
     """Check a file, folder or zip; or a class, function or model. Results have the keys of `check --json`."""
     from dm_labs.homework.command import Report, check_path
 
-    if isinstance(path, (str, os.PathLike)):
-        return Report(check_path(user_path(path)))
-    from dm_labs.homework.live import check_object
+    with speaking(lang):
+        if isinstance(path, (str, os.PathLike)):
+            return Report(check_path(user_path(path)))
+        from dm_labs.homework.live import check_object
 
-    return Report(check_object(path))
+        return Report(check_object(path))
 
 
-def grade(folder: str | os.PathLike[str], *, out: str | os.PathLike[str], require: Sequence[str] = ()) -> list[Grade]:
+def grade(
+    folder: str | os.PathLike[str], *, out: str | os.PathLike[str], require: Sequence[str] = (), lang: str | None = None
+) -> list[Grade]:
     """Check each entry of a folder, and write the table. Each grade has a `student` and their `results`."""
+    from dm_labs import notebook
     from dm_labs.homework import grading
 
-    pieces = [require] if isinstance(require, str) else require
-    return grading.grade(user_path(folder), user_path(out), pieces)
+    with speaking(lang):
+        grades = grading.grade(user_path(folder), user_path(out), [require] if isinstance(require, str) else require)
+    return notebook.shown(grades, lambda grades: notebook.table(grading.table(grades)))

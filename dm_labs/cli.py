@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import re
 import signal
 import sys
 import threading
 from dataclasses import fields
-from typing import Any, NoReturn, Sequence
+from typing import Any, ContextManager, NoReturn, Sequence
 
 import dm_labs
 from dm_labs import answering
 from dm_labs.console import answer, answer_json, say, silence, write_progress
-from dm_labs.data.download import CORPORA, download
+from dm_labs.data.download import CORPORA
 from dm_labs.data.questions import read_column, read_lines
 from dm_labs.data.sources import find, read_bytes
 from dm_labs.errors import LabError
 from dm_labs.folders import user_path
+from dm_labs.language import LANGUAGES, shows_chinese, speaking
 from dm_labs.options import SCORING, Options, ReadOptions, RunOptions, ScoreOptions, flag
 from dm_labs.tasks import LABS
 
@@ -95,13 +97,13 @@ def make_parsers() -> tuple[Parser, dict[str, Parser]]:
 
     parser = command("plot", plot, "draw the model's attention on a text", uses_model=True)
     parser.add_argument("text", metavar="TEXT")
-    parser.add_argument("--out", metavar="FILE.png", help="default: DIR/attention.png")
+    parser.add_argument("--out", metavar="FILE", help="a figure, or FILE.html to explore (default: DIR/attention.png)")
     for part in ("layer", "head"):
         parser.add_argument(
             f"--{part}", metavar="N", type=int, action="append", help="from 1; may be repeated (default: all)"
         )
 
-    parser = command("download", lambda given: download(given.name, given.out), "fetch a public data set")
+    parser = command("download", download, "fetch a public data set")
     parser.add_argument("name", choices=list(CORPORA))
     parser.add_argument("--out", metavar="DIR", help="default: data/NAME")
 
@@ -121,6 +123,8 @@ def make_parsers() -> tuple[Parser, dict[str, Parser]]:
     parser.add_argument("folder", metavar="FOLDER", help="holds a file, notebook, folder or zip for each student")
     parser.add_argument("--out", metavar="FILE.csv", required=True, help="feedback and a summary are put beside it")
     parser.add_argument("--require", metavar="PIECE", nargs="+", action="extend", help="if absent, it is unwritten")
+    for name in ("exercises", "check", "grade"):
+        commands.choices[name].add_argument("--lang", choices=LANGUAGES, help="zh is Chinese (default: the system's)")
     return top, commands.choices
 
 
@@ -191,11 +195,13 @@ def score(arguments: argparse.Namespace) -> None:
 
 def plot(arguments: argparse.Namespace) -> None:
     task, folder = load(arguments), user_path(arguments.folder)
-    from dm_labs.plots import draw_attention
-
     out = user_path(arguments.out or (folder.parent if folder.is_file() else folder) / "attention.png")
-    for path in draw_attention(task, arguments.text, out, arguments.layer, arguments.head):
+    for path in task.plot(arguments.text, out, layer=arguments.layer, head=arguments.head):
         answer(str(path))
+
+
+def download(arguments: argparse.Namespace) -> None:
+    dm_labs.download(arguments.name, out=arguments.out)
 
 
 def import_(arguments: argparse.Namespace) -> None:
@@ -205,22 +211,34 @@ def import_(arguments: argparse.Namespace) -> None:
     import_model(arguments.name, user_path(arguments.out), bool(arguments.overwrite))
 
 
+def spoken(arguments: argparse.Namespace) -> ContextManager[None]:
+    """Chinese that is asked for is written as UTF-8 where it could not be otherwise, as in an English Windows' pipe."""
+    for stream in (sys.stdout, sys.stderr):
+        if arguments.lang == "zh" and not shows_chinese(stream) and isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8")
+    return speaking(arguments.lang)
+
+
 def exercises(arguments: argparse.Namespace) -> int:
     from dm_labs.homework import exercises_command
 
-    return exercises_command(arguments.folder)
+    with spoken(arguments):
+        return exercises_command(arguments.folder)
 
 
 def check(arguments: argparse.Namespace) -> int:
     from dm_labs.homework import check_command
 
-    return check_command(arguments.path, arguments.json)
+    with spoken(arguments):
+        return check_command(arguments.path, arguments.json)
 
 
 def grade(arguments: argparse.Namespace) -> None:
-    from dm_labs.homework.grading import summary
+    from dm_labs.homework import grading
 
-    answer(summary(dm_labs.grade(arguments.folder, out=arguments.out, require=arguments.require or ())))
+    with spoken(arguments):
+        grades = grading.grade(user_path(arguments.folder), user_path(arguments.out), arguments.require or ())
+        answer(grading.summary(grades))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

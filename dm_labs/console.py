@@ -21,6 +21,11 @@ def is_leader() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
+def in_notebook() -> bool:
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    return hasattr(shell, "kernel")  # IPython in a terminal has none
+
+
 def showable(text: str, stream: TextIO) -> str:
     """The text, with escapes for the characters that the stream cannot show."""
     encoding = getattr(stream, "encoding", None) or "utf-8"
@@ -80,10 +85,10 @@ def quoted(path: object) -> str:
 
 
 class ProgressLine:
-    """One line that rewrites itself on a terminal; elsewhere, a plain line every ten seconds."""
+    """One line that rewrites itself on a terminal or in a notebook; elsewhere, a plain line every ten seconds."""
 
     def __init__(self) -> None:
-        self.live = sys.stderr.isatty() and is_leader()
+        self.live = (sys.stderr.isatty() or in_notebook()) and is_leader()
         self.shown_at = time.monotonic()
         self.width = 0
 
@@ -92,7 +97,7 @@ class ProgressLine:
             return
         self.shown_at = time.monotonic()
         if self.live:
-            text = showable(text, sys.stderr)[: shutil.get_terminal_size().columns - 1]
+            text = showable(text, sys.stderr)[: None if in_notebook() else shutil.get_terminal_size().columns - 1]
             write_progress("\r" + text.ljust(self.width))
             self.width = len(text)
         elif is_leader():

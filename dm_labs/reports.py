@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Iterable, Iterator, Sequence
 
-from dm_labs import plots
+from dm_labs import notebook, plots
 from dm_labs.atomic import replacing
-from dm_labs.console import answer, is_leader, say
+from dm_labs.console import is_leader, say
 from dm_labs.data.corpora import Example
 from dm_labs.errors import LabError
 from dm_labs.folders import user_path
@@ -126,10 +126,10 @@ def write_mistakes(mistakes: Iterable[Any], columns: Sequence[str], path: Path) 
 
 
 def show_examples(task: Task, valid: list[Example]) -> None:
-    answer("unseen examples:")
     different = list({str(example[0]): example for example in valid}.values())
+    names, rows, lines = ("input", "model", "expected"), [], ["unseen examples:"]
     for example in different[:: max(1, len(different) // 4)][:4]:
-        for name, text in zip(("input", "model", "expected"), task.shown(example)):
-            text = " ".join(text.split())
-            answer(f"  {name:<10}{text if len(text) <= 300 else text[:297] + '...'}")
-        answer("")
+        texts = [" ".join(text.split()) for text in task.shown(example)]
+        rows.append([text if len(text) <= 300 else text[:297] + "..." for text in texts])
+        lines += [*(f"  {name:<10}{text}" for name, text in zip(names, rows[-1])), ""]
+    notebook.present("\n".join(lines), notebook.table([names, *rows], "Unseen examples:"))

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from dm_labs import adapters, checkpoint, reports, resuming, tuning
+from dm_labs import adapters, checkpoint, notebook, reports, resuming, tuning
 from dm_labs.config import Config, resolve
-from dm_labs.console import answer, is_leader, quoted, say
+from dm_labs.console import answer, in_notebook, is_leader, quoted, say
 from dm_labs.data.batching import MOST_HELD_OUT
 from dm_labs.data.corpora import Example
 from dm_labs.data.labels import check_labels, check_split
@@ -37,9 +37,14 @@ def train(name: str, options: Options) -> Task:
     if valid and is_leader():
         row, out = progress.history[progress.best], folder_of(name, options)
         answer(f"best model, from step {row['step']}: {reports.validation_text(row, best.accuracy_unit)}")
+        notebook.show_picture(out / "curves.png")
         best.report(valid, progress.best_pairs, out)
         say(f"saved in {out}: model.pt, curves.png, curves.csv")
-        say(f'try it: python -m dm_labs run {quoted(out)} "your text"')
+        command, call = (
+            f'python -m dm_labs run {quoted(out)} "your text"',
+            f'dm_labs.load({str(out)!r}).run("your text")',
+        )
+        say(f"try it: {call if in_notebook() else command}")
     return best
 
 

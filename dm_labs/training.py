@@ -18,7 +18,7 @@ import torch
 
 from dm_labs import checkpoint
 from dm_labs.config import Config
-from dm_labs.console import ProgressLine, quoted, say
+from dm_labs.console import ProgressLine, in_notebook, quoted, say
 from dm_labs.data.corpora import Example
 from dm_labs.data.labels import class_weights
 from dm_labs.errors import Diverged
@@ -201,6 +201,7 @@ class Trainer:
                 self.line.update(
                     f"step {progress.steps}  epoch {progress.epochs:.1f}  loss {sums[0] / sums[1]:.3f}  "
                     f"{tokens / max(seconds, 1e-3):,.0f} tokens/s  {int(left // 60)}:{int(left % 60):02} left"
+                    + (f"  {validation_text(progress.history[-1])}" if in_notebook() else "")
                 )
                 stopping = self.world.total(interrupt.is_set())[0] > 0
                 if stopping:
@@ -217,7 +218,8 @@ class Trainer:
                         return
                 if stopping:
                     command = f"python -m dm_labs train {self.task.lab} --out {quoted(self.out)} --resume"
-                    raise KeyboardInterrupt(f"stopped and saved. To go on: {command}")
+                    call = f"dm_labs.train({self.task.lab!r}, out={str(self.out)!r}, resume=True)"
+                    raise KeyboardInterrupt(f"stopped and saved. To go on: {call if in_notebook() else command}")
 
     def evaluate(self) -> Evaluation:
         self.line.clear()
@@ -246,10 +248,9 @@ class Trainer:
 
         if progress.best < 0 or merit(row) > merit(progress.history[progress.best]):
             progress.best, progress.best_pairs = len(progress.history) - 1, dict(result.pairs)
-        say(
-            f"step {progress.steps}  epoch {progress.epochs:.1f}  loss {row['train_loss']:.3f}  {validation_text(row)}"
-            + ("  (best so far)" if progress.is_at_best else "")
-        )
+        if not in_notebook():  # there the progress line says it, and the curves follow
+            when = f"step {progress.steps}  epoch {progress.epochs:.1f}  loss {row['train_loss']:.3f}"
+            say(f"{when}  {validation_text(row)}" + ("  (best so far)" if progress.is_at_best else ""))
 
     def save(self) -> None:
         """The state goes first, so that there is never a model that cannot be resumed."""

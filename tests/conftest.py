@@ -1,7 +1,10 @@
+import os
+
 import pytest
 import torch
 from hypothesis import settings
 
+os.environ["LANGUAGE"] = "en"  # on a Chinese system too
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

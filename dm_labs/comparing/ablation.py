@@ -12,12 +12,12 @@ from typing import Any, Mapping, Sequence
 import torch
 
 import dm_labs
-from dm_labs import checkpoint, resuming, runs, tuning
+from dm_labs import checkpoint, notebook, resuming, runs, tuning
 from dm_labs.atomic import replacing
 from dm_labs.comparing import summary
 from dm_labs.comparing.variants import Variant, variants_of
 from dm_labs.config import resolve
-from dm_labs.console import answer, quiet, say
+from dm_labs.console import quiet, say
 from dm_labs.data.batching import MOST_HELD_OUT
 from dm_labs.data.corpora import Example
 from dm_labs.errors import Diverged, LabError
@@ -80,9 +80,11 @@ def compare(
                 measure = result["measure"]
         if not measure:
             raise LabError("every run diverged: try a lower --lr")
-        answer(summary.write_summary(rows, measure, "test" if test else "validation", out))
+        text = summary.write_summary(rows, measure, "test" if test else "validation", out)
+        notebook.present(text, text, "text/markdown")
+        notebook.show_picture(out / "results.png")
     say(f"saved in {out}: results.csv, results.md, results.png, and each run's model and curves")
-    return rows
+    return notebook.shown(rows, lambda rows: notebook.records_table(rows, without="model"))
 
 
 def checked_data(lab: type[Task], variants: list[Variant]) -> tuple[list[Example], list[Example], int]:

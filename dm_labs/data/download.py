@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import http.client
+import os
 import re
 import tarfile
 import tempfile
@@ -79,7 +80,7 @@ CORPORA = {
 }
 
 
-def download(name: str, out: str | None = None) -> None:
+def download(name: str, out: str | os.PathLike[str] | None = None) -> Path:
     if name not in CORPORA:
         raise LabError(f"there is no data set {name!r}; choose from {', '.join(CORPORA)}")
     corpus, folder = CORPORA[name], user_path(out or f"data/{name}")
@@ -95,6 +96,7 @@ def download(name: str, out: str | None = None) -> None:
     say(f"Credit: {corpus.credit}. To train on it:")
     words = [quoted(folder / word[3:]) if word.startswith("{}") else word for word in corpus.command.split()]
     answer(f"python -m dm_labs train {' '.join(words)} --out runs/{name}")
+    return folder
 
 
 def blocks(address: str, path: Path) -> Iterator[bytes]:

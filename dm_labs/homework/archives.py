@@ -14,6 +14,7 @@ from typing import Iterator
 from dm_labs.data.sources import member_name
 from dm_labs.errors import LabError
 from dm_labs.homework.sources import SUFFIXES
+from dm_labs.language import tr
 
 MOST_FILES = 10_000
 MOST_BYTES = 200 * 2**20  # unpacked, in all
@@ -41,18 +42,36 @@ def unpack(path: Path, folder: Path) -> None:
             members = [member for member in archive.infolist() if is_wanted(member)]
             # zipfile never gives more bytes than a member declares, so these sums hold.
             if len(members) > MOST_FILES or sum(member.file_size for member in members) > MOST_BYTES:
-                raise LabError(f"{path.name} unpacks to more than {MOST_BYTES >> 20} MB or {MOST_FILES:,} files")
+                raise LabError(
+                    tr(
+                        "{name} unpacks to more than {megabytes} MB or {files:,} files",
+                        name=path.name,
+                        megabytes=MOST_BYTES >> 20,
+                        files=MOST_FILES,
+                    )
+                )
             for member in members:
                 name = PureWindowsPath(member_name(member))  # it knows both kinds of slash, and drives
                 if name.anchor or any(":" in part or not part.strip(". ") for part in name.parts):
-                    raise LabError(f"{path.name} holds a path that may lead out of its folder: {member_name(member)}")
+                    raise LabError(
+                        tr(
+                            "{name} holds a path that may lead out of its folder: {member}",
+                            name=path.name,
+                            member=member_name(member),
+                        )
+                    )
                 target = folder.joinpath(*name.parts)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with archive.open(member) as source, open(target, "wb") as file:
                     shutil.copyfileobj(source, file)
     except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError, ValueError) as error:
-        cause = "it needs a password" if "password" in str(error) else error
-        raise LabError(f"{path.name} cannot be unpacked ({cause}): make the zip again") from None
+        if "password" in str(error):
+            raise LabError(
+                tr("{name} cannot be unpacked (it needs a password): make the zip again", name=path.name)
+            ) from None
+        raise LabError(
+            tr("{name} cannot be unpacked ({error}): make the zip again", name=path.name, error=error)
+        ) from None
 
 
 def is_wanted(member: zipfile.ZipInfo) -> bool:

@@ -19,6 +19,7 @@ from dm_labs.homework.pieces import PIECES
 from dm_labs.homework.results import VERDICTS, LengthFirst, Misfit, Stopped, Unchecked, Wrong, is_plain_slip
 from dm_labs.homework.stand_ins import stand_ins
 from dm_labs.homework.values import global_values, live_sizes, own_sizes, replaced
+from dm_labs.language import tr
 
 MOST_ATTEMPTS = 48
 
@@ -69,10 +70,19 @@ def best_way(subject: Definition, findings: Findings, homework: Homework) -> Att
         turned = tried(best.bench.way._replace(length_first=True))
         if isinstance(turned.error, LengthFirst):
             return best._replace(
-                error=Wrong("sentence 2's output changed when sentence 1 changed: an axis is mixed up")
+                error=Wrong(tr("sentence 2's output changed when sentence 1 changed: an axis is mixed up"))
             )
         if type(turned.error) is Wrong:
-            return turned._replace(error=Wrong(f"{best.error} Taken that way round, {turned.error}"))
+            return turned._replace(
+                error=Wrong(
+                    tr(
+                        "it mixes along the first axis and not the second, as if it took [length, batch, width]. "
+                        "The lessons pass [batch, length, width]: is batch_first=True missing? "
+                        "Taken that way round, {error}",
+                        error=turned.error,
+                    )
+                )
+            )
         return turned
     if best.error is None or best.bench.way.live or isinstance(best.error, (Stopped, NotImplementedError)):
         return best
@@ -81,7 +91,10 @@ def best_way(subject: Definition, findings: Findings, homework: Homework) -> Att
         if attempt.error is None:
             if way.sizes != Way().sizes and not best.bench.guessed:
                 attempt.bench.notes.append(
-                    f"is right at your own sizes (width {way.sizes.width}) but not at others: a size is fixed in it"
+                    tr(
+                        "is right at your own sizes (width {width}) but not at others: a size is fixed in it",
+                        width=way.sizes.width,
+                    )
                 )
             return attempt
         if not way.replace and repr(attempt.error) == repr(best.error):
@@ -127,7 +140,7 @@ def attempt_once(bench: Bench) -> Attempt:
     error: BaseException | None = None
     torch.manual_seed(0)
     if bench.way.length_first:
-        bench.notes.append("takes [length, batch, width], as PyTorch's layers do without batch_first=True")
+        bench.notes.append(tr("takes [length, batch, width], as PyTorch's layers do without batch_first=True"))
     with replaced([] if bench.way.live else global_values(bench)), replaced(stand_ins(bench)), torch.no_grad():
         try:
             PROBES[bench.subject.piece](bench)

@@ -25,6 +25,7 @@ from dm_labs.homework.pieces import BY_NAME, Piece
 from dm_labs.homework.results import Misfit, Unchecked
 from dm_labs.homework.stand_ins import stand_in
 from dm_labs.homework.values import MISSING, Config
+from dm_labs.language import tr
 
 STREAMS = ("x", "query", "key", "value", "memory", "source", "target", "labels")
 IN_ANY_CONSTRUCTOR = ["config", "norm_first", "as_passed", "flag", *roles.NUMBERS]
@@ -93,7 +94,7 @@ def arguments(bench: Bench, function: Any, plan: roles.Plan, values: Mapping[str
         elif is_required or (role == "as_passed" and "cache" not in name and "past" not in name):
             passed = as_passed(bench, function, shape or (2, 5))
             if role is None and tuple(getattr(passed.get(name), "shape", ())) == (*shape, bench.sizes.width):
-                raise Misfit(f"`{name}` is a sequence of words too")  # so this plan is not the right one
+                raise Misfit(tr("`{name}` is a sequence of words too", name=name))  # so this plan is not the right one
             if name in passed:
                 found[name] = unshared(passed[name])
             elif is_required:
@@ -154,7 +155,7 @@ def construct(bench: Bench, definition: Definition, overrides: dict[str, Any]) -
     if isinstance(module, tuple) and module:
         module = module[0]
     if not isinstance(module, nn.Module):
-        raise Unchecked(f"gives a {type(module).__name__}, not an nn.Module")
+        raise Unchecked(tr("gives a {kind}, not an nn.Module", kind=type(module).__name__))
     module.eval()
     return module
 
@@ -227,11 +228,11 @@ class Caller:
         result = self.raw(**values)
         self.bench.calls += 1
         if result is None:
-            raise Misfit("returned None: is the `return` missing?")
+            raise Misfit(tr("returned None: is the `return` missing?"))
         items = list(result.values()) if isinstance(result, dict) else getattr(result, "logits", result)
         tensors = [item for item in (items if isinstance(items, (tuple, list)) else [items]) if torch.is_tensor(item)]
         if not tensors:
-            raise Unchecked(f"returned a {type(result).__name__}, not a tensor")
+            raise Unchecked(tr("returned a {kind}, not a tensor", kind=type(result).__name__))
         for tensor in tensors:
             if shape is not None and len(shape) == 2 and tensor.dim() == 2 and len(tensor) == shape[0] * shape[1]:
                 tensor = tensor.reshape(
@@ -243,4 +244,10 @@ class Caller:
                 list(tensor.shape[: len(shape)]) == list(shape) and tensor.dim() == max(len(shape), 3)
             ):
                 return tensor
-        raise Misfit(f"returned shape {list(tensors[0].shape)} where {list(shape or ())} was expected")
+        raise Misfit(
+            tr(
+                "returned shape {found} where {expected} was expected",
+                found=list(tensors[0].shape),
+                expected=list(shape or ()),
+            )
+        )

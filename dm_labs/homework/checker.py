@@ -13,10 +13,11 @@ from dm_labs.homework.exercises import EXERCISE_MARK
 from dm_labs.homework.loading import Guard, Homework, unguarded
 from dm_labs.homework.pieces import PIECES
 from dm_labs.homework.recognition import recognise
-from dm_labs.homework.results import Result
+from dm_labs.homework.results import Result, at
 from dm_labs.homework.sources import Chunk, homework_files
 from dm_labs.homework.values import literals_in
 from dm_labs.homework.verdicts import judge
+from dm_labs.language import tr
 
 
 def check(path: Path, guard: Guard = unguarded) -> list[Result]:
@@ -72,7 +73,10 @@ def run_finished_exercises(homework: Homework, findings: Findings) -> None:
             if EXERCISE_MARK in chunk.text and tree.body and isinstance(tree.body[-1], ast.If):
                 error = homework.run_demo(tree.body[-1], chunk)
                 if error:
-                    message = f"its pieces pass, but running the file fails: {homework.describe(error, chunk.label)}."
+                    message = tr(
+                        "its pieces pass, but running the file fails: {error}.",
+                        error=homework.describe(error, chunk.label),
+                    )
                     homework.note_trouble(path, chunk.result(chunk.label, "wrong", message, tree.body[-1].lineno))
                     return
 
@@ -97,7 +101,5 @@ def unjudged_modules(parsed: list[tuple[Chunk, ast.Module]], results: list[Resul
 
 
 def not_judged(chunk: Chunk, node: ast.ClassDef | ast.FunctionDef) -> Result:
-    why = "was not judged: the checker did not recognise it as one of the lessons' pieces."
-    return chunk.result(
-        node.name, "unchecked", f"{chunk.where(node.lineno)}: `{node.name}` {why}", node.lineno, node.name
-    )
+    why = tr("`{name}` was not judged: the checker did not recognise it as one of the lessons' pieces.", name=node.name)
+    return chunk.result(node.name, "unchecked", at(chunk.where(node.lineno), why), node.lineno, node.name)

@@ -5,28 +5,38 @@ from __future__ import annotations
 import json
 import math
 from pathlib import Path
-from typing import Any, Iterator, List, Sequence
+from typing import Any, Iterable, Iterator, List, Sequence
 
+from dm_labs import notebook
 from dm_labs.console import answer, say, some
 from dm_labs.errors import LabError
 from dm_labs.folders import user_path
 from dm_labs.homework.archives import unpacked
 from dm_labs.homework.pieces import BY_NAME
-from dm_labs.homework.results import VERDICTS, Result
+from dm_labs.homework.results import VERDICTS, Result, at
 from dm_labs.homework.runner import check_in_child
 from dm_labs.homework.sources import homework_files, unread_folders
-
-NO_PIECES = f"defines none of the lessons' pieces: {', '.join(BY_NAME)}"
+from dm_labs.language import LANGUAGE, speaking, tr
 
 
 class Report(List[Result]):
-    """A list that a notebook shows as `check` prints it."""
+    """A list that prints as `check` does, and that a notebook shows as a table."""
+
+    def __init__(self, results: Iterable[Result] = ()) -> None:
+        super().__init__(results)
+        self.language = LANGUAGE.get()
 
     def __repr__(self) -> str:
-        return "\n".join(report_lines(self)) if self else "[]"
+        with speaking(self.language):
+            return "\n".join(report_lines(self)) if self else "[]"
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(repr(self))
+
+    def _repr_html_(self) -> str:
+        with speaking(self.language):
+            rows = [[result.verdict, result.piece, explanation(result)] for result in self]
+            return notebook.table([["verdict", "piece", "message"], *rows], "\n".join(closing_lines(self)))
 
 
 def check_command(path: str, as_json: bool = False) -> int:
@@ -39,7 +49,7 @@ def check_path(path: Path) -> list[Result]:
     if note:
         say(note)
     if not results:
-        raise LabError(f"{path} {NO_PIECES}")
+        raise LabError(tr("{path} defines none of the lessons' pieces: {pieces}", path=path, pieces=", ".join(BY_NAME)))
     return results
 
 
@@ -52,7 +62,8 @@ def results_and_note(path: Path, seconds: float = math.inf) -> tuple[list[Result
             raise LabError(str(error).replace(str(target), str(path))) from None
         results = check_in_child(target, seconds=seconds)
         unread = unread_folders(target, files)
-    return results, f"Only imported files were read in {some(unread)}: to check a subfolder, name it." if unread else ""
+    note = tr("Only imported files were read in {folders}: to check a subfolder, name it.", folders=some(unread))
+    return results, note if unread else ""
 
 
 def report(results: Sequence[Result], as_json: bool) -> int:
@@ -64,8 +75,9 @@ def report(results: Sequence[Result], as_json: bool) -> int:
 
 
 def advice(result: Result) -> str:
-    lesson = f" See {BY_NAME[result.piece].lesson}." if result.failed and result.piece in BY_NAME else ""
-    return result.message + lesson
+    if not (result.failed and result.piece in BY_NAME):
+        return result.message
+    return tr("{message} See {lesson}.", message=result.message, lesson=BY_NAME[result.piece].lesson)
 
 
 def json_line(result: Result) -> str:
@@ -73,18 +85,35 @@ def json_line(result: Result) -> str:
     return json.dumps({"piece": result.piece, "verdict": result.verdict, "message": advice(result), **place})
 
 
+def explanation(result: Result) -> str:
+    text = advice(result)
+    if result.where and not text.startswith(result.file or result.where):
+        text = at(result.where, text) if text else result.where
+    return text if result.name in ("", result.piece) else tr("your {name}, {message}", name=result.name, message=text)
+
+
 def report_lines(results: Sequence[Result]) -> Iterator[str]:
     width = max(len(result.piece) for result in results)
     for result in results:
-        text = advice(result)
-        if result.where and not text.startswith(result.file or result.where):
-            text = f"{result.where}: {text}" if text else result.where
-        if result.name not in ("", result.piece):
-            text = f"your {result.name}, {text}"
-        yield f"{result.verdict:<10} {result.piece:<{width}}  {text}".rstrip()
-    verdicts = [result.verdict for result in results]
+        yield f"{result.verdict:<10} {result.piece:<{width}}  {explanation(result)}".rstrip()
     yield ""
-    yield ", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in VERDICTS if verdict in verdicts)
+    yield from closing_lines(results)
+
+
+def closing_lines(results: Sequence[Result]) -> Iterator[str]:
+    verdicts = [result.verdict for result in results]
+    meanings = {
+        "ok": tr("{count} ok", count=verdicts.count("ok")),
+        "differs": tr("{count} differs", count=verdicts.count("differs")),
+        "unchecked": tr("{count} unchecked", count=verdicts.count("unchecked")),
+        "unwritten": tr("{count} unwritten", count=verdicts.count("unwritten")),
+        "wrong": tr("{count} wrong", count=verdicts.count("wrong")),
+    }
+    yield ", ".join(meanings[verdict] for verdict in VERDICTS if verdict in verdicts)
     for result in [result for result in results if result.failed][:1]:
-        place = f" ({result.where})" if result.where else ""
-        yield f"Next: {'fix' if result.verdict == 'wrong' else 'write'} {result.piece}{place}."
+        piece = f"{result.piece} ({result.where})" if result.where else result.piece
+        yield (
+            tr("Next: fix {piece}.", piece=piece)
+            if result.verdict == "wrong"
+            else tr("Next: write {piece}.", piece=piece)
+        )

@@ -10,6 +10,8 @@ from dm_labs.console import answer, quoted
 from dm_labs.errors import LabError
 from dm_labs.folders import user_path
 from dm_labs.homework.pieces import BY_NAME, LESSON_MODULES, LESSONS_FOLDER
+from dm_labs.language import LANGUAGE, tr
+from dm_labs.passages import mark, paragraphs, translations, words_in
 
 GIVEN = ("align_mask", "check_ids")  # they only check their input
 EXERCISE_MARK = "# Once the pieces above pass, `check` runs this demo too."
@@ -22,22 +24,42 @@ def exercises_command(directory: str) -> int:
         folder.mkdir(parents=True, exist_ok=True)
         for module in LESSON_MODULES:
             path = folder / f"{module}.py"
-            text = exercise_from((LESSONS_FOLDER / path.name).read_text(encoding="utf-8"))
+            lesson = (LESSONS_FOLDER / path.name).read_text(encoding="utf-8")
+            text = exercise_from(in_chinese(lesson, module) if LANGUAGE.get() == "zh" else lesson)
             try:
                 with open(path, "x", encoding="utf-8") as file:
                     file.write(text)
-                answer(f"wrote  {path}")
+                answer(tr("wrote  {path}", path=path))
             except FileExistsError:
-                answer(f"kept   {path} (already there)")
+                answer(tr("kept   {path} (already there)", path=path))
     except FileExistsError:
-        raise LabError(f"{directory} is a file: name a folder for the exercises") from None
+        raise LabError(tr("{directory} is a file: name a folder for the exercises", directory=directory)) from None
     except OSError as error:
-        raise LabError(f"cannot write the exercises: {error.filename or directory}: {error.strerror}") from None
-    answer(f"\nFill in each TODO, starting in {LESSON_MODULES[0]}.py. To see how far you are:")
+        raise LabError(
+            tr("cannot write the exercises: {path}: {cause}", path=error.filename or directory, cause=error.strerror)
+        ) from None
+    answer("\n" + tr("Fill in each TODO, starting in {first}.py. To see how far you are:", first=LESSON_MODULES[0]))
     answer(f"    python -m dm_labs check {quoted(folder)}")
-    answer("Or, from inside that folder:")
+    answer(tr("Or, from inside that folder:"))
     answer(f"    python {quoted(LESSONS_FOLDER / 'dm_labs')} check .")
     return 0
+
+
+def in_chinese(lesson: str, module: str) -> str:
+    """With the opening docstring translated, and a note in Chinese above each piece."""
+    chinese, lines, tree = translations(module), lesson.split("\n"), ast.parse(lesson)
+    for node in (node for node in reversed(tree.body) if getattr(node, "name", "") in BY_NAME):
+        note = chinese.get(mark(words_in("\n".join(lines[node.lineno - 1 : node.end_lineno]))), "")
+        lines[node.lineno - 1 : node.lineno - 1] = [f"# {line}" for line in wrapped(note)]
+    opening = (
+        "\n".join(wrapped(chinese[mark(text)])) if mark(text) in chinese else text for text in paragraphs(lesson)
+    )
+    return "\n".join(['"""' + "\n\n".join(opening), '"""', *lines[tree.body[0].end_lineno :]])
+
+
+def wrapped(markdown: str) -> list[str]:
+    """Lines that end at Chinese punctuation."""
+    return [line.strip() for line in re.findall(r".{30,56}[，。；：](?![”）])|.+", markdown.replace("**", ""))]
 
 
 def exercise_from(lesson: str) -> str:
@@ -47,7 +69,7 @@ def exercise_from(lesson: str) -> str:
         start, end = body[0].lineno - 1, body[-1].end_lineno
         while lines[start - 1].strip().startswith("#") or not lines[start - 1].strip():
             start -= 1
-        blank = ["# TODO: write this.", *shape_hints(lines[start:end]), f'raise NotImplementedError("{name}")']
+        blank = [tr("# TODO: write this."), *shape_hints(lines[start:end]), f'raise NotImplementedError("{name}")']
         lines[start:end] = [" " * body[0].col_offset + line for line in blank]
     return "\n".join(lines).replace("\nif __name__ ==", f"\n{EXERCISE_MARK}\nif __name__ ==")
 

@@ -7,16 +7,18 @@ import re
 import shutil
 import tempfile
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextvars import copy_context
 from pathlib import Path
 from typing import NamedTuple, Sequence
 
 from dm_labs.console import say, some
 from dm_labs.data.encodings import decode_name
 from dm_labs.errors import LabError
-from dm_labs.homework.command import NO_PIECES, report_lines, results_and_note
+from dm_labs.homework.command import report_lines, results_and_note
 from dm_labs.homework.pieces import BY_NAME, piece_called
-from dm_labs.homework.results import VERDICTS, Result
-from dm_labs.homework.sources import SUFFIXES, is_clutter
+from dm_labs.homework.results import VERDICTS, Result, at
+from dm_labs.homework.sources import SUFFIXES, is_clutter, place
+from dm_labs.language import tr
 from dm_labs.spreadsheets import write_csv, write_text
 
 SECONDS_EACH = 90.0
@@ -36,9 +38,9 @@ def grade(folder: Path, out: Path, require: Sequence[str] = ()) -> list[Grade]:
     """Write the table as `out`, and beside it the summary and a folder of feedback."""
     required = list(dict.fromkeys(map(lessons_name, require)))
     if out.suffix.lower() != ".csv":
-        raise LabError(f"{out}: the table's name must end in .csv")
+        raise LabError(tr("{out}: the table's name must end in .csv", out=out))
     if out.exists() and not is_our_table(out):
-        raise LabError(f"{out} exists, and is not a table as `grade` wrote it: choose another --out")
+        raise LabError(tr("{out} exists, and is not a table as `grade` wrote it: choose another --out", out=out))
     _, feedback, summary_file = outputs(out)
     submissions = submissions_in(folder, out)
     try:  # now, and not after the whole class has been checked
@@ -46,22 +48,24 @@ def grade(folder: Path, out: Path, require: Sequence[str] = ()) -> list[Grade]:
         if out.exists():
             open(out, "ab").close()
     except OSError as error:
-        raise LabError(f"cannot write {error.filename}: {error.strerror} (is it open in Excel?)") from None
+        raise LabError(
+            tr("cannot write {filename}: {cause} (is it open in Excel?)", filename=error.filename, cause=error.strerror)
+        ) from None
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_AT_ONCE)) as pool:
-        jobs = [pool.submit(grade_one, student, path, required) for student, path in submissions.items()]
+        jobs = [pool.submit(copy_context().run, grade_one, *entry, required) for entry in submissions.items()]
         try:
             for done, job in enumerate(as_completed(jobs), start=1):
                 one = job.result()
                 write_text(feedback / f"{one.student}.txt", "\n".join([one.student, "", *report_lines(one.results)]))
-                say(f"{done} of {len(jobs)}  {one.student}")
+                say(tr("{done} of {total}  {student}", done=done, total=len(jobs), student=one.student))
         finally:
             for job in jobs:
                 job.cancel()
     grades = [job.result() for job in jobs]
     write_text(summary_file, summary(grades))
     write_csv(out, table(grades))
-    say(f"wrote {out}, {summary_file} and {feedback}")
+    say(tr("wrote {out}, {summary_file} and {feedback}", out=out, summary_file=summary_file, feedback=feedback))
     return grades
 
 
@@ -80,18 +84,22 @@ def is_our_table(path: Path) -> bool:
 def lessons_name(name: str) -> str:
     piece = BY_NAME.get(name) or piece_called(name)
     if piece is None:
-        raise LabError(f"--require {name}: there is no such piece. Choose from {', '.join(BY_NAME)}")
+        raise LabError(
+            tr("--require {name}: there is no such piece. Choose from {pieces}", name=name, pieces=", ".join(BY_NAME))
+        )
     return piece.name
 
 
 def submissions_in(folder: Path, out: Path) -> dict[str, Path]:
     """Each student's name and entry. An entry of a kind that cannot be checked still gets a row."""
     if not folder.is_dir():
-        raise LabError(f"{folder} is not a folder: give one that holds a file, folder or zip for each student")
+        raise LabError(
+            tr("{folder} is not a folder: give one that holds a file, folder or zip for each student", folder=folder)
+        )
     ours = [path.resolve() for table in [out, *filter(is_our_table, folder.iterdir())] for path in outputs(table)]
     entries = [entry for entry in sorted(folder.iterdir()) if not is_clutter(entry) and entry.resolve() not in ours]
     if not entries:
-        raise LabError(f"{folder} is empty")
+        raise LabError(tr("{folder} is empty", folder=folder))
     submissions: dict[str, Path] = {}
     for entry in entries:
         known = entry.is_file() and entry.suffix.lower() in (*SUFFIXES, ".zip")
@@ -112,15 +120,20 @@ def grade_one(student: str, path: Path, required: list[str]) -> Grade:
                 Path(shutil.copyfile(path, Path(alone, path.name))) if is_lone_file else path, SECONDS_EACH
             )
     except Exception as error:  # whatever one submission does, it costs only its own row
-        cause = str(error) if isinstance(error, LabError) else f"the checker failed: {error!r}"
+        cause = str(error) if isinstance(error, LabError) else tr("the checker failed: {error!r}", error=error)
         results, note = [Result(path.name, "unchecked", cause.replace(str(path), path.name))], ""
     was_read = not results or any(result.file for result in results)
-    notes = [note] if results else [f"It {NO_PIECES}.", note]
+    notes = (
+        [note]
+        if results
+        else [tr("It defines none of the lessons' pieces: {pieces}.", pieces=", ".join(BY_NAME)), note]
+    )
     results += [Result("note", "unchecked", text) for text in notes if text]
     for piece in required:
         if all(result.piece != piece for result in results):
-            verdict, why = ("unwritten", "was not found") if was_read else ("unchecked", "could not be looked for")
-            results.append(Result(piece, verdict, f"it is required, and {why}."))
+            missing = Result(piece, "unwritten", tr("it is required, and was not found."))
+            unread = Result(piece, "unchecked", tr("it is required, and could not be looked for."))
+            results.append(missing if was_read else unread)
     return Grade(student, results)
 
 
@@ -143,21 +156,26 @@ def summary(grades: list[Grade]) -> str:
         for kind, cause in {(piece, re.sub(r"-?\d+\.\d+", "", cause)): cause for piece, cause in found}.items():
             faults.setdefault(kind, []).append(cause)
     failed = sum(any(result.failed for result in one.results) for one in grades)
-    lines = [f"{len(grades)} submissions; {failed} with something wrong or unwritten."]
+    lines = [tr("{count} submissions; {failed} with something wrong or unwritten.", count=len(grades), failed=failed)]
     unjudged = [one.student for one in grades if not any(r.verdict in ("ok", "differs", "wrong") for r in one.results)]
     if unjudged:
-        lines.append(f"Nothing could be judged in {len(unjudged)}: {some(unjudged, 20)}")
+        lines.append(
+            tr("Nothing could be judged in {count}: {students}", count=len(unjudged), students=some(unjudged, 20))
+        )
     if faults:
-        lines += ["", "The commonest faults, by number of students:"]
+        lines += ["", tr("The commonest faults, by number of students:")]
         commonest = sorted(faults.items(), key=lambda fault: -len(fault[1]))[:10]
-        lines += [f"{len(causes):>4}  {piece}: {causes[0]}" for (piece, _), causes in commonest]
+        lines += [
+            f"{len(causes):>4}  {at(piece, causes[0]) if piece else causes[0]}" for (piece, _), causes in commonest
+        ]
     return "\n".join(lines)
 
 
 def fault_of(result: Result) -> tuple[str, str]:
     """What two students with the same fault have in common: the piece, and the message less its place."""
     if result.piece not in BY_NAME:
-        return "a file", "cannot be read as Python."
+        return "", tr("a file cannot be read as Python.")
     if result.verdict == "unwritten":
-        return result.piece, "not written."
-    return result.piece, re.sub(rf"{re.escape(result.file)}(:\d+|, cell \d+, line \d+): ", "", result.message)
+        return result.piece, tr("not written.")
+    places = [re.escape(at(place(result.file, "\0", cell), "")).replace("\0", r"\d+") for cell in (None, "\0")]
+    return result.piece, re.sub("|".join(places), "", result.message)

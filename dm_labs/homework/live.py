@@ -20,6 +20,7 @@ from dm_labs.homework.loading import Homework
 from dm_labs.homework.results import Result
 from dm_labs.homework.sources import Chunk
 from dm_labs.homework.values import literals_in
+from dm_labs.language import tr
 
 
 def check_object(subject: Any) -> list[Result]:
@@ -29,8 +30,13 @@ def check_object(subject: Any) -> list[Result]:
     homework = Homework(Path.cwd(), Path.cwd())
     asked = list(filter(None, (definition_of(value, homework) for value in dict.fromkeys(values))))
     if not asked:
-        name = getattr(subject, "__name__", f"a {type(subject).__name__}")
-        raise LabError(f"check takes a path, or a class, function or model from your own file or notebook: not {name}")
+        name = getattr(subject, "__name__", type(subject).__name__)
+        raise LabError(
+            tr(
+                "check takes a path, or a class, function or model from your own file or notebook: not {name}",
+                name=name,
+            )
+        )
     definitions = list(asked)
     for definition in definitions:  # and what they use, so that they are not blamed for it
         for value in (definition.namespace.get(word) for word in definition.words):

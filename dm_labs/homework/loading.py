@@ -18,8 +18,9 @@ from typing import Any, Callable, ContextManager, Iterator
 
 from dm_labs.homework.definitions import Definition
 from dm_labs.homework.pieces import LESSON_MODULES
-from dm_labs.homework.results import Result, Stopped, is_plain_slip
+from dm_labs.homework.results import Result, Stopped, at, is_plain_slip, sentences
 from dm_labs.homework.sources import Chunk, Unreadable, label_of, pieces_named, read_chunks
+from dm_labs.language import tr
 
 # Called with a step's name and its kind ("import", "statement" or "piece"). It raises Stopped to cut the step short.
 Guard = Callable[[str, str], ContextManager[None]]
@@ -115,7 +116,7 @@ class Homework(MetaPathFinder, Loader):
         for chunk, tree in self.parse(path):
             self.chunks[chunk.filename] = chunk
             if re.search(r"(?m)^%?run ", chunk.text):
-                self.unbound.setdefault("*", f"the %run in {chunk.label} was passed over.")
+                self.unbound.setdefault("*", tr("the %run in {label} was passed over.", label=chunk.label))
             for statement in tree.body:
                 self.run_statement(statement, chunk, vars(module))
         vars(module).update({name: one.value for (file, name), one in self.definitions.items() if file == path})
@@ -131,13 +132,13 @@ class Homework(MetaPathFinder, Loader):
                 parsed.append((chunk, tree))
                 for error, lost in errors:
                     line = error.lineno or 1
-                    reason = f"{chunk.where(line)}: {type(error).__name__}: {error.msg}."
+                    reason = sentences([at(chunk.where(line), f"{type(error).__name__}: {error.msg}")])
                     self.note_trouble(path, chunk.result(label, "wrong", reason, line))
                     self.unbound.update(dict.fromkeys(re.findall(r"(?m)^(?:class |def )?(\w+)", lost) or "*", reason))
                     for name, piece in pieces_named(lost).items():
                         self.note_trouble(path, chunk.result(piece.name, "unchecked", reason, line, name))
         except Unreadable as error:
-            self.note_trouble(path, Result(label, "wrong", f"{label} {error}.", file=label))
+            self.note_trouble(path, Result(label, "wrong", str(error), file=label))
         return parsed
 
     def note_trouble(self, path: Path, trouble: Result) -> None:
@@ -149,7 +150,10 @@ class Homework(MetaPathFinder, Loader):
     def run_statement(self, statement: ast.stmt, chunk: Chunk, namespace: dict[str, Any]) -> None:
         where = chunk.where(statement.lineno)
         is_import = any(isinstance(node, (ast.Import, ast.ImportFrom)) for node in top_level_nodes(statement))
-        reason = f"only the code at {where} sets it, and that was not run (it is a demo, or under `if __name__`)."
+        reason = tr(
+            "only the code at {where} sets it, and that was not run (it is a demo, or under `if __name__`).",
+            where=where,
+        )
         if self.demo_seconds < DEMO_SECONDS or not isinstance(statement, (ast.Expr, ast.For, ast.While)):
             if chunk.path.parent == self.folder:
                 self.point_at_sibling(statement)
@@ -160,7 +164,7 @@ class Homework(MetaPathFinder, Loader):
                 with self.guard(where, "import" if is_import else "statement"):
                     exec(code, namespace)
             except (Exception, SystemExit, Stopped) as error:
-                reason = f"{self.describe(error, where)}."
+                reason = sentences([self.describe(error, where)])
                 self.note_failure(statement, chunk, error, reason)
             if not is_import:
                 self.demo_seconds += time.process_time() - started
@@ -186,19 +190,19 @@ class Homework(MetaPathFinder, Loader):
             self.unbound.setdefault("*", reason)
         line = statement.lineno
         for name, piece in pieces_named(chunk.text.split("\n")[line - 1]).items():
-            message = f"could not be defined: {reason}"
+            message = tr("could not be defined: {reason}", reason=reason)
             verdict = "wrong" if is_plain_slip(error) and not self.excuse_for(error) else "unchecked"
             self.note_trouble(chunk.path, chunk.result(piece.name, verdict, message, line, name))
             return
         if not isinstance(error, (NotImplementedError, SystemExit)):  # a blank is reported with its own piece
-            message = f"{reason} The rest of the file was still run."
+            message = tr("{reason} The rest of the file was still run.", reason=reason)
             self.note_trouble(chunk.path, chunk.result(chunk.label, "unchecked", message, line))
 
     def excuse_for(self, error: BaseException) -> str | None:
         """For a NameError, why the student's own run might have had the name."""
         for name in re.findall(r"^name '(\w+)'", str(error)) if type(error) is NameError else []:
             reason = self.unbound.get(name) or self.unbound.get("*")
-            return reason and f"it needs `{name}`, but {reason}"
+            return reason and tr("it needs `{name}`, but {reason}", name=name, reason=reason)
         return None
 
     def point_at_sibling(self, statement: ast.stmt) -> None:
@@ -228,7 +232,7 @@ class Homework(MetaPathFinder, Loader):
         for chunk, line in self.frames(error)[-1:]:
             where = chunk.where(line)
         text = " ".join(str(error).split())[:200].rstrip(".")
-        return f"{where}: {text}" if isinstance(error, Stopped) else f"{where}: {type(error).__name__}: {text}"
+        return at(where, text if isinstance(error, Stopped) else f"{type(error).__name__}: {text}")
 
 
 def name_bound_by(node: ast.AST) -> str | None:

@@ -16,6 +16,8 @@ import time
 from pathlib import Path
 from typing import Any, Callable
 
+from dm_labs.language import tr
+
 MEMORY_BYTES = 4 * 2**30  # beyond what torch itself has taken
 
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
@@ -52,11 +54,13 @@ def protect(scratch: Path) -> None:
         if isinstance(path, (str, bytes, os.PathLike)):  # else it is a file that is open already
             real = Path(os.path.realpath(os.fsdecode(path)))
             if not allowed & {real, *real.parents}:
-                raise PermissionError(errno.EACCES, "no fault of yours: the checker lets no file be changed", real.name)
+                raise PermissionError(
+                    errno.EACCES, tr("no fault of yours: the checker lets no file be changed"), real.name
+                )
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
         if event in STARTS:
-            raise PermissionError(errno.EACCES, "no fault of yours: the checker starts no other program")
+            raise PermissionError(errno.EACCES, tr("no fault of yours: the checker starts no other program"))
         if event == "open" and not arguments[2] & WRITING or event == "os.mkdir" and os.path.isdir(arguments[0]):
             return
         for position in CHANGES.get(event, ()):

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from typing import NamedTuple
+from typing import NamedTuple, Sequence
+
+from dm_labs.language import tr
 
 VERDICTS = ("ok", "differs", "unchecked", "unwritten", "wrong")  # from best to worst
 
@@ -41,6 +44,16 @@ class LengthFirst(Unchecked):
 
 class Stopped(BaseException):
     """The student's code was cut short. Not an Exception, so that their `except Exception` can't swallow it."""
+
+
+def at(where: str, problem: object) -> str:
+    return tr("{where}: {problem}", where=where, problem=problem)
+
+
+def sentences(messages: Sequence[str]) -> str:
+    """Whole messages, one after another, with a full stop at the end."""
+    text = functools.reduce(lambda a, b: tr("{first}; {second}", first=a, second=b), dict.fromkeys(messages or [""]))
+    return text if not text or text.endswith((".", "?", "。", "？")) else tr("{sentence}.", sentence=text)
 
 
 def is_plain_slip(error: BaseException) -> bool:

@@ -15,7 +15,8 @@ from typing import Any
 
 from dm_labs.errors import LabError
 from dm_labs.homework.pieces import LESSONS_FOLDER
-from dm_labs.homework.results import Result
+from dm_labs.homework.results import Result, at, sentences
+from dm_labs.language import LANGUAGE, tr
 
 LIMITS = {"statement": 4.0, "piece": 6.0, "import": 20.0}  # seconds of processor time for one step
 START_SECONDS = 180.0  # the first `import torch` can be slow under a virus scanner
@@ -45,19 +46,21 @@ def check_in_child(path: Path, limits: dict[str, float] = LIMITS, seconds: float
         scratch = Path(tempfile.mkdtemp(prefix="dm-check-"))
         try:
             job = {"path": os.path.abspath(path), "log": str(scratch / "log"), "limits": limits, "fatal": fatal}
-            last, ending = run_child(job, scratch, end)
+            last, ending = run_child({**job, "language": LANGUAGE.get()}, scratch, end)
             if "results" in last:
                 return [Result(*fields) for fields in last["results"]]
             if time.monotonic() > end:
-                return [Result(path.name, "unchecked", f"was stopped after {seconds:g} seconds in all.")]
+                return [
+                    Result(path.name, "unchecked", tr("was stopped after {seconds:g} seconds in all.", seconds=seconds))
+                ]
             if "step" not in last:
                 lines = (scratch / "errors").read_text("utf-8", "replace").strip().splitlines()
-                raise LabError(f"the checker could not start: {lines[-1] if lines else ending}")
+                raise LabError(tr("the checker could not start: {cause}", cause=lines[-1] if lines else ending))
             fatal[last["step"]] = ending
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
-    places = "; ".join(f"{step.split(' ', 1)[1]} {ending}" for step, ending in fatal.items())
-    return [Result(path.name, "unchecked", f"{places}.")]
+    endings = [at(step.split(" ", 1)[1], ending) for step, ending in fatal.items()]
+    return [Result(path.name, "unchecked", sentences(endings))]
 
 
 def run_child(job: dict[str, Any], scratch: Path, end: float) -> tuple[dict[str, Any], str]:
@@ -86,9 +89,9 @@ def run_child(job: dict[str, Any], scratch: Path, end: float) -> tuple[dict[str,
                     last = json.loads(lines[-1])
                     deadline = time.monotonic() + last.get("patience", 0) + GRACE_SECONDS
                 if status is not None or "results" in last:
-                    return last, f"ended Python itself (exit status {status})"
+                    return last, tr("ended Python itself (exit status {status})", status=status)
                 if time.monotonic() > min(deadline, end):
-                    return last, "was stopped at the time limit, and would not be interrupted (an endless loop?)"
+                    return last, tr("was stopped at the time limit, and would not be interrupted (an endless loop?)")
                 time.sleep(0.02)
         finally:
             child.kill()

@@ -15,6 +15,7 @@ from dm_labs.data.encodings import decode_name
 from dm_labs.errors import LabError
 from dm_labs.homework.pieces import Piece, piece_called
 from dm_labs.homework.results import Result
+from dm_labs.language import tr
 
 SUFFIXES = (".py", ".ipynb")
 CLUTTER = ("__pycache__", "__MACOSX", "node_modules", "site-packages", "Thumbs.db", "desktop.ini")
@@ -29,6 +30,10 @@ NOT_PYTHON = re.compile(rf"(?m)^([ \t]*)(?:{'|'.join(IPYTHON_LINES)})$")
 
 class Unreadable(Exception):
     """A file that holds no Python to run."""
+
+
+def place(file: str, line: object, cell: object = None) -> str:
+    return f"{file}:{line}" if cell is None else tr("{file}, cell {cell}, line {line}", file=file, cell=cell, line=line)
 
 
 @dataclass
@@ -46,7 +51,7 @@ class Chunk:
         return str(self.path) if self.cell is None else f"{self.path}#{self.cell}"
 
     def where(self, line: int) -> str:
-        return f"{self.label}:{line}" if self.cell is None else f"{self.label}, cell {self.cell}, line {line}"
+        return place(self.label, line, self.cell)
 
     def result(self, piece: str, verdict: str, message: str, line: int, name: str = "") -> Result:
         return Result(piece, verdict, message, self.where(line), name, self.label, line, self.cell)
@@ -106,14 +111,14 @@ def homework_files(path: Path) -> list[Path]:
         if path.is_dir():
             files = files_under(path)
             if not files:
-                raise LabError(f"{path} has no .py or .ipynb file")
+                raise LabError(tr("{path} has no .py or .ipynb file", path=path))
             return files
         if not path.exists():
-            raise LabError(f"{path} does not exist")
+            raise LabError(tr("{path} does not exist", path=path))
     except OSError as error:
-        raise LabError(f"cannot read {path}: {error.strerror}") from None
+        raise LabError(tr("cannot read {path}: {cause}", path=path, cause=error.strerror)) from None
     if path.suffix.lower() not in SUFFIXES:
-        raise LabError(f"{path} is not a .py file, a .ipynb notebook, a folder or a .zip")
+        raise LabError(tr("{path} is not a .py file, a .ipynb notebook, a folder or a .zip", path=path))
     return [path]
 
 
@@ -157,9 +162,9 @@ def read_chunks(path: Path, label: str) -> list[Chunk]:
     try:
         text = decode(path.read_bytes())
     except OSError as error:
-        raise Unreadable(f"cannot be read: {error.strerror}") from None
+        raise Unreadable(tr("{label} cannot be read: {cause}.", label=label, cause=error.strerror)) from None
     if "\0" in text:
-        raise Unreadable("is not a text file")
+        raise Unreadable(tr("{label} is not a text file.", label=label))
     if path.suffix.lower() != ".ipynb" or not text.strip():
         return [Chunk(path, label, text)]
     try:
@@ -169,7 +174,9 @@ def read_chunks(path: Path, label: str) -> list[Chunk]:
             if cell["cell_type"] == "code"
         ]
     except (ValueError, KeyError, TypeError):
-        raise Unreadable("is not a notebook that can be read: open it in Jupyter and save it again") from None
+        raise Unreadable(
+            tr("{label} is not a notebook that can be read: open it in Jupyter and save it again.", label=label)
+        ) from None
     not_python = re.compile(r"\s*%%(?!time|capture|writefile)")
     return [Chunk(path, label, source, number) for number, source in cells if not not_python.match(source)]
 

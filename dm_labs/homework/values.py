@@ -8,6 +8,7 @@ from typing import Any, Iterable, Iterator
 
 from dm_labs.homework import roles
 from dm_labs.homework.bench import Bench, Sizes
+from dm_labs.language import tr
 
 MISSING: Any = object()
 COURSE_SIZES = Sizes(width=512, heads=8, d_ff=2048, vocab=1000)
@@ -63,7 +64,7 @@ class Config:
         value = self if name == "model" else value_by_name(bench, name, settings, own)
         if value is MISSING:
             bench.made_up.append(name)
-            raise AttributeError(f"no value is known for the setting `{name}`")
+            raise AttributeError(tr("no value is known for the setting `{name}`", name=name))
         return value
 
     def __getitem__(self, name: str) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import difflib
+import functools
 import re
 from typing import Sequence
 
@@ -13,13 +14,14 @@ from dm_labs.homework.attempts import Attempt, best_way, has_fixed_sizes, is_own
 from dm_labs.homework.bench import Findings
 from dm_labs.homework.definitions import Definition
 from dm_labs.homework.loading import Homework
-from dm_labs.homework.results import Misfit, Stopped, Unchecked, Wrong
+from dm_labs.homework.results import Misfit, Stopped, Unchecked, Wrong, at, sentences
+from dm_labs.language import tr
 
 
 def judge(subject: Definition, findings: Findings, homework: Homework) -> tuple[str, str]:
     blank = subject.first_blank()
     if blank:
-        return "unwritten", f"{subject.chunk.where(blank.lineno)}: `{blank.name}` is still blank."
+        return "unwritten", at(subject.chunk.where(blank.lineno), tr("`{name}` is still blank.", name=blank.name))
     in_two_steps = hasattr(subject.value, "encode") and hasattr(subject.value, "decode")
     if getattr(subject.value, "forward", None) is nn.Module.forward and not in_two_steps:
         return without_forward(subject)
@@ -28,7 +30,9 @@ def judge(subject: Definition, findings: Findings, homework: Homework) -> tuple[
         verdict, message = explain(attempt, attempt.error, homework)
         unset = never_set(subject, findings) if verdict == "unchecked" else []
         for node in unset[:1]:
-            return "wrong", f"{subject.chunk.where(node.lineno)}: `self.{node.attr}` is used, but nothing ever sets it."
+            return "wrong", at(
+                subject.chunk.where(node.lineno), tr("`self.{name}` is used, but nothing ever sets it.", name=node.attr)
+            )
         return verdict, message
     bench = attempt.bench
     findings.choices.update({key: answer for key, (answer, _) in bench.choices.items() if not isinstance(key, str)})
@@ -36,7 +40,9 @@ def judge(subject: Definition, findings: Findings, homework: Homework) -> tuple[
     inherited = [note for other in bench.used[1:] for note in findings.notes.get(other, [])]
     notes = [note for note in bench.notes if note not in inherited]
     if bench.stood_in:
-        bench.remarks.append(f"checked with the lessons' {names(bench.stood_in)} in the place of yours")
+        bench.remarks.append(
+            tr("checked with the lessons' {pieces} in the place of yours", pieces=names(bench.stood_in))
+        )
     return "differs" if notes else "ok", sentences([*notes, *bench.remarks])
 
 
@@ -44,11 +50,12 @@ def without_forward(subject: Definition) -> tuple[str, str]:
     methods = subject.functions
     for node in (node for method in methods for node in ast.walk(method)):
         if isinstance(node, ast.FunctionDef) and difflib.get_close_matches(node.name.lower(), ["forward"], cutoff=0.8):
-            cause = "is misspelt" if node in methods else "is indented inside another method"
-            return "wrong", f"{subject.chunk.where(node.lineno)}: the class has no `forward`: `{node.name}` {cause}."
+            misspelt = tr("the class has no `forward`: `{name}` is misspelt.", name=node.name)
+            indented = tr("the class has no `forward`: `{name}` is indented inside another method.", name=node.name)
+            return "wrong", at(subject.chunk.where(node.lineno), misspelt if node in methods else indented)
     if any(method.name == "__call__" or not method.name.startswith("_") for method in methods):
-        return "unchecked", f"{subject.where}: it has no `forward`, and its other methods were not tested."
-    return "unwritten", f"{subject.where}: it has no `forward` yet."
+        return "unchecked", at(subject.where, tr("it has no `forward`, and its other methods were not tested."))
+    return "unwritten", at(subject.where, tr("it has no `forward` yet."))
 
 
 def explain(attempt: Attempt, error: BaseException, homework: Homework) -> tuple[str, str]:
@@ -56,25 +63,30 @@ def explain(attempt: Attempt, error: BaseException, homework: Homework) -> tuple
     bench, subject = attempt.bench, attempt.bench.subject
     frames, is_slip = homework.frames(error), is_own_slip(attempt, homework)
     if f"'{subject.name}' object has no attribute '_modules'" in str(error):
-        return "wrong", f"{subject.where}: its `__init__` must call super().__init__() first."
+        return "wrong", at(subject.where, tr("its `__init__` must call super().__init__() first."))
     if attempt.suspects and not is_slip:
         suspects = attempt.suspects
-        return "unchecked", f"it is built on {names(suspects)} ({suspects[0].where}): see to that first."
+        return "unchecked", tr(
+            "it is built on {pieces} ({where}): see to that first.", pieces=names(suspects), where=suspects[0].where
+        )
     if isinstance(error, (Unchecked, Wrong)):
-        observed = sentences([f"{subject.where}: {error}"])
+        observed = sentences([at(subject.where, error)])
     else:
         observed = sentences([homework.describe(error, subject.where)])
     if isinstance(error, (Unchecked, Stopped)):
         return "unchecked", observed
     if isinstance(error, NotImplementedError):
-        return "unwritten", f"{frames[-1][0].where(frames[-1][1])}: still blank." if frames else observed
+        return "unwritten", at(frames[-1][0].where(frames[-1][1]), tr("still blank.")) if frames else observed
     if isinstance(error, NameError) and not isinstance(error, UnboundLocalError):
         excuse = homework.excuse_for(error)
         return ("unchecked", excuse) if excuse else ("wrong", observed)
     if bench.made_up and not is_slip:
         return (
             "unchecked",
-            f"{subject.where}: cannot tell what to give it for {', '.join(dict.fromkeys(bench.made_up))}.",
+            at(
+                subject.where,
+                tr("cannot tell what to give it for {arguments}.", arguments=", ".join(dict.fromkeys(bench.made_up))),
+            ),
         )
     if not attempt.crashed:
         return "wrong", observed
@@ -82,8 +94,10 @@ def explain(attempt: Attempt, error: BaseException, homework: Homework) -> tuple
     elsewhere = isinstance(error, (ImportError, OSError, MemoryError)) or re.search(r"cuda|\bmps\b", str(error), re.I)
     is_outdated = any(other.name in user.outdated for user in bench.used for other in user.uses)
     if refused or elsewhere or is_outdated or not (is_slip or is_valid_input(attempt, bool(frames))):
-        return "unchecked", f"could not be run on the checker's small input: {observed}"
-    return "wrong", observed if isinstance(error, Misfit) else f"crashed on a small valid input: {observed}"
+        return "unchecked", tr("could not be run on the checker's small input: {observed}", observed=observed)
+    return "wrong", observed if isinstance(error, Misfit) else tr(
+        "crashed on a small valid input: {observed}", observed=observed
+    )
 
 
 def is_valid_input(crash: Attempt, in_their_code: bool) -> bool:
@@ -102,9 +116,5 @@ def is_valid_input(crash: Attempt, in_their_code: bool) -> bool:
 
 
 def names(definitions: Sequence[Definition]) -> str:
-    return " and ".join(dict.fromkeys(definition.piece.name for definition in definitions))
-
-
-def sentences(parts: Sequence[str]) -> str:
-    text = "; ".join(dict.fromkeys(parts))
-    return text if not text or text.endswith((".", "?")) else f"{text}."
+    pieces = dict.fromkeys(definition.piece.name for definition in definitions)
+    return functools.reduce(lambda a, b: tr("{first} and {second}", first=a, second=b), pieces)

@@ -19,6 +19,7 @@ from typing import Any, Iterator, NamedTuple, TextIO
 
 from dm_labs.homework.protection import protect
 from dm_labs.homework.results import Stopped
+from dm_labs.language import LANGUAGE, tr
 
 
 class Step(NamedTuple):
@@ -56,7 +57,7 @@ class Watchdog:
 
     def interrupt(self, *_: object) -> None:
         if self.steps and self.steps[-1].overdue():
-            raise Stopped("was stopped at the time limit (an endless loop, or a long run?)")
+            raise Stopped(tr("was stopped at the time limit (an endless loop, or a long run?)"))
 
     def send(self, **message: Any) -> None:
         print(json.dumps(message), file=self.log, flush=True)
@@ -83,6 +84,7 @@ def main() -> None:
     job = json.loads(sys.argv.pop())
     sys.argv[:] = [job["path"]]
     warnings.simplefilter("ignore")
+    LANGUAGE.set(job["language"])
     with open(job["log"], "w", encoding="ascii") as log:
         from dm_labs.homework.checker import check  # imports torch
 

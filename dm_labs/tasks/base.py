@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import os
 import random
 from abc import ABC, abstractmethod
@@ -15,7 +16,7 @@ from typing import Any, Iterable, Iterator, NamedTuple, Sequence
 import torch
 import torch.nn as nn
 
-from dm_labs import reports
+from dm_labs import notebook, plotting, reports
 from dm_labs.config import Config
 from dm_labs.console import say
 from dm_labs.data.batching import MOST_HELD_OUT, hold_out, length_batches
@@ -262,7 +263,10 @@ class Task(ReleasedNames, nn.Module, ABC):
         if (share := self.unknown_share(examples)) > 0.5:
             say(f"the model does not know {share:.0%} of this text's tokens, so its results mean little")
 
-    def run(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
+    def run(self, texts: Any, options: RunOptions | None = None, **keywords: Any) -> list[dict[str, Any]]:
+        """`predict`, under its command's name. The labs themselves pass `options` that are already checked."""
+        if options is None:
+            return self.predict(texts, **keywords)
         with self.inferring(options):
             return self.answers(texts, options)
 
@@ -275,7 +279,15 @@ class Task(ReleasedNames, nn.Module, ABC):
             if not isinstance(text, str):
                 raise LabError(f"text {number} is {text!r}, not a string")
         self.say_if_unknown([(text, "") for text in texts])
-        return self.run(texts, chosen)
+        answers = self.run(texts, chosen)
+        return notebook.shown(answers, functools.partial(notebook.answers_table, dict(zip(map(id, answers), texts))))
+
+    def plot(self, text: str, out: Any = None, *, layer: Any = None, head: Any = None) -> list[Path] | None:
+        """Draw the attention on a text, and return the files. In a notebook it is shown, and needs no `out`."""
+        return plotting.plot(self, text, out, layer, head)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(f"a {self.lab} model: {reports.model_text(self)}")
 
     def score(self, data: str | os.PathLike[str] | Sequence[Any], **options: Any) -> dict[str, Any]:
         """Score the model on a file or two, as `score --json` does."""
@@ -292,7 +304,7 @@ class Task(ReleasedNames, nn.Module, ABC):
             figures, mistakes = self.examined(examples, running)
             if scoring.mistakes:
                 reports.write_mistakes(mistakes, self.mistake_columns, user_path(scoring.mistakes))
-        return figures
+        return notebook.shown(figures, notebook.figures_tables)
 
     def read_as_in_training(self, paths: list[str], options: ReadOptions) -> list[Example]:
         columns = self.vocabulary.get("columns")

@@ -10,9 +10,9 @@ from typing import Any, Iterator, Sequence
 
 import torch
 
-from dm_labs import plots, reports
+from dm_labs import notebook, plots, reports
 from dm_labs.config import Config
-from dm_labs.console import answer, counting
+from dm_labs.console import answer, counting, in_notebook
 from dm_labs.data import corpora, toy
 from dm_labs.data.batching import MOST_HELD_OUT, hold_out, length_batches, pad
 from dm_labs.data.corpora import Example
@@ -217,7 +217,9 @@ class Classify(Labelling):
         if len(confusion) <= reports.MOST_LABELS_SHOWN:
             with reports.dispensable("confusion.png"):
                 plots.draw_confusion(*reports.confusion_grid(confusion), out / "confusion.png")
-        answer(reports.confusion_text(confusion))
+            notebook.show_picture(out / "confusion.png")
+        if not in_notebook() or len(confusion) > reports.MOST_LABELS_SHOWN:
+            answer(reports.confusion_text(confusion))
         super().report(valid, pairs, out)
 
     def look_at(self, text: str) -> dict[str, tuple[list[str], list[str]]]:

@@ -8,8 +8,7 @@ from typing import Any, Iterator, Sequence
 
 import torch
 
-from dm_labs import reports
-from dm_labs.console import answer
+from dm_labs import notebook, reports
 from dm_labs.data.corpora import Example
 from dm_labs.data.labels import UNKNOWN_LABEL, label_key, label_name, label_numbers
 from dm_labs.metrics import MEASURES, Pairs, label_scores
@@ -67,7 +66,6 @@ class Labelling(Task):
 
     def report(self, valid: list[Example], pairs: Pairs | None, out: Path) -> None:
         majority = self.majority([self.labels_in([example]) for example in valid])
-        answer(
-            reports.scores_text({**self.scores(pairs or self.evaluate(valid).pairs), "majority": majority}, self.pooled)
-        )
+        figures = {**self.scores(pairs or self.evaluate(valid).pairs), "majority": majority}
+        notebook.present(reports.scores_text(figures, self.pooled), notebook.figures_tables(figures))
         super().report(valid, pairs, out)

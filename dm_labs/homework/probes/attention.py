@@ -26,6 +26,7 @@ from dm_labs.homework.probes.masking import (
 )
 from dm_labs.homework.probes.measure import changed_at, close, gap
 from dm_labs.homework.results import Unchecked, Wrong
+from dm_labs.language import tr
 
 
 class Attend(NamedTuple):
@@ -60,16 +61,23 @@ def departure(output: Tensor, inputs: list[Tensor], heads: int) -> str | None:
     query, key, value = inputs
     d_k = query.size(-1) // heads
     root = math.sqrt(d_k)
-    for axis, name in ((-2, "queries"), (1, "heads"), (0, "sentences")):
+    wrong_axes = {
+        -2: tr("a query's weights do not sum to 1: the softmax runs over the queries axis. Use dim=-1, the keys"),
+        1: tr("a query's weights do not sum to 1: the softmax runs over the heads axis. Use dim=-1, the keys"),
+        0: tr("a query's weights do not sum to 1: the softmax runs over the sentences axis. Use dim=-1, the keys"),
+    }
+    for axis, slip in wrong_axes.items():
         if any(close(output, formula(query, key, value, heads, divisor, axis)) for divisor in (root, 1)):
-            return f"a query's weights do not sum to 1: the softmax runs over the {name} axis. Use dim=-1, the keys"
+            return slip
     if close(output, formula(query, key, value, heads, root, None)):
-        return "the raw scores are used as weights: the softmax is missing"
+        return tr("the raw scores are used as weights: the softmax is missing")
     if close(output * root, formula(query, key, value, heads, 1)):
-        return f"a query's weights sum to {1 / root:.4f}: divide by sqrt(d_k) before the softmax, not after"
+        return tr(
+            "a query's weights sum to {total:.4f}: divide by sqrt(d_k) before the softmax, not after", total=1 / root
+        )
     for a, b, c in itertools.product(inputs, repeat=3):
         if close(output, formula(a, b, c, heads, root)):
-            return "query, key and value are swapped: the scores are query @ key^T, and the weights mix the values"
+            return tr("query, key and value are swapped: the scores are query @ key^T, and the weights mix the values")
     power, step = 0.0, 0.5
     for _ in range(5):  # the divisor that fits best, on a finer grid each time
         grid = [power + step * offset for offset in range(-14, 15)]
@@ -82,8 +90,12 @@ def departure(output: Tensor, inputs: list[Tensor], heads: int) -> str | None:
 def wrong_scale(divisor: float, d_k: int) -> str:
     root = f"sqrt({d_k}) = {math.sqrt(d_k):.2f}"
     if math.isclose(divisor, 1, rel_tol=0.01):
-        return f"the scores are not scaled: divide them by sqrt(d_k), here {root}"
-    return f"the scores are divided by {divisor:.2f} where sqrt(d_k) = {root}: d_k is the width of one head"
+        return tr("the scores are not scaled: divide them by sqrt(d_k), here {root}", root=root)
+    return tr(
+        "the scores are divided by {divisor:.2f} where sqrt(d_k) = {root}: d_k is the width of one head",
+        divisor=divisor,
+        root=root,
+    )
 
 
 def mask_cause(attend: Attend, width: int) -> Callable[[Style], str]:
@@ -91,14 +103,30 @@ def mask_cause(attend: Attend, width: int) -> Callable[[Style], str]:
         x, mask = torch.randn(2, LENGTH, width), style.write(padded([3, 3]), LENGTH)
         other, before = changed_at(x, slice(None), slice(3, None)), attend.run(x, x, x, mask)
         if not bool(before.isfinite().all()) or float(before.abs().max()) > 1e4:
-            return "the output is huge or NaN. Is the mask applied after the softmax? It belongs before"
+            return tr(
+                "a padded sentence gave another output than the same sentence alone: the output is huge or NaN. "
+                "Is the mask applied after the softmax? It belongs before"
+            )
         if attend.cross and all(close(attend.run(x, k, v, mask), before) for k, v in ((x, other), (other, x))):
-            return "the hidden keys are hidden, but the others' scores changed too. Is the masked copy added, with +=?"
+            return tr(
+                "a padded sentence gave another output than the same sentence alone: "
+                "the hidden keys are hidden, but the others' scores changed too. "
+                "Is the masked copy added, with +=?"
+            )
         if attend.cross and close(attend.run(x, x, other, mask), before):
-            return "the weights no longer sum to 1. The mask is applied after the softmax; it belongs before"
+            return tr(
+                "a padded sentence gave another output than the same sentence alone: "
+                "the weights no longer sum to 1. The mask is applied after the softmax; it belongs before"
+            )
         if attend.cross and close(attend.run(x, other, x, mask), before):
-            return "hidden keys still get weight. Fill their scores with a hugely negative number, not a small one"
-        return "hidden keys still count. Apply the mask along the keys (the last axis), before the softmax"
+            return tr(
+                "a padded sentence gave another output than the same sentence alone: "
+                "hidden keys still get weight. Fill their scores with a hugely negative number, not a small one"
+            )
+        return tr(
+            "a padded sentence gave another output than the same sentence alone: hidden keys still count. "
+            "Apply the mask along the keys (the last axis), before the softmax"
+        )
 
     return cause
 
@@ -115,11 +143,11 @@ def note_edge_cases(bench: Bench, attend: Attend, style: Style, width: int) -> N
         return bool(test(attend.on_itself(value, style.write(padded([0, 0]), LENGTH))).any())
 
     if attend.cross and attempt(has_finite_fill):
-        bench.notes.append("hides keys with a fixed number such as -1e9, which can overflow in float16")
+        bench.notes.append(tr("hides keys with a fixed number such as -1e9, which can overflow in float16"))
     if attempt(blind_row_is, torch.isnan):
-        bench.notes.append("a query with every key hidden gives NaN, where the lessons give zeros")
+        bench.notes.append(tr("a query with every key hidden gives NaN, where the lessons give zeros"))
     elif attempt(blind_row_is, lambda output: output.abs() > 1e-3):
-        bench.notes.append("a query with every key hidden looks at all of them, where the lessons give zeros")
+        bench.notes.append(tr("a query with every key hidden looks at all of them, where the lessons give zeros"))
 
 
 def check_unequal_lengths(bench: Bench, attend: Attend, width: int) -> None:
@@ -130,10 +158,13 @@ def check_unequal_lengths(bench: Bench, attend: Attend, width: int) -> None:
             attend.run(query, memory, memory, mask)
         except (RuntimeError, Wrong) as error:
             if bench.find("EncoderLayer", "CausalLayer") and not bench.find("DecoderLayer"):
-                return bench.notes.append("needs as many keys as queries, so it could not serve as cross-attention")
+                return bench.notes.append(tr("needs as many keys as queries, so it could not serve as cross-attention"))
             raise Wrong(
-                f"it works on equal lengths, but not for 4 queries on 7 keys, as cross-attention needs ({error}): "
-                "is the query's length used for the keys?"
+                tr(
+                    "it works on equal lengths, but not for 4 queries on 7 keys, as cross-attention needs ({error}): "
+                    "is the query's length used for the keys?",
+                    error=error,
+                )
             ) from None
 
 
@@ -147,7 +178,7 @@ def without_projections(bench: Bench, module: Any) -> None:
     """`module` is a function or an nn.Module."""
     call = Caller(bench, module)
     if not call.takes("value"):
-        raise Unchecked("it does not take a query, a key and a value")
+        raise Unchecked(tr("it does not take a query, a key and a value"))
     defaults = [p.default for p in call.plan.parameters if call.plan.roles.get(p.name) == "dropout"]
     options: list[Any] = [0.0] if defaults and isinstance(defaults[0], float) else [None, nn.Identity(), 0.0]
     dropout = bench.choose("dropout's type", options) if defaults else None
@@ -186,20 +217,24 @@ def without_projections(bench: Bench, module: Any) -> None:
     width = bench.settings()["d_k"] * attend.heads  # a head is always d_k wide, as the code may have been told
     inputs = [x[..., :width] for x in inputs]
     if not call.takes("mask") and attempt(hides_future, attend.on_itself, inputs[0], None):
-        raise Unchecked("it always hides the future, so its numbers were not compared with the formula")
+        raise Unchecked(tr("it always hides the future, so its numbers were not compared with the formula"))
     output = attend.unmasked(bench, *inputs)
     expected = formula(inputs[0], inputs[1], inputs[2], attend.heads, math.sqrt(width / attend.heads))
     if not close(output, expected):
         if bool(output.isfinite().all()) and not close(attend.unmasked(bench, *inputs), output):
-            raise Wrong("the same input gave different outputs with no dropout asked for: dropout is always active")
+            raise Wrong(tr("the same input gave different outputs with no dropout asked for: dropout is always active"))
         raise Wrong(
             departure(output, inputs, attend.heads)
-            or f"gave {measure.short(output[0, 0, :3])} where softmax(Q K^T / sqrt(d_k)) V gives "
-            f"{measure.short(expected[0, 0, :3])}: look at the transpose, and at the softmax axis"
+            or tr(
+                "gave {found} where softmax(Q K^T / sqrt(d_k)) V gives {expected}: "
+                "look at the transpose, and at the softmax axis",
+                found=measure.short(output[0, 0, :3]),
+                expected=measure.short(expected[0, 0, :3]),
+            )
         )
     check_unequal_lengths(bench, attend, width)
     if not call.takes("mask"):
-        return bench.notes.append("takes no mask, so it can hide neither padding nor the future")
+        return bench.notes.append(tr("takes no mask, so it can hide neither padding nor the future"))
     style = check_masking(bench, attend.on_itself, inputs[0], mask_cause(attend, width))
     check_default_mask(call, attend, inputs[0])
     note_edge_cases(bench, attend, style, width)

@@ -15,6 +15,7 @@ from dm_labs.homework.probes import masking, measure
 from dm_labs.homework.probes.masking import LENGTH, Style, attempt, causal, padded, styles
 from dm_labs.homework.probes.measure import changed_at, close, unmoved
 from dm_labs.homework.results import Unchecked, Wrong
+from dm_labs.language import tr
 
 
 class TwoInputs:
@@ -80,11 +81,17 @@ class TwoInputs:
         return close(hidden, before) and not unmoved(visible[1, 0], before[1, 0])
 
     def check_inputs(self) -> None:
-        measure.sentences_are_apart(lambda x: self.plain(x, self.source), self.target, "an axis is mixed up")
+        measure.sentences_are_apart(
+            lambda x: self.plain(x, self.source),
+            self.target,
+            tr("sentence 2's output changed when sentence 1 changed: an axis is mixed up"),
+        )
         if not self.reads_source():
             raise Wrong(
-                "changing the source changed nothing: cross-attention must take its keys and values "
-                "from the encoder's output"
+                tr(
+                    "changing the source changed nothing: cross-attention must take its keys and values from the "
+                    "encoder's output"
+                )
             )
 
     def check_masks(self, module: torch.nn.Module) -> None:
@@ -95,7 +102,13 @@ class TwoInputs:
         except Wrong:
             masks = [parameter.name for parameter in call.plan.parameters if roles.role_of(parameter.name, ["mask"])]
             if len(masks) > 2:
-                raise Unchecked(f"it takes {len(masks)} masks, and the checker's two did not do: {masks}") from None
+                raise Unchecked(
+                    tr(
+                        "it takes {count} masks, and the checker's two did not do: {masks}",
+                        count=len(masks),
+                        masks=masks,
+                    )
+                ) from None
             raise
         for found in filter(None, (style, source_style)):
             masking.judge_reading(bench, found)
@@ -117,10 +130,12 @@ class TwoInputs:
             if any(attempt(masking.hides_future, swapped, self.target, style) for style in styles(self.bench)):
                 if self.call.takes("target_mask"):
                     raise Wrong(
-                        "the source mask hid target words: the two masks are swapped. "
-                        "Self-attention takes the target mask, and cross-attention the source mask"
+                        tr(
+                            "the source mask hid target words: the two masks are swapped. "
+                            "Self-attention takes the target mask, and cross-attention the source mask"
+                        )
                     ) from None
-                raise Unchecked("its one mask hides target words, though its name speaks of the source") from None
+                raise Unchecked(tr("its one mask hides target words, though its name speaks of the source")) from None
             raise
 
     def check_padding(self, target_style: Style | None) -> Style | None:
@@ -138,8 +153,10 @@ class TwoInputs:
             if True in outcomes:
                 return style
         if False not in outcomes:
-            raise Unchecked("it does not take its source mask in any of the usual forms")
+            raise Unchecked(tr("it does not take its source mask in any of the usual forms"))
         raise Wrong(
-            "the output depends on the source's padding, or misses a real source word: "
-            "the source mask does not reach every attention that reads the source"
+            tr(
+                "the output depends on the source's padding, or misses a real source word: "
+                "the source mask does not reach every attention that reads the source"
+            )
         )

@@ -16,19 +16,20 @@ from dm_labs.homework.probes.measure import close, unmoved
 from dm_labs.homework.probes.norms import NORMS, Map, on_vectors
 from dm_labs.homework.recognition import NORM
 from dm_labs.homework.results import Misfit, Unchecked, Wrong
+from dm_labs.language import tr
 
 
 def clones(bench: Bench) -> None:
     result = Caller(bench, bench.subject.value).raw(layer=nn.Sequential(nn.Linear(2, 2)), count=3)
     if not isinstance(result, (nn.ModuleList, nn.Sequential, list, tuple)):
-        raise Misfit(f"returned a {type(result).__name__}, not an nn.ModuleList")
+        raise Misfit(tr("returned a {kind}, not an nn.ModuleList", kind=type(result).__name__))
     if len(result) != 3:
-        raise Wrong(f"asked for 3 copies, it made {len(result)}")
+        raise Wrong(tr("asked for 3 copies, it made {count}", count=len(result)))
     if len({weight.data_ptr() for copy in result for weight in copy.parameters()}) < 6:
-        raise Wrong("the 3 copies share one set of weights: use copy.deepcopy for each")
+        raise Wrong(tr("the 3 copies share one set of weights: use copy.deepcopy for each"))
     if not isinstance(result, nn.Module):
         raise Wrong(
-            "returned a plain list, in which an optimiser finds no weights, so they never train: use nn.ModuleList"
+            tr("returned a plain list, in which an optimiser finds no weights, so they never train: use nn.ModuleList")
         )
 
 
@@ -36,16 +37,27 @@ def feed_forward(bench: Bench) -> None:
     module = build(bench)
     measure.redraw(module)
     run, x = on_vectors(bench, module)
-    measure.words_are_apart(run, x, "this network works on each word alone, along the last axis")
+    measure.words_are_apart(
+        run,
+        x,
+        tr(
+            "changing one word changed the output for other words: "
+            "this network works on each word alone, along the last axis"
+        ),
+    )
     if close(run(x) + run(-x), 2 * run(torch.zeros_like(x))) and close(run(2 * x) - run(x), run(x) - run(0 * x)):
-        raise Wrong("f(x) + f(-x) = 2 f(0), so it is linear: the activation between the two layers is missing")
+        raise Wrong(tr("f(x) + f(-x) = 2 f(0), so it is linear: the activation between the two layers is missing"))
     if unmoved(run(x.relu()), run(x)):
-        raise Wrong("negative inputs have no effect: the activation comes before the first layer, not between the two")
+        raise Wrong(
+            tr("negative inputs have no effect: the activation comes before the first layer, not between the two")
+        )
     if float(run(x).min()) > -0.3:
-        raise Wrong("its output is never far below 0: an activation follows the last layer. It goes between the two")
+        raise Wrong(
+            tr("its output is never far below 0: an activation follows the last layer. It goes between the two")
+        )
     with measure.constant_weights(module, 0.0):
         if not unmoved(run(x), run(-x)):
-            bench.notes.append("adds the residual itself, which the lessons leave to SublayerConnection")
+            bench.notes.append(tr("adds the residual itself, which the lessons leave to SublayerConnection"))
 
 
 def swiglu(bench: Bench) -> None:
@@ -57,9 +69,18 @@ def swiglu(bench: Bench) -> None:
 
     measure.redraw(module)
     measure.trains_and_repeats(module, lambda: run(x))
-    measure.words_are_apart(run, x, "this network works on each word alone, along the last axis")
+    measure.words_are_apart(
+        run,
+        x,
+        tr(
+            "changing one word changed the output for other words: "
+            "this network works on each word alone, along the last axis"
+        ),
+    )
     for name in measure.children_idle(module, measure.weights_idle(module, lambda: run(x))):
-        raise Wrong(f"`{name}` has no effect on the output: the gate and the content need a linear layer each")
+        raise Wrong(
+            tr("`{name}` has no effect on the output: the gate and the content need a linear layer each", name=name)
+        )
     a = torch.linspace(-3, 2, 10).reshape(2, 5)
     with measure.constant_weights(module, 1.0):  # each linear layer now passes a flat vector on as it is
         output = run(a[..., None].expand_as(x))[..., 0]
@@ -70,21 +91,31 @@ def swiglu(bench: Bench) -> None:
     if fits(F.silu(a)) and not bench.subject.is_named:
         return feed_forward(bench)
     if not fits(F.silu(a) * a):
-        slips = {"the product goes through silu": F.silu(a * a), "the two are added": F.silu(a) + a}
-        slips.update({"both go through silu": F.silu(a) ** 2, "nothing is gated": F.silu(a), "silu is missing": a * a})
+        slips = {
+            tr("it is not silu(gate) * content: the product goes through silu"): F.silu(a * a),
+            tr("it is not silu(gate) * content: the two are added"): F.silu(a) + a,
+            tr("it is not silu(gate) * content: both go through silu"): F.silu(a) ** 2,
+            tr("it is not silu(gate) * content: nothing is gated"): F.silu(a),
+            tr("it is not silu(gate) * content: silu is missing"): a * a,
+        }
         for slip in (slip for slip, expected in slips.items() if fits(expected)):
-            raise Wrong(f"it is not silu(gate) * content: {slip}")
+            raise Wrong(slip)
         if not any(fits(gate(a) * a) for gate in (F.gelu, F.relu, torch.sigmoid)):
-            raise Unchecked("its numbers fit neither silu(gate) * content nor a known slip")
-        bench.notes.append("gates with another activation than silu. It trains fine")
+            raise Unchecked(tr("its numbers fit neither silu(gate) * content nor a known slip"))
+        bench.notes.append(tr("gates with another activation than silu. It trains fine"))
 
 
 def check_gradient_paths(run: Callable[[Tensor, Map], Tensor], x: Tensor) -> None:
     before, inside = nn.Parameter(torch.ones(1)), nn.Parameter(torch.ones(1))
     reached = {id(weight) for weight in measure.weights_used(lambda: run(x * before, lambda h: x * inside))}
-    for weight, path in ((inside, "the sublayer"), (before, "the residual")):
-        if id(weight) not in reached:
-            raise Wrong(f"no gradient passes through {path}, so what is behind it never trains: remove the .detach()")
+    if id(inside) not in reached:
+        raise Wrong(
+            tr("no gradient passes through the sublayer, so what is behind it never trains: remove the .detach()")
+        )
+    if id(before) not in reached:
+        raise Wrong(
+            tr("no gradient passes through the residual, so what is behind it never trains: remove the .detach()")
+        )
 
 
 def check_norm_first(bench: Bench, x: Tensor) -> None:
@@ -94,7 +125,9 @@ def check_norm_first(bench: Bench, x: Tensor) -> None:
         Caller(bench, build(bench, norm_first=flag))(x.shape, x=x, sublayer=lambda h, seen=seen: seen.append(h) or h)
         if seen and close(seen[0], x) == flag:
             raise Wrong(
-                f"with norm_first={flag} it is {'post' if flag else 'pre'}-norm: the flag is ignored or inverted"
+                tr("with norm_first=True it is post-norm: the flag is ignored or inverted")
+                if flag
+                else tr("with norm_first=False it is pre-norm: the flag is ignored or inverted")
             )
 
 
@@ -105,7 +138,7 @@ def sublayer_connection(bench: Bench) -> None:
     f = torch.square
     takes_result = bench.choose("a sublayer, or its result", [False, True])
     if not call.takes("sublayer"):
-        raise Unchecked("its forward takes neither a sublayer nor a sublayer's result")
+        raise Unchecked(tr("its forward takes neither a sublayer nor a sublayer's result"))
 
     def run(f: Map) -> Tensor:
         sublayer: Any = f(x) if takes_result else f
@@ -118,27 +151,30 @@ def sublayer_connection(bench: Bench) -> None:
         return any(close(output, wiring(norm)) for wiring in wirings for norm in NORMS)
 
     if is_one_of(lambda norm: x + f(norm(x))):
-        bench.remarks.append("pre-norm: x + f(norm(x))")
+        bench.remarks.append(tr("pre-norm: x + f(norm(x))"))
     elif is_one_of(lambda norm: x + norm(f(x))):
-        bench.notes.append("computes x + norm(f(x)), where the paper has norm(x + f(x)). It trains")
+        bench.notes.append(tr("computes x + norm(f(x)), where the paper has norm(x + f(x)). It trains"))
     elif is_one_of(lambda norm: norm(x + f(norm(x))), lambda norm: x + norm(f(norm(x)))):
-        bench.notes.append("normalises both before and after the sublayer, where the paper has norm(x + f(x))")
+        bench.notes.append(tr("normalises both before and after the sublayer, where the paper has norm(x + f(x))"))
     elif not is_one_of(lambda norm: norm(x + f(x))):
-        cause = "expected norm(x + f(x)), or x + f(norm(x))"
+        slip = tr("with f(x) = x * x, expected norm(x + f(x)), or x + f(norm(x))")
         if is_one_of(lambda norm: norm(x) + f(norm(x))):
-            cause = "it is norm(x) + f(norm(x)): the norm overwrites the residual. Add the x from before the norm"
+            slip = tr(
+                "with f(x) = x * x, it is norm(x) + f(norm(x)): the norm overwrites the residual. "
+                "Add the x from before the norm"
+            )
         elif is_one_of(lambda norm: x + f(x)):
             if not (bench.subject.has_lessons_name or bench.subject.says(NORM)):
-                return bench.notes.append("computes x + f(x), and leaves the norm to its caller")
-            cause = "it is x + f(x): the norm is missing"
+                return bench.notes.append(tr("computes x + f(x), and leaves the norm to its caller"))
+            slip = tr("with f(x) = x * x, it is x + f(x): the norm is missing")
         elif unmoved(run(torch.zeros_like), torch.zeros_like(x)):
-            cause = "a sublayer that returns 0 wipes out x: the residual is missing"
+            slip = tr("with f(x) = x * x, a sublayer that returns 0 wipes out x: the residual is missing")
         elif unmoved(run(torch.zeros_like), output):
-            cause = "the sublayer's result is not used"
-        raise Wrong(f"with f(x) = x * x, {cause}")
+            slip = tr("with f(x) = x * x, the sublayer's result is not used")
+        raise Wrong(slip)
     if not takes_result:
         check_gradient_paths(lambda x, f: call(x.shape, x=x, sublayer=f), x)
         check_norm_first(bench, x)
     module.train()
     if not (takes_result or close(run(torch.zeros_like), run(torch.zeros_like))):
-        bench.notes.append("in training, dropout hits the residual too. The paper drops only the sublayer's output")
+        bench.notes.append(tr("in training, dropout hits the residual too. The paper drops only the sublayer's output"))

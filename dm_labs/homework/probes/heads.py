@@ -19,6 +19,7 @@ from dm_labs.homework.probes.masking import LENGTH, attempt, hides_future, sees_
 from dm_labs.homework.probes.measure import close, unmoved
 from dm_labs.homework.recognition import CAUSAL, POSITIONAL
 from dm_labs.homework.results import Unchecked, Wrong
+from dm_labs.language import tr
 
 
 def any_attention(bench: Bench) -> None:
@@ -50,7 +51,7 @@ def any_attention(bench: Bench) -> None:
     with measure.constant_weights(module, 0.0):
         adds_its_input = not unmoved(plain(x), plain(-x))
     if adds_its_input:
-        bench.notes.append("adds the residual itself, which the lessons leave to SublayerConnection")
+        bench.notes.append(tr("adds the residual itself, which the lessons leave to SublayerConnection"))
     with measure.constant_weights(module, 1.0):
         is_known = counts or "heads" in bench.given or not bench.subject.piece.is_class
         others = [] if is_known else [n for n in range(1, 17) if bench.sizes.width % n == 0]
@@ -58,7 +59,11 @@ def any_attention(bench: Bench) -> None:
             attempt(check_formula, bench, module, attend._replace(heads=n), adds_its_input) for n in others
         )
         follows_formula = follows_formula or check_formula(bench, module, attend, adds_its_input)
-    measure.sentences_are_apart(plain, x, "a softmax or a reshape runs across the batch axis")
+    measure.sentences_are_apart(
+        plain,
+        x,
+        tr("sentence 2's output changed when sentence 1 changed: a softmax or a reshape runs across the batch axis"),
+    )
     check_projections(bench, module, lambda: plain(x[:1]))
     if (call.takes("key") or call.takes("memory")) and not is_causal and not bench.subject.says(POSITIONAL, deep=True):
         attention.check_unequal_lengths(bench, attend, bench.sizes.width)
@@ -74,13 +79,15 @@ def any_attention(bench: Bench) -> None:
     elif bench.subject.says(CAUSAL) and not has_a_switch(bench):
         masking.check_future(bench, attend.on_itself, x, takes_mask=False)
     else:
-        bench.notes.append("takes no mask, so it can hide neither padding nor the future")
+        bench.notes.append(tr("takes no mask, so it can hide neither padding nor the future"))
     if is_causal or style:
         with measure.training(module):
             masking.check_masking_in_training(attend.on_itself, x, style)
     if not follows_formula:
         bench.findings.harmless.add(bench.subject)
-        raise Unchecked("its heads and masks behave, but its numbers fit neither the paper's formula nor a known slip")
+        raise Unchecked(
+            tr("its heads and masks behave, but its numbers fit neither the paper's formula nor a known slip")
+        )
 
 
 def has_a_switch(bench: Bench) -> bool:
@@ -93,10 +100,14 @@ def check_heads(
 ) -> None:
     """Attention knows no order: shuffle the words, and the outputs are shuffled alike."""
     if not sees_others(plain, x):
-        measure.sentences_are_apart(plain, x, "a reshape runs across the batch axis")
+        measure.sentences_are_apart(
+            plain, x, tr("sentence 2's output changed when sentence 1 changed: a reshape runs across the batch axis")
+        )
         raise Wrong(
-            "changing one word changed no other word's output: the heads are split without the transpose, "
-            "so attention runs over a word's heads, not over the words"
+            tr(
+                "changing one word changed no other word's output: "
+                "the heads are split without the transpose, so attention runs over a word's heads, not over the words"
+            )
         )
     order = [2, 0, 4, 1, 3]
     if is_causal or close(plain(x[:, order]), plain(x)[:, order]):
@@ -105,17 +116,23 @@ def check_heads(
     if any(attempt(hides_future, attend.on_itself, x, style) for style in masking.styles(bench, ("bqk", "bHqk", "qk"))):
         if bench.subject.says(POSITIONAL, deep=True):
             return
-        raise Unchecked("it uses the words' positions itself, so it is not the lessons' attention")
+        raise Unchecked(tr("it uses the words' positions itself, so it is not the lessons' attention"))
     if bench.subject.says(CAUSAL) and not takes_mask:
         raise Wrong(
-            "a word's output changed with a later word, in spite of its causal mask: look at the triangle, "
-            "the fill (-inf), the softmax's axis, and the transposes that split and merge the heads"
+            tr(
+                "a word's output changed with a later word, in spite of its causal mask: "
+                "look at the triangle, the fill (-inf), the softmax's axis, "
+                "and the transposes that split and merge the heads"
+            )
         )
     if bench.subject.says(POSITIONAL, deep=True):
-        raise Unchecked("it uses the words' positions itself, and takes no causal mask to test its heads with")
+        raise Unchecked(tr("it uses the words' positions itself, and takes no causal mask to test its heads with"))
     raise Wrong(
-        "shuffling the words did not just shuffle the outputs: the heads are split or merged without the transpose. "
-        "Go [batch, length, head, d_k], then transpose(1, 2), and undo both in reverse"
+        tr(
+            "shuffling the words did not just shuffle the outputs: "
+            "the heads are split or merged without the transpose. "
+            "Go [batch, length, head, d_k], then transpose(1, 2), and undo both in reverse"
+        )
     )
 
 
@@ -151,7 +168,7 @@ def check_formula(bench: Bench, module: nn.Module, attend: Attend, adds_its_inpu
     slip = departure(output, wide, attend.heads)
     ones = torch.ones(2, LENGTH, 1)
     if slip is None and bench.subject.says(POSITIONAL, deep=True) and not close(attended(ones, ones, ones), ones):
-        raise Wrong("equal values did not come out as they went in: only queries and keys are rotated, not values")
+        raise Wrong(tr("equal values did not come out as they went in: only queries and keys are rotated, not values"))
     if slip is None:  # only the last word is not 0. Its score with itself knows nothing of rotations and causal masks
         last = torch.zeros(2, LENGTH, 1).index_fill(1, torch.tensor(LENGTH - 1), d_k**-0.5)
         weight = float(attended(last, last, last)[0, -1]) * math.sqrt(d_k)
@@ -187,10 +204,15 @@ def check_projections(bench: Bench, module: nn.Module, run: measure.Run) -> None
     linears = [part for part in module.modules() if isinstance(part, nn.Linear)]
     calls = [id(getattr(call.module, "weight", None)) for call in measure.record_calls(linears, run)[1]]
     if idle:
-        raise Wrong(f"`{idle[0]}` has no effect on the output: a projection is skipped, or another is used twice")
+        raise Wrong(
+            tr("`{name}` has no effect on the output: a projection is skipped, or another is used twice", name=idle[0])
+        )
     if len(set(calls)) < len(calls) or not maps:
-        raise Wrong("query, key, value and output need a linear layer each, but they share weights or have none")
+        raise Wrong(tr("query, key, value and output need a linear layer each, but they share weights or have none"))
     if bench.subject.piece.is_class and "kv_heads" not in bench.given:
         bench.notes.append(
-            f"has the weights of {maps:g} projections, where the paper has 4: query, key, value and output"
+            tr(
+                "has the weights of {maps:g} projections, where the paper has 4: query, key, value and output",
+                maps=maps,
+            )
         )

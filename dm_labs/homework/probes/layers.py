@@ -21,6 +21,7 @@ from dm_labs.homework.probes.measure import close, is_matrix, unmoved
 from dm_labs.homework.probes.norms import NORMS, Map, normalise
 from dm_labs.homework.recognition import POSITIONAL
 from dm_labs.homework.results import Wrong
+from dm_labs.language import tr
 
 Runner = Callable[[nn.Module], Map]  # for a module like the one under test, a way to run it on words alone
 
@@ -62,20 +63,30 @@ def check_encoder(bench: Bench, module: nn.Module, is_causal: bool = False) -> t
     run = masked(module)
     plain = without_mask(bench, run, x)
     measure.trains_and_repeats(module, lambda: plain(x))
-    measure.sentences_are_apart(plain, x, "an axis is mixed up")
+    measure.sentences_are_apart(
+        plain, x, tr("sentence 2's output changed when sentence 1 changed: an axis is mixed up")
+    )
     if not sees_others(plain, x):
-        raise Wrong("changing one word changed no other word's output: self-attention's result is not used")
+        raise Wrong(tr("changing one word changed no other word's output: self-attention's result is not used"))
     if is_causal:
         style = masking.check_future(bench, run, x, call.takes("mask"))
         with measure.training(module):
             masking.check_masking_in_training(run, x, style)
     elif call.takes("mask"):
-        masking.check_masking(bench, run, x, lambda style: "the mask does not reach every self-attention unchanged")
+        masking.check_masking(
+            bench,
+            run,
+            x,
+            lambda style: tr(
+                "a padded sentence gave another output than the same sentence alone: "
+                "the mask does not reach every self-attention unchanged"
+            ),
+        )
     else:
         masking.check_padding_by_id(bench, plain, x)
     plain(x[:, :3])
     if not (x.is_floating_point() or is_causal) and unmoved(plain(x.flip(1)).flip(1), plain(x)):
-        raise Wrong("reversing the words just reversed the outputs: no positions are added to them")
+        raise Wrong(tr("reversing the words just reversed the outputs: no positions are added to them"))
     return lambda module: without_mask(bench, masked(module), x), x
 
 
@@ -87,8 +98,11 @@ def check_decoder(bench: Bench, module: nn.Module) -> tuple[Runner, Tensor]:
     both.check_inputs()
     if not (both.ignores_source_order(close) or bench.subject.says(POSITIONAL, deep=True)):
         raise Wrong(
-            "shuffling the encoder's output changed the result: query, key and value are swapped in cross-attention. "
-            "The query is the target; the key and the value are the encoder's output"
+            tr(
+                "shuffling the encoder's output changed the result: "
+                "query, key and value are swapped in cross-attention. "
+                "The query is the target; the key and the value are the encoder's output"
+            )
         )
     both.check_masks(module)
     return lambda module: functools.partial(TwoInputs(bench, Caller(bench, module), x, memory).plain, source=memory), x
@@ -101,8 +115,12 @@ def check_no_sharing(module: nn.Module, run: measure.Run) -> None:
     for name, weight in measure.weights_reused(module, run).items():
         if id(weight) in linear - tied:
             raise Wrong(
-                f"`{name}` is applied more than once in one pass: layers that should each have their own "
-                "share one set of weights. Make a new object, or a copy.deepcopy, for each"
+                tr(
+                    "`{name}` is applied more than once in one pass: "
+                    "layers that should each have their own share one set of weights. "
+                    "Make a new object, or a copy.deepcopy, for each",
+                    name=name,
+                )
             )
 
 
@@ -125,22 +143,29 @@ def check_layer(bench: Bench, module: nn.Module, runner: Runner, x: Tensor) -> N
     if used < bench.sizes.width * (4 * attentions * bench.sizes.width + 2 * bench.sizes.d_ff):
         for name in measure.children_idle(module, idle):
             if not is_template(bench, name):
-                raise Wrong(f"`{name}` has no effect on the output: a sublayer is skipped, or its result is dropped")
+                raise Wrong(
+                    tr(
+                        "`{name}` has no effect on the output: a sublayer is skipped, or its result is dropped",
+                        name=name,
+                    )
+                )
     check_no_sharing(module, lambda: run(x))
     with measure.constant_weights(module, 0.0):
         words = normalise(x)
         if not float(F.cosine_similarity(run(words), words, dim=-1).min()) > 0.99:
-            raise Wrong("when every sublayer returns 0, the input does not come through: a residual is missing")
+            raise Wrong(tr("when every sublayer returns 0, the input does not come through: a residual is missing"))
     large = 1000 * x
     if min(float(run(large).abs().max()), float((run(large) - large).abs().max())) > 100:
-        raise Wrong("a large input gave a large change, and a large output: a norm is missing")
+        raise Wrong(tr("a large input gave a large change, and a large output: a norm is missing"))
     check_residual_path(module, run, x)
     check_activation(module, run, x)
     for name in measure.weights_reused(module, lambda: run(x)):
         listed = [child for part in module.modules() if isinstance(part, nn.ModuleList) for child in part]
         if idle or len(set(listed)) < len(listed):
-            raise Wrong(f"`{name}` serves two sublayers, which share one set of weights: each needs its own norm")
-        bench.notes.append("uses one norm for all its sublayers, where the lessons give each its own")
+            raise Wrong(
+                tr("`{name}` serves two sublayers, which share one set of weights: each needs its own norm", name=name)
+            )
+        bench.notes.append(tr("uses one norm for all its sublayers, where the lessons give each its own"))
     check_norms_are_used(module, lambda: run(x), attentions + 1)
     check_order(bench, module, lambda: run(x))
     if "norm_first" in bench.given and not bench.stood_in:
@@ -159,8 +184,11 @@ def check_norms_are_used(module: nn.Module, run: measure.Run, sublayers: int) ->
     working = [norm for name, norm in norms.items() if name not in unused]
     if unused and len(measure.record_calls(working, run)[1]) < sublayers:
         raise Wrong(
-            f"the norm `{unused[0]}` has no effect on the output: it is never called, or its result is dropped. "
-            "Does a lambda ignore its argument, and use the x from outside?"
+            tr(
+                "the norm `{name}` has no effect on the output: it is never called, or its result is dropped. "
+                "Does a lambda ignore its argument, and use the x from outside?",
+                name=unused[0],
+            )
         )
 
 
@@ -168,7 +196,7 @@ def check_order(bench: Bench, module: nn.Module, run: measure.Run) -> None:
     linears = [part for part in module.modules() if isinstance(part, nn.Linear)]
     widens = [call.output.size(-1) == bench.sizes.d_ff for call in measure.record_calls(linears, run)[1]]
     if len(widens) > 2 and widens[0] and not any(widens[2:]):
-        raise Wrong("the feed-forward network runs before attention: the words should look at each other first")
+        raise Wrong(tr("the feed-forward network runs before attention: the words should look at each other first"))
 
 
 def check_pre_norm(bench: Bench, post_norm: nn.Module, runner: Runner, x: Tensor, sublayers: int) -> None:
@@ -177,7 +205,7 @@ def check_pre_norm(bench: Bench, post_norm: nn.Module, runner: Runner, x: Tensor
     pre_norm.load_state_dict(post_norm.state_dict(), strict=False)
     run = runner(pre_norm)
     if close(run(x), runner(post_norm)(x)):
-        raise Wrong("norm_first=True and False gave the same output: the flag is not passed on")
+        raise Wrong(tr("norm_first=True and False gave the same output: the flag is not passed on"))
     check_norms_are_used(pre_norm, lambda: run(x), sublayers)
 
 
@@ -187,7 +215,9 @@ def check_activation(module: nn.Module, run: Map, x: Tensor) -> None:
     for first, second in zip(calls, calls[1:]):
         widened = first.output.size(-1) > x.size(-1) == second.output.size(-1)
         if widened and second.inputs and torch.equal(first.output, second.inputs[0]):
-            raise Wrong("one linear layer feeds the next directly, so the two act as one: the activation is missing")
+            raise Wrong(
+                tr("one linear layer feeds the next directly, so the two act as one: the activation is missing")
+            )
 
 
 def check_residual_path(module: nn.Module, run: Map, x: Tensor) -> None:
@@ -214,11 +244,17 @@ def check_residual_path(module: nn.Module, run: Map, x: Tensor) -> None:
         return
     if explains(lambda x, change, norm: norm(x) + change):
         raise Wrong(
-            "it computes norm(x) + f(norm(x)): the norm overwrites the residual. Add the x from before the norm"
+            tr("it computes norm(x) + f(norm(x)): the norm overwrites the residual. Add the x from before the norm")
         )
     for step, stale in itertools.product(sound, range(1, len(changes))):
         if explains(step, stale):
-            raise Wrong(f"sublayer {stale + 1}'s residual adds an older x, and skips the result of sublayer {stale}")
+            raise Wrong(
+                tr(
+                    "sublayer {number}'s residual adds an older x, and skips the result of sublayer {stale}",
+                    number=stale + 1,
+                    stale=stale,
+                )
+            )
 
 
 def is_template(bench: Bench, name: str) -> bool:

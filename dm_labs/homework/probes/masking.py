@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from dm_labs.homework.bench import Bench
-from dm_labs.homework.probes.masks import NOT_OURS, own_masks
+from dm_labs.homework.probes.masks import not_ours, own_masks
 from dm_labs.homework.probes.measure import changed_at, close, unmoved
 from dm_labs.homework.results import Unchecked, Wrong
+from dm_labs.language import tr
 
 LENGTH = 5
 MAKES_MASKS = (
@@ -125,21 +126,28 @@ def check_future(bench: Bench, run: Masked, x: Tensor, takes_mask: bool) -> Styl
         if outcome:
             return style
         outcomes |= {outcome} if style else set()
+    if not takes_mask and bench.subject.says(TORCHS, deep=True):
+        raise Wrong(
+            tr(
+                "a word's output changed with a later word, or not with an earlier one: "
+                "self-attention needs a causal mask, which lets each word see itself and the past. "
+                "PyTorch's own layers hide where a mask is True or -inf"
+            )
+        )
     if not takes_mask:
         raise Wrong(
-            "a word's output changed with a later word, or not with an earlier one: "
-            "self-attention needs a causal mask, which lets each word see itself and the past"
-            + (
-                ". PyTorch's own layers hide where a mask is True or -inf"
-                if bench.subject.says(TORCHS, deep=True)
-                else ""
+            tr(
+                "a word's output changed with a later word, or not with an earlier one: "
+                "self-attention needs a causal mask, which lets each word see itself and the past"
             )
         )
     if False not in outcomes:
-        raise Unchecked("it does not take a causal mask in any of the usual forms")
+        raise Unchecked(tr("it does not take a causal mask in any of the usual forms"))
     raise Wrong(
-        "under a causal mask, a word's output changed with a later word, or not with an earlier one: "
-        "the target mask does not reach self-attention"
+        tr(
+            "under a causal mask, a word's output changed with a later word, or not with an earlier one: "
+            "the target mask does not reach self-attention"
+        )
     )
 
 
@@ -154,8 +162,10 @@ def check_padding_by_id(bench: Bench, run: Callable[[Tensor], Tensor], source: T
     if not any(outcomes):
         masks_it = bench.subject.says("(?i)(src|source|enc|pad).*mask") and bench.subject.says("NotEq|Eq|eq|ne")
         if masks_it and outcomes and outcomes[0] is False and "pad" in bench.given:
-            raise Wrong("padding the source changed the output: its mask is wrong, or does not reach every attention")
-        bench.notes.append("takes no mask for the source, so it cannot hide padding")
+            raise Wrong(
+                tr("padding the source changed the output: its mask is wrong, or does not reach every attention")
+            )
+        bench.notes.append(tr("takes no mask for the source, so it cannot hide padding"))
 
 
 def check_masking_in_training(run: Masked, x: Tensor, style: Style | None) -> None:
@@ -169,8 +179,11 @@ def check_masking_in_training(run: Masked, x: Tensor, style: Style | None) -> No
     later_changed = changed_at(x, slice(None), slice(2, None))
     if (style is None or style.axes != "bk") and attempt(lambda: close(seeded(x), seeded(later_changed))) is False:
         raise Wrong(
-            "in train mode, a word's output changed with a hidden word: dropout on the masked scores turns some "
-            "of them into 0, which softmax lets through. Apply dropout to the weights, after the softmax"
+            tr(
+                "in train mode, a word's output changed with a hidden word: "
+                "dropout on the masked scores turns some of them into 0, which softmax lets through. "
+                "Apply dropout to the weights, after the softmax"
+            )
         )
 
 
@@ -190,35 +203,48 @@ def check_masking(bench: Bench, run: Masked, x: Tensor, cause: Callable[[Style],
         masks = [style.write(padded([first] + [LENGTH] * (len(x) - 1)), LENGTH) for first in (LENGTH, 2)]
         return gap_is_real(run(x, masks[1])[1], run(x, masks[0])[1])
 
-    on_heads = (
-        "sentence 2's output changed when sentence 1's padding changed: the mask lands on the head axis. "
-        "A [batch, queries, keys] mask needs unsqueeze(1), not unsqueeze(0)"
-    )
     for style in styles(bench):
         if all(attempt(hides_padding, x, style) for x in batches):
             break
     else:
         for style in styles(bench, ("bQk", "bqk")):
             if attempt(hides_padding, batches[1], style, True) and attempt(lands_on_heads, style):
-                raise Wrong(on_heads)
+                raise Wrong(
+                    tr(
+                        "sentence 2's output changed when sentence 1's padding changed: "
+                        "the mask lands on the head axis. A [batch, queries, keys] mask needs unsqueeze(1), "
+                        "not unsqueeze(0)"
+                    )
+                )
         accepted = [style for style in styles(bench) if attempt(hides_padding, batches[0], style) is not None]
         for style in styles(bench, ("qk",)):
             if attempt(hides_future, run, batches[0], style) and attempt(hides_padding, batches[0], style, True):
-                bench.notes.append("takes only one [queries, keys] mask for a whole batch, so it cannot hide padding")
+                bench.notes.append(
+                    tr("takes only one [queries, keys] mask for a whole batch, so it cannot hide padding")
+                )
                 return style
         if not accepted:
             hides_padding(batches[0], styles(bench)[0])  # let the error be seen
-            raise Unchecked("it accepts none of the usual forms of mask")
+            raise Unchecked(tr("it accepts none of the usual forms of mask"))
         raise Wrong(what_instead(run, plain, batches[0], accepted[0], cause))
 
     if bench.subject.piece.name == "MultiHeadAttention" and len(style.axes) == 4:
         if attempt(lands_on_heads, style._replace(axes="bQk")):
             if own_masks(bench).get("padding_mask", (None, 0))[1] == 3:
-                raise Wrong(f"with the 3-D mask that your padding_mask makes, {on_heads}")
-            bench.remarks.append("give it 4-D masks only: a [batch, queries, keys] mask would land on the heads")
+                raise Wrong(
+                    tr(
+                        "with the 3-D mask that your padding_mask makes, "
+                        "sentence 2's output changed when sentence 1's padding changed: "
+                        "the mask lands on the head axis. A [batch, queries, keys] mask needs unsqueeze(1), "
+                        "not unsqueeze(0)"
+                    )
+                )
+            bench.remarks.append(tr("give it 4-D masks only: a [batch, queries, keys] mask would land on the heads"))
     square = style._replace(axes=style.axes.replace("Q", "q"))
     if style.axes != "bk" and attempt(hides_future, run, batches[0], square) is False:
-        raise Wrong("under a causal mask, a word's output changed with a later word: each query needs its own mask row")
+        raise Wrong(
+            tr("under a causal mask, a word's output changed with a later word: each query needs its own mask row")
+        )
     judge_reading(
         bench,
         style,
@@ -235,8 +261,8 @@ def what_instead(
     run: Masked, plain: Callable[[Tensor], Tensor], x: Tensor, style: Style, cause: Callable[[Style], str]
 ) -> str:
     if close(run(x, style.write(padded([3] * len(x)), LENGTH)), plain(x)):
-        return "hiding 2 of 5 words changed nothing: the mask is ignored. Is it passed on, and is the result kept?"
-    return f"a padded sentence gave another output than the same sentence alone: {cause(style)}"
+        return tr("hiding 2 of 5 words changed nothing: the mask is ignored. Is it passed on, and is the result kept?")
+    return cause(style)
 
 
 def judge_reading(bench: Bench, style: Style, takes_numbers: bool = False) -> None:
@@ -251,7 +277,7 @@ def judge_reading(bench: Bench, style: Style, takes_numbers: bool = False) -> No
             and (made or (takes_numbers and style.convention == "one hides"))
         ):
             if style.convention == "additive":
-                raise Wrong("it adds the mask to the scores, so your own masks of 1 and 0 hide nothing")
-            raise Wrong("it hid the words marked 1 and looked at those marked 0: the mask is read upside down")
-        bench.notes.append(NOT_OURS[style.convention])
+                raise Wrong(tr("it adds the mask to the scores, so your own masks of 1 and 0 hide nothing"))
+            raise Wrong(tr("it hid the words marked 1 and looked at those marked 0: the mask is read upside down"))
+        bench.notes.append(not_ours(style.convention))
     bench.findings.conventions[bench.subject] = style.convention

@@ -11,6 +11,7 @@ import torch.nn as nn
 from torch import Tensor
 
 from dm_labs.homework.results import LengthFirst, Wrong
+from dm_labs.language import tr
 
 Run = Callable[[], Tensor]
 
@@ -150,19 +151,26 @@ def trains_and_repeats(module: nn.Module, run: Run) -> None:
     lost = [weight for weight in weights_used(run) if id(weight) not in registered and is_matrix(weight)]
     if lost:
         raise Wrong(
-            f"{count(lost)} of the weights that it uses are missing from parameters(), so they would never train: "
-            "layers in a plain list need nn.ModuleList, and layers must be made in __init__, not in forward"
+            tr(
+                "{count} of the weights that it uses are missing from parameters(), so they would never train: "
+                "layers in a plain list need nn.ModuleList, and layers must be made in __init__, not in forward",
+                count=count(lost),
+            )
         )
     first = run()
     if not bool(first.isfinite().all()):
         raise Wrong(
-            "gave NaN or infinity on an ordinary input: look for a mask that hides every word, a division by 0, "
-            "or a log or root of a negative"
+            tr(
+                "gave NaN or infinity on an ordinary input: "
+                "look for a mask that hides every word, a division by 0, or a log or root of a negative"
+            )
         )
     if not all(close(run(), first) for _ in range(2)):
         raise Wrong(
-            "the same input gave different outputs after .eval(): dropout is still active. "
-            "Make nn.Dropout in __init__, or pass training=self.training to F.dropout"
+            tr(
+                "the same input gave different outputs after .eval(): dropout is still active. "
+                "Make nn.Dropout in __init__, or pass training=self.training to F.dropout"
+            )
         )
     with training(module):
         dropout_has_effect([part for part in module.modules() if isinstance(part, nn.Dropout)], run)
@@ -184,7 +192,7 @@ def dropout_has_effect(dropouts: list[nn.Dropout], run: Run) -> None:
     except Exception:
         return  # it may need more than the probe gives in train mode, and that proves nothing
     if torch.equal(first, second) and any(not torch.equal(a.output, b.output) for a, b in zip(calls, again)):
-        raise Wrong("dropout is called, but changes nothing in train mode: its result is thrown away. Keep it")
+        raise Wrong(tr("dropout is called, but changes nothing in train mode: its result is thrown away. Keep it"))
 
 
 def changed_at(x: Tensor, *index: Any) -> Tensor:
@@ -194,19 +202,21 @@ def changed_at(x: Tensor, *index: Any) -> Tensor:
     return x
 
 
-def sentences_are_apart(run: Callable[[Tensor], Tensor], x: Tensor, cause: str) -> None:
+def sentences_are_apart(run: Callable[[Tensor], Tensor], x: Tensor, message: str) -> None:
     before = run(x)
     if close(run(changed_at(x, 0))[1], before[1]):
         return
     if unmoved(run(changed_at(x, slice(None), 0))[:, 1:], before[:, 1:]):
         raise LengthFirst(
-            "it mixes along the first axis and not the second, as if it took [length, batch, width]. "
-            "The lessons pass [batch, length, width]: is batch_first=True missing?"
+            tr(
+                "it mixes along the first axis and not the second, as if it took [length, batch, width]. "
+                "The lessons pass [batch, length, width]: is batch_first=True missing?"
+            )
         )
-    raise Wrong(f"sentence 2's output changed when sentence 1 changed: {cause}")
+    raise Wrong(message)
 
 
-def words_are_apart(run: Callable[[Tensor], Tensor], x: Tensor, cause: str) -> None:
+def words_are_apart(run: Callable[[Tensor], Tensor], x: Tensor, message: str) -> None:
     before, after = run(x), run(changed_at(x, 0, 0))
     if not (close(after[0, 1:], before[0, 1:]) and close(after[1:], before[1:])):
-        raise Wrong(f"changing one word changed the output for other words: {cause}")
+        raise Wrong(message)

@@ -21,6 +21,7 @@ from dm_labs.homework.probes.measure import close, unmoved
 from dm_labs.homework.probes.stacks import DEPTH, check_parts_are_used, check_stack
 from dm_labs.homework.recognition import POSITIONAL
 from dm_labs.homework.results import Unchecked, Wrong
+from dm_labs.language import tr
 
 
 def sums_to_one(x: Tensor) -> bool:
@@ -37,17 +38,29 @@ def generator(bench: Bench) -> None:
 
     x = torch.randn(2, LENGTH, bench.sizes.width) * 3
     measure.trains_and_repeats(module, lambda: run(x))
-    measure.words_are_apart(run, x, "the softmax runs over the wrong axis. Use dim=-1, the vocabulary")
+    measure.words_are_apart(
+        run,
+        x,
+        tr(
+            "changing one word changed the output for other words: the softmax runs over the wrong axis. "
+            "Use dim=-1, the vocabulary"
+        ),
+    )
     output = run(x)
     if sums_to_one(output.exp()):
         if float((output.amax(-1) - output.amin(-1)).max()) <= 1.001:
-            raise Wrong("no word is ever more than e times as likely as another: a softmax is taken twice")
+            raise Wrong(tr("no word is ever more than e times as likely as another: a softmax is taken twice"))
     elif sums_to_one(output) and float(output.min()) >= 0:
-        raise Wrong("returns probabilities, on which NLLLoss and CrossEntropyLoss hardly learn: use log_softmax")
+        raise Wrong(tr("returns probabilities, on which NLLLoss and CrossEntropyLoss hardly learn: use log_softmax"))
     elif float(output.min()) < 0 < float(output.max()):
-        bench.notes.append("returns raw scores, not log-probabilities: train it with CrossEntropyLoss, not NLLLoss")
+        bench.notes.append(tr("returns raw scores, not log-probabilities: train it with CrossEntropyLoss, not NLLLoss"))
     else:
-        raise Wrong(f"exp(output) sums to {float(output[0, 0].exp().sum()):.4g}, not 1: use log_softmax over dim=-1")
+        raise Wrong(
+            tr(
+                "exp(output) sums to {total:.4g}, not 1: use log_softmax over dim=-1",
+                total=float(output[0, 0].exp().sum()),
+            )
+        )
 
 
 def in_steps(bench: Bench, model: Any) -> Callable[..., Tensor]:
@@ -66,7 +79,7 @@ def translator(bench: Bench) -> None:
     def inputs_of(model: nn.Module) -> TwoInputs:
         call = Caller(bench, in_steps(bench, model) if type(model).forward is nn.Module.forward else model)
         if not (call.takes("source") and call.takes("target")):
-            raise Unchecked("its forward does not take both a source and a target")
+            raise Unchecked(tr("its forward does not take both a source and a target"))
         return TwoInputs(bench, call, words(bench, model), words(bench, model))
 
     module = build(bench)
@@ -81,40 +94,50 @@ def translator(bench: Bench) -> None:
     both.check_inputs()
     if not both.source.is_floating_point():
         if both.ignores_source_order(unmoved):
-            raise Wrong("shuffling the source's words changed nothing: no positions are added to the source")
+            raise Wrong(tr("shuffling the source's words changed nothing: no positions are added to the source"))
         repeated = both.plain(torch.full_like(both.target, 7), both.source)
         if unmoved(repeated, repeated[:, :1]) and not bench.subject.says(POSITIONAL, deep=True):
-            raise Wrong("one word, repeated, gave the same output at each place: no positions are added to the target")
+            raise Wrong(
+                tr("one word, repeated, gave the same output at each place: no positions are added to the target")
+            )
     both.check_masks(module)
     if "dropout" in bench.given:
         training = inputs_of(build(bench, dropout=0.0).train())
         if not close(training.output(), training.output()):
             bench.notes.append(
-                "with dropout=0, two passes in train mode still differ: the argument does not reach every dropout"
+                tr("with dropout=0, two passes in train mode still differ: the argument does not reach every dropout")
             )
 
 
 def check_vocabularies(bench: Bench, both: TwoInputs) -> None:
     scored, settings = both.output().size(-1), bench.settings()
     if scored == settings["width"] and bench.given & {"vocab", "target_vocab", "target_embed"}:
-        bench.notes.append("forward returns the decoder's vectors, and leaves the generator to its caller")
+        bench.notes.append(tr("forward returns the decoder's vectors, and leaves the generator to its caller"))
     if {"source_vocab", "target_vocab"} <= bench.given or "target_embed" in bench.given:
         if scored == settings["source_vocab"]:
             raise Wrong(
-                f"it scores {scored} words where the target vocabulary has {settings['target_vocab']}: "
-                "are the two vocabularies swapped?"
+                tr(
+                    "it scores {scored} words where the target vocabulary has {vocab}: "
+                    "are the two vocabularies swapped?",
+                    scored=scored,
+                    vocab=settings["target_vocab"],
+                )
             )
         try:
             both.plain(both.target, torch.full_like(both.source, settings["source_vocab"] - 1))
         except IndexError:
-            raise Wrong("the source vocabulary's last id was refused: the source gets the target's embedding") from None
+            raise Wrong(
+                tr("the source vocabulary's last id was refused: the source gets the target's embedding")
+            ) from None
 
 
 def check_scores(bench: Bench, output: Tensor) -> None:
     if sums_to_one(output) and float(output.min()) >= 0:
         if any(one.says("CrossEntropyLoss|cross_entropy") for one in bench.findings.definitions):
-            raise Wrong("returns probabilities, on which cross-entropy takes a second softmax: return the raw scores")
-        bench.notes.append("returns probabilities, on which NLLLoss and CrossEntropyLoss hardly learn")
+            raise Wrong(
+                tr("returns probabilities, on which cross-entropy takes a second softmax: return the raw scores")
+            )
+        bench.notes.append(tr("returns probabilities, on which NLLLoss and CrossEntropyLoss hardly learn"))
 
 
 def check_generate(bench: Bench, model: Any, prompt: Tensor) -> None:
@@ -126,10 +149,12 @@ def check_generate(bench: Bench, model: Any, prompt: Tensor) -> None:
         longer = model.generate(prompt.clone(), 2)
     except Exception as error:
         if re.search("tuple indices|values to unpack", str(error)):
-            raise Wrong(f"`generate` does not take forward's result apart as forward returns it ({error})") from None
+            raise Wrong(
+                tr("`generate` does not take forward's result apart as forward returns it ({error})", error=error)
+            ) from None
         return
     if isinstance(longer, Tensor) and torch.equal(longer, prompt) and not bench.subject.says("Break"):
-        raise Wrong("`generate` returned its prompt with nothing added: is the longer sequence kept?")
+        raise Wrong(tr("`generate` returned its prompt with nothing added: is the longer sequence kept?"))
 
 
 def language_model(bench: Bench) -> None:
@@ -145,6 +170,8 @@ def language_model(bench: Bench) -> None:
         run = runner(shallow)
         if unmoved(run(x[:, [1, 0, 2, 3, 4]])[:, -1], run(x)[:, -1]):
             raise Wrong(
-                "swapping two earlier words changed nothing: "
-                "no positions are added, or queries and keys are not both rotated"
+                tr(
+                    "swapping two earlier words changed nothing: "
+                    "no positions are added, or queries and keys are not both rotated"
+                )
             )

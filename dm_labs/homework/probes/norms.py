@@ -14,6 +14,7 @@ from dm_labs.homework.probes import measure
 from dm_labs.homework.probes.masking import attempt
 from dm_labs.homework.probes.measure import close
 from dm_labs.homework.results import Wrong
+from dm_labs.language import tr
 
 Map = Callable[[Tensor], Tensor]
 
@@ -40,13 +41,18 @@ def on_vectors(bench: Bench, module: nn.Module) -> tuple[Map, Tensor]:
 def check_eps_and_scale(bench: Bench, module: nn.Module, run: Map, constant: Tensor) -> None:
     if not bool(run(constant).isfinite().all()):
         value = f"{float(constant.mean()):g}"
-        raise Wrong(f"a constant vector [{value}, {value}, ...] gave NaN: add eps before dividing")
+        raise Wrong(tr("a constant vector [{value}, {value}, ...] gave NaN: add eps before dividing", value=value))
     for name in measure.weights_idle(module, lambda: run(torch.randn_like(constant))):
-        raise Wrong(f"`{name}` has no effect on the output: multiply by the scale, and add the shift if there is one")
+        raise Wrong(
+            tr(
+                "`{name}` has no effect on the output: multiply by the scale, and add the shift if there is one",
+                name=name,
+            )
+        )
     if any(isinstance(value, Tensor) and value.numel() == constant.size(-1) for value in vars(module).values()):
-        raise Wrong("its scale or shift is a plain tensor, so it would never train: wrap it in nn.Parameter")
+        raise Wrong(tr("its scale or shift is a plain tensor, so it would never train: wrap it in nn.Parameter"))
     if not list(module.parameters()):
-        bench.notes.append("has no learnt scale")
+        bench.notes.append(tr("has no learnt scale"))
 
 
 def rms_norm(bench: Bench) -> None:
@@ -54,14 +60,32 @@ def rms_norm(bench: Bench) -> None:
     run, x = on_vectors(bench, module)
     gains = list(module.parameters())
     if len(gains) == 1 and gains[0].unique().numel() > 1:
-        bench.notes.append("its scale starts at random, where the usual start is 1")
+        bench.notes.append(tr("its scale starts at random, where the usual start is 1"))
         gains[0].fill_(1)
     output = run(x)
     if measure.gap(output, NORMS[2](x)) > 2e-3:
-        measure.words_are_apart(run, x, "the mean is taken over the wrong axis. Use dim=-1, the features")
+        measure.words_are_apart(
+            run,
+            x,
+            tr(
+                "changing one word changed the output for other words: the mean is taken over the wrong axis. "
+                "Use dim=-1, the features"
+            ),
+        )
         size = float(output[0, 0].square().mean().sqrt())
-        cause = "the mean is subtracted, as in LayerNorm" if close(run(x + 1), output) else f"a word's is {size:.2f}"
-        raise Wrong(f"the output is not x / sqrt(mean(x^2) + eps), with a root mean square of 1: {cause}")
+        if close(run(x + 1), output):
+            raise Wrong(
+                tr(
+                    "the output is not x / sqrt(mean(x^2) + eps), with a root mean square of 1: "
+                    "the mean is subtracted, as in LayerNorm"
+                )
+            )
+        raise Wrong(
+            tr(
+                "the output is not x / sqrt(mean(x^2) + eps), with a root mean square of 1: a word's is {size:.2f}",
+                size=size,
+            )
+        )
     check_eps_and_scale(bench, module, run, torch.zeros_like(x))
 
 
@@ -71,24 +95,38 @@ def layer_norm(bench: Bench) -> None:
     output = run(x)
     biased, unbiased = normalise(x), normalise(x, unbiased=True)
     if measure.gap(output, NORMS[2](x)) < 2e-3 and bench.find("LanguageModel") and not bench.subject.says("Sub"):
-        return bench.notes.append("does not subtract the mean, so it is an RMSNorm")
+        return bench.notes.append(tr("does not subtract the mean, so it is an RMSNorm"))
     if min(measure.gap(output, biased), measure.gap(output, unbiased)) > 2e-3:
-        measure.words_are_apart(run, x, "the mean or variance is taken over the wrong axis. Use dim=-1, the features")
+        measure.words_are_apart(
+            run,
+            x,
+            tr(
+                "changing one word changed the output for other words: "
+                "the mean or variance is taken over the wrong axis. Use dim=-1, the features"
+            ),
+        )
         word = output[0, 0]
         raise Wrong(
-            f"a word came out with mean {float(word.mean()):.2f} and variance {float(word.var(unbiased=False)):.2f}, "
-            "not 0 and 1: subtract the mean, divide by the root of the variance, and start with scale 1 and shift 0"
+            tr(
+                "a word came out with mean {mean:.2f} and variance {variance:.2f}, not 0 and 1: "
+                "subtract the mean, divide by the root of the variance, and start with scale 1 and shift 0",
+                mean=float(word.mean()),
+                variance=float(word.var(unbiased=False)),
+            )
         )
     if measure.gap(output, unbiased) < measure.gap(output, biased):
         bench.notes.append(
-            "divides by n - 1 (1.1619 for the last of [1, 2, 3, 4], where nn.LayerNorm gives 1.3416). It trains fine"
+            tr(
+                "divides by n - 1 (1.1619 for the last of [1, 2, 3, 4], where nn.LayerNorm gives 1.3416). "
+                "It trains fine"
+            )
         )
     constant = torch.full_like(x, 5.0)
     check_eps_and_scale(bench, module, run, constant)
     for weight in module.parameters():
         weight.data = weight.data + 2  # a scale of 3 and a shift of 2
     if close(run(x), (output + 2) * 3):
-        raise Wrong("it computes (x + shift) * scale, so the shift is scaled too: write x * scale + shift")
+        raise Wrong(tr("it computes (x + shift) * scale, so the shift is scaled too: write x * scale + shift"))
 
     def has_finite_gradient() -> bool:
         with torch.enable_grad():
@@ -96,4 +134,4 @@ def layer_norm(bench: Bench) -> None:
         return bool(gradient.isfinite().all())
 
     if attempt(has_finite_gradient) is False:
-        bench.notes.append("a constant vector gives a NaN gradient: the lessons put eps under the root")
+        bench.notes.append(tr("a constant vector gives a NaN gradient: the lessons put eps under the root"))

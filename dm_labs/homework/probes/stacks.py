@@ -25,6 +25,7 @@ from dm_labs.homework.probes.masking import without_mask
 from dm_labs.homework.probes.measure import close, is_matrix, unmoved
 from dm_labs.homework.probes.norms import NORMS, Map
 from dm_labs.homework.results import Wrong
+from dm_labs.language import tr
 
 DEPTH = 3
 
@@ -43,16 +44,16 @@ def check_classifier(bench: Bench, module: nn.Module, run: Map, x: Tensor, takes
     measure.redraw(module)
     measure.trains_and_repeats(module, lambda: run(x))
     if not close(run(measure.changed_at(x, 0))[1], run(x)[1]):
-        raise Wrong("sentence 2's answer changed when sentence 1 changed: is batch_first=True missing?")
+        raise Wrong(tr("sentence 2's answer changed when sentence 1 changed: is batch_first=True missing?"))
     if not x.is_floating_point() and unmoved(run(x[:, [0, 3, 1, 2, 4]]), run(x)):
-        raise Wrong("shuffling the words changed nothing: no positions are added to them")
+        raise Wrong(tr("shuffling the words changed nothing: no positions are added to them"))
     check_no_sharing(module, lambda: run(x))
     check_parts_are_used(bench, module, lambda: run(x))
     if takes_mask or x.is_floating_point():
-        bench.remarks.append("gives one answer for each sentence; its masking was not tested")
+        bench.remarks.append(tr("gives one answer for each sentence; its masking was not tested"))
     elif not any(close(run(F.pad(x[:, :3], (0, 2), value=pad)), run(x[:, :3])) for pad in range(4)):
         bench.notes.append(
-            "padding changes its answer: hide the padding from attention, and leave it out of the pooling"
+            tr("padding changes its answer: hide the padding from attention, and leave it out of the pooling")
         )
 
 
@@ -73,16 +74,21 @@ def check_stack(bench: Bench, module: nn.Module, runner: Runner, x: Tensor) -> N
         deep, deeper = matrices_used(DEPTH), matrices_used(DEPTH + 1)
         if deep == deeper or deep // (deeper - deep) < DEPTH:
             raise Wrong(
-                f"with N={DEPTH}, the output does not come from {DEPTH} layers: "
-                "make N of them, and feed each the output of the one before"
+                tr(
+                    "with N={depth}, the output does not come from {depth} layers: "
+                    "make N of them, and feed each the output of the one before",
+                    depth=DEPTH,
+                )
             )
     check_parts_are_used(bench, module, lambda: run(x))
     output, calls = measure.record_calls(parts_of(module), lambda: run(x))
     if len(calls) > 1 and isinstance(calls[-1].output, Tensor) and torch.equal(calls[-1].output, output):
         if type(calls[-1].module) is type(calls[-2].module):
             is_normalised = any(measure.gap(norm(output), output) < 1e-2 for norm in NORMS)
-            advice = "which is fine after your post-norm layers" if is_normalised else "which pre-norm layers need"
-            bench.notes.append(f"has no final norm, {advice}")
+            if is_normalised:
+                bench.notes.append(tr("has no final norm, which is fine after your post-norm layers"))
+            else:
+                bench.notes.append(tr("has no final norm, which pre-norm layers need"))
 
 
 def check_parts_are_used(bench: Bench, module: nn.Module, run: measure.Run) -> None:
@@ -92,6 +98,11 @@ def check_parts_are_used(bench: Bench, module: nn.Module, run: measure.Run) -> N
         if is_template(bench, name):
             continue
         if linears > 2 or (linears == 0 and "emb" in name and not re.search("pos|type|seg", name)):
-            raise Wrong(f"`{name}` has no effect on the output: it is skipped, or another part is used in its place")
+            raise Wrong(
+                tr(
+                    "`{name}` has no effect on the output: it is skipped, or another part is used in its place",
+                    name=name,
+                )
+            )
         if not re.search("gen|proj", name):
-            bench.notes.append(f"`{name}` has no effect on the output, so it is not trained")
+            bench.notes.append(tr("`{name}` has no effect on the output, so it is not trained", name=name))

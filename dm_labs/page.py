@@ -1,0 +1,44 @@
+"""A model's attention on a text, as one web page that needs nothing else. page.html is the page without its data."""
+
+from __future__ import annotations
+
+import base64
+import html
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Sequence
+
+from dm_labs.console import quiet
+from dm_labs.errors import LabError
+from dm_labs.plots import attention_maps, chosen
+
+if TYPE_CHECKING:
+    from dm_labs.tasks.base import Task
+
+MOST_WEIGHTS = 10_000_000  # 27 MB
+LEVELS = 2**16 - 1
+
+
+def attention_page(task: Task, text: str, layers: Sequence[int] | None, heads: Sequence[int] | None) -> str:
+    layers, heads = chosen(layers, task.settings.layers, "layer"), chosen(heads, task.settings.heads, "head")
+    maps = {name: (weights[layers][:, heads], q, k) for name, (weights, q, k) in attention_maps(task, text).items()}
+    if (count := sum(weights.numel() for weights, _, _ in maps.values())) > MOST_WEIGHTS:
+        raise LabError(
+            f"{count:,} weights are too many for one page; the limit is {MOST_WEIGHTS:,}. "
+            "Give a shorter text, or choose with --layer and --head"
+        )
+    stacks = []
+    for name, (weights, queries, keys) in maps.items():
+        packed = (weights * LEVELS).round().numpy().astype("<u2").tobytes()
+        stacks.append({"name": name, "queries": queries, "keys": keys, "weights": base64.b64encode(packed).decode()})
+    with quiet():
+        data = {"text": text, "prediction": task.prediction(text), "stacks": stacks}
+    numbers = {"layers": [layer + 1 for layer in layers], "heads": [head + 1 for head in heads]}
+    inert = json.dumps({**data, **numbers}).replace("<", "\\u003c")  # so no text can end its <script>
+    return Path(__file__).with_name("page.html").read_text(encoding="utf-8").replace("{DATA}", inert)
+
+
+def framed(page: str) -> str:
+    """For a notebook, whose styles and scripts it then neither meets nor can reach."""
+    style = "width: 100%; height: 620px; border: 1px solid #ccc; resize: vertical"
+    return f'<iframe title="Attention" sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(page)}"></iframe>'

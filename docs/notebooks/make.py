@@ -1,0 +1,140 @@
+"""Make the notebooks from the scripts, docs/answers.md, formulas.md and the Chinese in dm_labs/chinese.
+
+python -m docs.notebooks.make
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+import textwrap
+from collections import defaultdict
+from pathlib import Path
+from typing import Any, Iterator
+
+from dm_labs.passages import by_mark, mark, paragraphs, translations, words_in
+from docs.notebooks.layout import PLACES, WORDS
+from docs.notebooks.script import Block, blocks, in_teaching_order
+
+FOLDER = Path(__file__).resolve().parent
+ROOT = FOLDER.parents[1]
+SCRIPTS = [*sorted(ROOT.glob("dm0*.py")), *sorted(ROOT.glob("dm_projects/p*.py"))]
+SET_UP = """%matplotlib inline
+import sys
+from pathlib import Path
+
+sys.path += [str(folder) for folder in (Path.cwd(), *Path.cwd().parents) if (folder / "dm01_input.py").exists()]
+sys.argv = ["{file}", "--show"]"""
+
+
+class Notebook:
+    def __init__(self, script: Path, language: str) -> None:
+        self.script, self.text, self.words = script, script.read_text(encoding="utf-8"), WORDS[language]
+        self.chinese = translations(script.stem) if language == "zh" else None
+        self.asked: dict[str, str] = {}  # the English of each passage that was looked up, by its mark
+        self.cells = list(self.all_cells())
+
+    def said(self, english: str) -> str:
+        self.asked[mark(english)] = english
+        return english if self.chinese is None else self.chinese.get(mark(english), english)
+
+    def faults(self) -> list[str]:
+        if self.chinese is None:
+            return []
+        missing = [
+            f"needs a translation of\n{key}\n{text}" for key, text in self.asked.items() if not self.chinese.get(key)
+        ]
+        unused = [
+            f"has a passage that the script no longer has: {key}" for key in self.chinese if key not in self.asked
+        ]
+        return [f"dm_labs/chinese/{self.script.stem}.md {fault}" for fault in missing + unused]
+
+    def paragraph(self, text: str) -> str:
+        if not text.startswith("    "):
+            return self.said(text)
+        typeset = by_mark(FOLDER / "formulas.md").get(mark(text))
+        if typeset is None and " = " in text:
+            raise ValueError(f"formulas.md needs this formula of {self.script.name}, typeset:\n{mark(text)}\n{text}")
+        if typeset is None:
+            return f"```text\n{textwrap.dedent(text)}\n```"
+        has_words = "\\text{" in typeset or not typeset.endswith("$$")
+        return self.said(typeset) if has_words else typeset
+
+    def all_cells(self) -> Iterator[tuple[str, str]]:
+        title, *ideas, tries = paragraphs(self.text)
+        file = self.script.relative_to(ROOT).as_posix()
+        yield "markdown", f"# {self.said(title).rstrip('.。')}\n\n{self.words['notice'].format(file=file)}"
+        usage = ideas.pop(0) if ideas[0].startswith("    python -m") else ""
+        code = [Block("set-up", SET_UP.format(file=self.script.name)), *in_teaching_order(blocks(self.text))]
+        before = self.placed(ideas, code)
+        before[0].append(self.words["set-up"])
+        before[0] += [self.words["arguments"].format(names=names) for names in re.findall(r"\[(.*)\]", usage)]
+        for number, block in enumerate(code):
+            if lead := self.lead_in(block, before[number]):
+                yield "markdown", lead
+            yield "code", block.code
+        following = SCRIPTS[SCRIPTS.index(self.script) + 1 :][:1]
+        ending = [*before[len(code)], *(self.words["next"].format(name=script.stem) for script in following)]
+        yield "markdown", "\n\n".join([f"## {self.words['try']}", self.words["how"], *self.folded(tries)])
+        if ending:
+            yield "markdown", "\n\n".join(ending)
+
+    def placed(self, ideas: list[str], code: list[Block]) -> dict[int, list[str]]:
+        """The paragraphs that stand before each block. They begin after the imports; those that point on come last."""
+        before, number, places = defaultdict(list), 2, dict(PLACES.get(self.script.stem, {}))
+        for text in ideas:
+            for start in [start for start in places if text.startswith(start)]:
+                sought = places.pop(start)
+                number = [sought in block.code for block in code].index(True)
+            before[len(code) if text.startswith(("Paper", "Next,")) else number].append(self.paragraph(text))
+        if places:
+            raise ValueError(f"layout.py names paragraphs that {self.script.name} lacks: {', '.join(places)}")
+        return before
+
+    def lead_in(self, block: Block, ideas: list[str]) -> str:
+        """In Chinese, it also says what the block's comments and printed lines say."""
+        title = f"`{block.defines[0]}`" if block.kind == "definition" else self.words.get(block.kind)
+        heading = [] if block.kind in ("set-up", "imports") else [f"## {title}"]
+        note = (
+            [self.said(words_in(block.code))] if heading and self.chinese is not None and words_in(block.code) else []
+        )
+        return "\n\n".join([*heading, *ideas, *note])
+
+    def folded(self, tries: str) -> Iterator[str]:
+        page = (ROOT / "docs" / "answers.md").read_text(encoding="utf-8")
+        answers = dict(re.findall(r"(?ms)^\*\*([^\n]*)\*\*\n(.*?)\s*(?=^\*\*|^## |\Z)", page))
+        english, shown = (text.split("\n- ")[1:] for text in (tries, self.said(tries)))
+        if len(shown) != len(english):
+            raise ValueError(
+                f"dm_labs/chinese/{self.script.stem}.md needs {len(english)} questions under {mark(tries)}"
+            )
+        for number, (question, asked) in enumerate(zip(english, shown), start=1):
+            answer = self.said(answers[" ".join(question.split())])
+            yield f"**{number}.** {asked}\n\n<details><summary>{self.words['answer']}</summary>\n\n{answer}\n\n</details>"
+
+    def as_json(self) -> str:
+        """With no outputs, so that the files stay small."""
+        cells = []
+        for number, (kind, source) in enumerate(self.cells):
+            cell: dict[str, Any] = {"cell_type": kind, "id": f"cell-{number}", "metadata": {}}
+            cell.update({"execution_count": None, "outputs": []} if kind == "code" else {})
+            cells.append({**cell, "source": source.splitlines(keepends=True)})
+        kernel = {"display_name": "Python 3", "language": "python", "name": "python3"}
+        metadata = {"kernelspec": kernel, "language_info": {"name": "python"}}
+        whole = {"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}
+        return json.dumps(whole, ensure_ascii=False, indent=1, sort_keys=True) + "\n"
+
+
+def notebooks() -> dict[Path, Notebook]:
+    return {FOLDER / language / f"{one.stem}.ipynb": Notebook(one, language) for language in WORDS for one in SCRIPTS}
+
+
+if __name__ == "__main__":
+    made = notebooks()
+    if faults := [fault for notebook in made.values() for fault in notebook.faults()]:
+        sys.exit("\n\n".join(faults))
+    for path, notebook in made.items():
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(notebook.as_json().encode())
+    print(f"wrote {len(made)} notebooks in {FOLDER}")
