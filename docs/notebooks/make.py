@@ -111,7 +111,8 @@ class Notebook:
             )
         for number, (question, asked) in enumerate(zip(english, shown), start=1):
             answer = self.said(answers[" ".join(question.split())])
-            yield f"**{number}.** {asked}\n\n<details><summary>{self.words['answer']}</summary>\n\n{answer}\n\n</details>"
+            yield f"**{number}.** {asked}"
+            yield f"<details><summary>{self.words['answer']}</summary>\n\n{answer}\n\n</details>"
 
     def as_json(self) -> str:
         """With no outputs, so that the files stay small."""

@@ -1,4 +1,4 @@
-"""Read a lesson or a project as the blocks of a notebook: each experiment, after the code that it is the first to use."""
+"""Read a lesson or a project as a notebook's blocks: each experiment, after the code that it is the first to use."""
 
 from __future__ import annotations
 

@@ -1,0 +1,72 @@
+import ast
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+from running_notebooks import executed, outputs
+
+from docs.notebooks import make
+
+MADE = make.notebooks()
+NAMES = [script.stem for script in make.SCRIPTS]
+
+
+def test_every_notebook_is_up_to_date():
+    assert sorted(make.FOLDER.glob("*/*.ipynb")) == sorted(MADE) and len(MADE) == 30
+    stale = [str(path) for path, notebook in MADE.items() if path.read_text(encoding="utf-8") != notebook.as_json()]
+    assert not stale, "run: python -m docs.notebooks.make"
+
+
+def test_every_passage_has_a_translation_and_every_translation_a_passage():
+    assert not [fault for notebook in MADE.values() for fault in notebook.faults()]
+    for notebook in (notebook for notebook in MADE.values() if notebook.chinese):
+        assert all(re.search("[\u4e00-\u9fff]", text) for text in notebook.chinese.values())
+
+
+@pytest.mark.parametrize("words", ["hands of a clock", "Start small", "One word, twice"])
+def test_a_changed_paragraph_comment_or_title_needs_a_new_translation(tmp_path, monkeypatch, words):
+    script = tmp_path / "dm01_input.py"
+    script.write_text(make.SCRIPTS[0].read_text(encoding="utf-8").replace(words, "other words"), encoding="utf-8")
+    (tmp_path / "docs").mkdir()
+    shutil.copy(make.ROOT / "docs" / "answers.md", tmp_path / "docs")
+    monkeypatch.setattr(make, "ROOT", tmp_path)
+    monkeypatch.setattr(make, "SCRIPTS", [script])
+    missing, unused = make.Notebook(script, "zh").faults()
+    assert "other words" in missing and "no longer has" in unused
+
+
+@pytest.mark.parametrize("script", make.SCRIPTS, ids=NAMES)
+def test_both_languages_hold_all_of_the_scripts_code_and_fold_every_answer(script):
+    english, chinese = (MADE[make.FOLDER / language / f"{script.stem}.ipynb"].cells for language in ("en", "zh"))
+    _, *code = [source for kind, source in english if kind == "code"]
+    assert code == [source for kind, source in chinese if kind == "code"][1:]
+    docstring, *body, main = ast.parse(script.read_bytes()).body
+    expected = [node for node in body if not isinstance(node, ast.If)] + main.body
+    assert sorted(map(ast.dump, ast.parse("\n".join(code)).body)) == sorted(map(ast.dump, expected))
+    for cells in (english, chinese):
+        assert sum(source.count("<details>") for _, source in cells) == docstring.value.value.count("\n- ")
+
+
+@pytest.mark.parametrize("name", NAMES if os.environ.get("ALL_NOTEBOOKS") else NAMES[:9])
+def test_a_notebook_prints_what_its_script_prints_and_shows_its_figures(tmp_path, name):
+    """In a copy of the course, from its own folder. The two languages have the same code."""
+    for script in make.SCRIPTS[:9]:
+        shutil.copy(script, tmp_path)
+    shutil.copytree(make.ROOT / "dm_projects", tmp_path / "dm_projects")
+    folder, script = tmp_path / "docs" / "notebooks" / "zh", make.SCRIPTS[NAMES.index(name)]
+    folder.mkdir(parents=True)
+    command, env = [sys.executable, str(script)], {**os.environ, "PYTHONIOENCODING": "utf-8"}
+    with subprocess.Popen(command, cwd=tmp_path, env=env, stdout=subprocess.PIPE, encoding="utf-8") as process:
+        cells = json.loads((make.FOLDER / "zh" / f"{name}.ipynb").read_bytes())["cells"]
+        found = outputs(executed([(cell["cell_type"], "".join(cell["source"])) for cell in cells], folder))
+        printed = process.communicate()[0]
+
+    def untimed(text):
+        return re.sub(r"(?m)^(seconds without|time saved).*", "", text)
+
+    assert untimed(found["stdout"]) == untimed(printed)
+    assert len(found["image/png"]) == printed.count("figure saved as")
