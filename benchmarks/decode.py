@@ -57,7 +57,7 @@ def measure(side: str) -> dict[str, Any]:
             else:
                 texts[:] = [one["text"] for one in task.predict(sources, beam=arguments.beam, precision=precision)]
 
-    return {"seconds": median_seconds(work, repeats=3), "texts": texts, "bleu": bleu(texts, references)}
+    return {"seconds": median_seconds(work, repeats=1), "texts": texts, "bleu": bleu(texts, references)}
 
 
 if __name__ == "__main__":

@@ -164,9 +164,9 @@ class Trainer:
         if not config.minutes:  # at fixed shares of the run, so that --steps always keeps the same model
             count = int(max(8, for_safety / 4) if self.task.settings.imported else max(20, for_safety))
             return int(share * count) > int(before * count)
-        # Up to 10 if they take a seventh of the time, and more if they take a thirtieth.
+        # Up to 4 if they take a quarter of the time, up to 10 if a seventh, and more if a thirtieth.
         fitting = config.minutes / max(self.progress.validation_minutes, 1e-9)
-        count = int(max(4, min(10, fitting / 7), min(max(20, for_safety), fitting / 30)))
+        count = int(max(1, min(4, fitting / 4), min(10, fitting / 7), min(max(20, for_safety), fitting / 30)))
         return share - validated >= 1 / count and 1 - share > 0.5 / count
 
     def run(self) -> None:

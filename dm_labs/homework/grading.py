@@ -53,7 +53,7 @@ def grade(folder: Path, out: Path, require: Sequence[str] = ()) -> list[Grade]:
         ) from None
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_AT_ONCE)) as pool:
-        jobs = [pool.submit(copy_context().run, grade_one, *entry, required) for entry in submissions.items()]
+        jobs = [pool.submit(copy_context().run, grade_one, who, path, required) for who, path in submissions.items()]
         try:
             for done, job in enumerate(as_completed(jobs), start=1):
                 one = job.result()

@@ -26,6 +26,14 @@ needs_int8 = pytest.mark.skipif("many" not in int8.kernels(), reason="this torch
 needs_torch_2 = pytest.mark.skipif(torch.__version__ < "2.0", reason="the flat step needs the fused attention")
 
 
+@pytest.fixture(autouse=True)
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
 def error(found, expected):
     return float((found - expected).norm() / expected.norm())
 
