@@ -52,6 +52,7 @@ def use_sublayer() -> torch.Tensor:
 
 
 def draw_gradients(curves: "dict[str, list[float]]") -> None:
+    """Draw the size of the gradient at every depth, on a logarithmic scale."""
     figure = new_figure(7, 4)
     axes = figure.subplots()
     for label, sizes in curves.items():

@@ -64,6 +64,7 @@ MAX_LENGTH = 60  # in tokens; longer pairs are left out of training
 
 
 def encode(text: str, vocab: Vocabulary) -> "list[int]":
+    """A text's ids, between <start> and <end>."""
     return [vocab.START, *vocab.encode(tokenize(text)), vocab.END]
 
 
@@ -164,6 +165,7 @@ def greedy_decode(model: EncoderDecoder, source: torch.Tensor) -> torch.Tensor:
 
 
 def translate(model: EncoderDecoder, source_vocab: Vocabulary, target_vocab: Vocabulary, texts: list) -> "list[str]":
+    """From texts to their translations, a batch at a time."""
     texts = [texts] if isinstance(texts, str) else texts
     device, translations = next(model.parameters()).device, []
     for (source,) in make_loader([(encode(text, source_vocab),) for text in texts], BATCH_SIZE):
@@ -212,6 +214,7 @@ def save(name: str, **contents: object) -> Path:
 
 
 def load(path: "str | Path") -> "tuple[EncoderDecoder, Vocabulary, Vocabulary]":
+    """Build the model and its vocabularies again from a saved file."""
     saved = torch.load(path, map_location="cpu")
     source_vocab, target_vocab = Vocabulary([saved["source"]]), Vocabulary([saved["target"]])
     model = make_model(len(source_vocab), len(target_vocab), **saved["sizes"])
@@ -224,6 +227,7 @@ def count_parameters(module: nn.Module) -> int:
 
 
 def draw_curves(history: "list[tuple[float, ...]]", name: str) -> None:
+    """Draw the loss and the accuracy of each epoch."""
     figure, epochs = new_figure(9, 3.5), range(1, len(history) + 1)
     for column, (axes, title) in enumerate(zip(figure.subplots(1, 2), ("loss", "accuracy"))):
         axes.plot(epochs, [row[column] for row in history], "o-", label="training (mean during the epoch)")
@@ -260,6 +264,7 @@ if __name__ == "__main__":
     show("source and target vocabulary", [len(source_vocab), len(target_vocab)])
     show("parameters", f"{count_parameters(model):,} on {device}")
 
+    # Train, and save. This is the slow part.
     train_ids = [(encode(source, source_vocab), encode(target, target_vocab)) for source, target in train_pairs]
     valid_ids = [(encode(source, source_vocab), encode(target, target_vocab)) for source, target in valid_pairs]
     train_batches, valid_batches = make_loader(train_ids, BATCH_SIZE, shuffle=True), make_loader(valid_ids, BATCH_SIZE)

@@ -119,6 +119,7 @@ def precision_recall_f1(matrix: torch.Tensor) -> torch.Tensor:
 
 
 def load(path: "str | Path") -> "tuple[Classifier, Vocabulary, list[str]]":
+    """For another day: build the model again from a saved file."""
     saved = torch.load(path, map_location="cpu")
     model = Classifier(len(saved["tokens"]), len(saved["labels"]), **saved["sizes"])
     model.load_state_dict(saved["weights"])
@@ -203,6 +204,7 @@ if __name__ == "__main__":
     show("training texts of each label", dict(counts))
     show("parameters", f"{count_parameters(model):,} on {device}")
 
+    # Train, and save. This is the slow part.
     train_ids = [(encode(text, vocab), [labels.index(label)]) for text, label in train_set]
     valid_ids = [(encode(text, vocab), [labels.index(label)]) for text, label in valid_set]
     train_batches, valid_batches = make_loader(train_ids, BATCH_SIZE, shuffle=True), make_loader(valid_ids, BATCH_SIZE)

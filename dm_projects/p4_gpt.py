@@ -176,6 +176,7 @@ def generate(
 
 
 def load(path: "str | Path") -> "tuple[GPT, Vocabulary]":
+    """For another day: build the model again from a saved file."""
     saved = torch.load(path, map_location="cpu")
     model = GPT(len(saved["tokens"]), **saved["sizes"])
     model.load_state_dict(saved["weights"])

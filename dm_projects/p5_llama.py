@@ -160,6 +160,7 @@ class Chat:
 
 
 def reply(model: GPT, chat: Chat, question: str) -> str:
+    """Put the question in the template, and continue it greedily until an end token."""
     return chat.decode(generate(model, chat.encode(chat.template(question)), MAX_TOKENS, stop=chat.ends))
 
 

@@ -88,6 +88,7 @@ def add_lora(model: GPT, rank: int, alpha: float) -> None:
 
 
 def merge_lora(model: GPT) -> None:
+    """Replace every wrapped layer with its merged one."""
     for parent in list(model.stack.modules()):
         for name, child in list(parent.named_children()):
             if isinstance(child, LoRALinear):

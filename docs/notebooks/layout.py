@@ -1,9 +1,10 @@
 """Where a script's opening paragraphs go in its notebook, and the few words that a notebook has of its own."""
 
-# A paragraph's first words, and a text in the cell that it stands before. Any other stays with the one above it.
+# A paragraph's first words, and a text in the cell that it stands before. Any other follows the one above it.
 PLACES = {
     "dm01_input": {"DROPOUT": "class PositionEncoding"},
     "dm02_encoder_element": {
+        "Part 1": "def padding_mask",
         "Part 2": "def attention",
         "Part 3": "class MultiHeadAttention",
         "Part 4": "class FeedForward",
@@ -18,18 +19,18 @@ PLACES = {
     "dm09_transformer": {"The model is untrained": "Log-probabilities:"},
     "p1_text": {"First we SPLIT": "def split", "PAIRS is": "sys.argv ="},
     "p2_translate": {
-        "Training repeats": "def teacher_forcing",
+        "Training repeats": "def run_epoch",
         "To translate": "def greedy_decode",
+        "    BLEU =": "def bleu",
         "PAIRS is": "sys.argv =",
     },
     "p3_sentiment": {
-        "A classifier": "class MeanPooling",
-        "Accuracy alone": "def confusion_matrix",
+        "Accuracy alone": "def precision_recall_f1",
         "CSV is": "sys.argv =",
     },
     "p4_gpt": {"To write": "def sample", "Under the causal mask": "class KeyValueCache", "TEXT is": "sys.argv ="},
     "p5_llama": {"A chat model": "def chat_template", "Give the name": "sys.argv ="},
-    "p6_lora": {"Each weight": "class LoRALinear", "The model is one": "sys.argv ="},
+    "p6_lora": {"The model is one": "sys.argv ="},
 }
 
 WORDS = {
@@ -37,9 +38,9 @@ WORDS = {
         "notice": "Made from `{file}`. Run the cells from top to bottom.",
         "set-up": "The first cell finds the course: in a folder above this notebook, or else installed with pip. "
         "`--show` puts the figures here, as well as in `figures/`.",
-        "arguments": "It runs as it is. To give it `{names}`, add that to the list `sys.argv`, in quotes. "
-        "A path starts from this notebook's folder.",
-        "settings": "Settings",
+        "arguments": "It runs as it is. To use your own, add `sys.argv += {names}` to that cell, "
+        "with your values in the quotes. A path starts from this notebook's folder.",
+        "settings": "Names and settings",
         "experiment": "Run it",
         "figure": "Figure",
         "try": "Try",
@@ -51,9 +52,10 @@ WORDS = {
         "notice": "本页由 `{file}` 生成，请从上到下依次运行。中文由模型翻译，未经人工审校；代码与脚本完全相同。",
         "set-up": "第一个单元格负责找到课程代码：先在上级文件夹里找，找不到就用 pip 安装的版本。"
         "`--show` 让图片显示在这里，同时保存到 `figures/`。",
-        "arguments": "不做任何修改就能运行。要传入 `{names}`，请给它加上引号，添加到列表 `sys.argv` 的末尾。"
-        "相对路径从本 Notebook 所在的文件夹算起。",
-        "settings": "设置",
+        "arguments": "不做任何修改就能运行。要换成自己的数据或模型，请在这一格末尾加上 "
+        "`sys.argv += {names}`，并替换引号里的内容。相对路径从本 Notebook 所在的文件夹算起。",
+        "code": "下面的代码：",
+        "settings": "名称与设置",
         "experiment": "动手运行",
         "figure": "画图",
         "try": "试一试",

@@ -64,12 +64,13 @@ class Notebook:
     def all_cells(self) -> Iterator[tuple[str, str]]:
         title, *ideas, tries = paragraphs(self.text)
         file = self.script.relative_to(ROOT).as_posix()
-        yield "markdown", f"# {self.said(title).rstrip('.。')}\n\n{self.words['notice'].format(file=file)}"
-        usage = ideas.pop(0) if ideas[0].startswith("    python -m") else ""
+        usage = re.findall(r"[A-Z_]{3,}", ideas.pop(0)) if ideas[0].startswith("    python -m") else []
         code = [Block("set-up", SET_UP.format(file=self.script.name)), *in_teaching_order(blocks(self.text))]
         before = self.placed(ideas, code)
-        before[0].append(self.words["set-up"])
-        before[0] += [self.words["arguments"].format(names=names) for names in re.findall(r"\[(.*)\]", usage)]
+        opening = [f"# {self.said(title).rstrip('.。')}", self.words["notice"].format(file=file), *before[-1]]
+        yield "markdown", "\n\n".join(opening)
+        arguments = [self.words["arguments"].format(names=json.dumps(usage))] if usage else []
+        before[0][:0] = [self.words["set-up"], *arguments]
         for number, block in enumerate(code):
             if lead := self.lead_in(block, before[number]):
                 yield "markdown", lead
@@ -81,8 +82,8 @@ class Notebook:
             yield "markdown", "\n\n".join(ending)
 
     def placed(self, ideas: list[str], code: list[Block]) -> dict[int, list[str]]:
-        """The paragraphs that stand before each block. They begin after the imports; those that point on come last."""
-        before, number, places = defaultdict(list), 2, dict(PLACES.get(self.script.stem, {}))
+        """The paragraphs that stand before each block. Those at -1 follow the title; those that point on come last."""
+        before, number, places = defaultdict(list), -1, dict(PLACES.get(self.script.stem, {}))
         for text in ideas:
             for start in [start for start in places if text.startswith(start)]:
                 sought = places.pop(start)
@@ -96,10 +97,9 @@ class Notebook:
         """In Chinese, it also says what the block's comments and printed lines say."""
         title = f"`{block.defines[0]}`" if block.kind == "definition" else self.words.get(block.kind)
         heading = [] if block.kind in ("set-up", "imports") else [f"## {title}"]
-        note = (
-            [self.said(words_in(block.code))] if heading and self.chinese is not None and words_in(block.code) else []
-        )
-        return "\n\n".join([*heading, *ideas, *note])
+        if heading and self.chinese is not None and (english := words_in(block.code)):
+            ideas = [*ideas, self.words["code"] * bool(ideas) + self.said(english)]
+        return "\n\n".join([*heading, *ideas])
 
     def folded(self, tries: str) -> Iterator[str]:
         page = (ROOT / "docs" / "answers.md").read_text(encoding="utf-8")
