@@ -23,7 +23,7 @@ def is_leader() -> bool:
 
 def in_notebook() -> bool:
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    return hasattr(shell, "kernel")  # IPython in a terminal has none
+    return hasattr(shell, "kernel") and "spyder" not in type(shell).__module__  # a terminal has none; Spyder no HTML
 
 
 def showable(text: str, stream: TextIO) -> str:

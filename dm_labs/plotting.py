@@ -31,7 +31,7 @@ def plot(task: Task, text: str, out: Any, layer: Any, head: Any) -> list[Path] |
             notebook.show_picture(picture)
         return pictures
     page = attention_page(task, text, layers, heads)
-    notebook.show("text/html", framed(page), "(the attention page)")
+    notebook.show("text/html", framed(page), 'If no page shows here, give out="attention.html", and open that')
     if path is None:
         return None
     with replacing(path) as file:

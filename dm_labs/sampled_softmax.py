@@ -22,9 +22,10 @@ class SampledSoftmax:
         self, linear: nn.Linear, hidden: torch.Tensor, targets: torch.Tensor, smoothing: float
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """The summed cross-entropy of `linear(hidden)`; the sample's logits; and the targets' places among them."""
-        chances = self.chances.index_fill(0, targets, 1.0)
+        chances = self.chances.index_fill(0, targets.cpu(), 1.0)  # on the CPU: not every device has these operations
         rows = (torch.rand_like(chances) < chances).nonzero()[:, 0]
-        stands_for, places = 1 / chances[rows], torch.searchsorted(rows, targets)
+        drawn = rows, 1 / chances[rows], torch.searchsorted(rows, targets.cpu())
+        rows, stands_for, places = (each.to(hidden.device) for each in drawn)
         weight = linear.weight.index_select(0, rows)
         bias = torch.zeros_like(stands_for) if linear.bias is None else linear.bias[rows]
         logits = F.linear(hidden, weight, bias + stands_for.log()).float()  # [answers, sampled words]

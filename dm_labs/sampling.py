@@ -77,6 +77,5 @@ def continuation(
             # Sliding moves every position, which spoils the cache. So slide seldom, by a quarter, and fill it anew.
             window = window[-(context * 3 // 4) :]
             stepper.rewind(0)
-        with torch.inference_mode():
-            window.append(choose(stepper(torch.tensor([window], device=device))[0], window))
+        window.append(choose(stepper(torch.tensor([window], device=device))[0], window))
         yield window[-1]

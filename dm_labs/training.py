@@ -216,6 +216,8 @@ class Trainer:
                     validated = share = progress.share(config.totals)
                     if share >= 1:
                         return
+                elif int(4 * share) > int(4 * before) and share - validated > 0.2:  # validations are rare
+                    self.save()
                 if stopping:
                     command = f"python -m dm_labs train {self.task.lab} --out {quoted(self.out)} --resume"
                     call = f"dm_labs.train({self.task.lab!r}, out={str(self.out)!r}, resume=True)"

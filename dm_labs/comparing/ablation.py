@@ -29,6 +29,7 @@ from dm_labs.tasks import lab_class
 from dm_labs.tasks.base import Task
 
 PLAN_FILE, RESULT_FILE = "compare.json", "result.json"
+DEFAULTS = 2  # counts the changes to the labs' defaults
 FIGURES = ("accuracy", "precision", "recall", "f1", "bleu", "exact_match", "loss", "examples")
 
 
@@ -107,12 +108,16 @@ def keep_plan(plan: dict[str, Any], out: Path, overwrite: bool) -> None:
         for name in (RESULT_FILE, checkpoint.STATE_FILE):
             for path in out.glob(f"*/seed-*/{name}"):
                 path.unlink()
-    elif (before := read_json(out / PLAN_FILE)) and before != plan:
+    before = {} if overwrite else read_json(out / PLAN_FILE)
+    defaults = before.pop("defaults", 1) if before else DEFAULTS
+    if before and before != plan:
         changed = sorted(name for name in {*plan, *before} if plan.get(name) != before.get(name))
         raise LabError(
             f"{out} holds a comparison that differs in: {', '.join(changed)}. Give another --out, or --overwrite"
         )
-    write_json(plan, out / PLAN_FILE)
+    if defaults != DEFAULTS:
+        say("an earlier release began this comparison, and new runs may get other defaults; --overwrite runs all anew")
+    write_json({**plan, "defaults": defaults}, out / PLAN_FILE)
 
 
 def run_once(

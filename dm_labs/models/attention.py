@@ -36,7 +36,8 @@ class Cache(KeyValueCache):
     def extend(self, key: torch.Tensor, value: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         start, end = self.length, self.length + key.size(2)
         # A backward pass needs the earlier keys untouched, so it gets new rooms each time.
-        if not start or end > self.rooms[0].size(2) or torch.is_grad_enabled():
+        is_writable = start and (torch.is_inference_mode_enabled() or not self.rooms[0].is_inference())
+        if not is_writable or end > self.rooms[0].size(2) or torch.is_grad_enabled():
             capacity = end + (3 + end // 8) * self.grows
             self.rooms = [new.new_empty(*new.shape[:2], capacity, new.size(3)) for new in (key, value)]
             for room, old in zip(self.rooms, self.stored):

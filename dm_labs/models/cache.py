@@ -14,8 +14,9 @@ from dm04_encoder_layer import EncoderLayer
 from dm05_encoder import Encoder
 from dm06_decoder_layer import DecoderLayer
 from dm07_decoder import Decoder
+from dm08_output import Generator
 from dm_labs.models.attention import Attention, Cache, using
-from dm_labs.models.fast import CheapDropout
+from dm_labs.models.fast import CheapDropout, is_untouched
 from dm_labs.models.linear import PRECISION
 from dm_labs.models.one_token import Step, flat_stack, is_llama
 from dm_labs.models.released import CachedAttention as CachedAttention
@@ -83,6 +84,12 @@ class Stepper:
         self.seen = length if self.caches else 0
         return self.generator(hidden[:, -1]).float()
 
+    def unnormalised(self) -> Stepper:
+        """Itself, giving logits where that changes nothing but their common offset."""
+        if type(self.generator) is Generator and is_untouched(self.generator):
+            self.generator = self.generator.linear
+        return self
+
     def flat(self, device: torch.device) -> Step | None:
         """A faster way through the stack for a single token, while a lab answers on a CPU."""
         precision = PRECISION.get()
@@ -112,7 +119,7 @@ class Stepper:
 
     def rewind(self, length: int) -> None:
         """Go on with sequences that share only their first tokens with those so far."""
-        self.seen = min(self.seen, length)
+        self.seen, self.flats = min(self.seen, length), {}  # the model may have been changed since
         for cache in self.caches:
             if cache.grows:
                 cache.rewind(self.seen)

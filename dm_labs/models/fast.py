@@ -18,6 +18,8 @@ from dm_labs.models.attention import fused_attention as fused_attention
 from dm_labs.models.linear import FastLinear
 from dm_projects.p5_llama import RotaryPositions
 
+OURS = ("torch.nn.", "dm0", "dm_projects.", "dm_labs.")
+
 
 class FusedAttention(Attention):
     """What the lessons' own attention is switched to. The labs' has a flag instead."""
@@ -44,9 +46,13 @@ def rotary_tables(rows: int, d_k: int, base: float, device: torch.device, dtype:
         return [torch.cat(pair, dim=-1).to(device, dtype) for pair in halves]  # each [rows, 1, d_k]
 
 
+def is_cpu_autocast() -> bool:
+    return torch_is_at_least("2.5") and torch.is_autocast_enabled("cpu")
+
+
 class FusedLayerNorm(LayerNorm):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if torch_is_at_least("2.5") and torch.is_autocast_enabled("cpu") and x.is_cpu:
+        if is_cpu_autocast() and x.is_cpu:
             x = x.to(torch.get_autocast_dtype("cpu"))  # or each projection after it would keep a cast of its own
         return F.layer_norm(x, self.weight.shape, self.weight, self.bias, self.eps)
 
@@ -102,15 +108,27 @@ FAST = {
     MultiHeadAttention: FusedAttention,
     LayerNorm: FusedLayerNorm,
     nn.Dropout: CheapDropout,
-    nn.Linear: FastLinear,
     RotaryPositions: FusedRotary,
 }
 
 
-def set_fast(model: nn.Module, fast: bool = True) -> None:
-    """Switch a model's modules to the subclasses above, or back, in place."""
-    swaps: dict[type, type] = {a if fast else b: b if fast else a for a, b in FAST.items()}
+def set_fast(model: nn.Module, fast: bool = True, linear: bool = False) -> None:
+    """Switch a model's modules to the subclasses above, or back, in place. `linear` pays only while a lab answers."""
+    pairs = {**FAST, nn.Linear: FastLinear} if linear or not fast else FAST
+    swaps: dict[type, type] = {a if fast else b: b if fast else a for a, b in pairs.items()}
     for module in model.modules():
         if isinstance(module, Attention) and type(module) is not FusedAttention:
             module.fused = fast
         module.__class__ = swaps.get(type(module), type(module))
+
+
+def is_untouched(model: nn.Module) -> bool:
+    """With no hook, and no `forward` of a user's, which a shortcut might skip, or run in another thread or mode."""
+    if torch.nn.modules.module._global_forward_hooks or torch.nn.modules.module._global_forward_pre_hooks:
+        return False
+    return not any(
+        part._forward_hooks
+        or part._forward_pre_hooks
+        or not str(getattr(part.forward, "__module__", "")).startswith(OURS)
+        for part in model.modules()
+    )

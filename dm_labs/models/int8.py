@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import sys
+import threading
 import warnings
 from typing import Any, Callable
 
@@ -17,6 +18,7 @@ import torch.nn.functional as F
 FEW, MANY = 16, 64  # tokens: in between, neither kernel is faster than float32
 WIDE = 384  # inputs: from here on, a model is likely to have a few that are a hundred times the others
 OUTLIERS = 16
+ONE_AT_A_TIME = threading.Lock()  # two threads in `catch_warnings` could leave all warnings off
 
 
 class Int8Product:
@@ -33,7 +35,7 @@ class Int8Product:
 
     @functools.cached_property
     def packed(self) -> Any:
-        with warnings.catch_warnings():
+        with ONE_AT_A_TIME, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of its deprecation: `kernels` will notice when it is gone
             zeros = torch.zeros(len(self.scales), dtype=torch.long)
             weight = torch.quantize_per_channel(self.weight, self.scales.double(), zeros, 0, torch.qint8)

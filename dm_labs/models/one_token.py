@@ -8,12 +8,13 @@ import torch
 import torch.nn as nn
 import torch.nn.functional as F
 
+from dm02_encoder_element import subsequent_mask
 from dm03_encoder_sublayer import SublayerConnection
 from dm04_encoder_layer import EncoderLayer
 from dm05_encoder import Encoder
-from dm_labs.models.attention import Attention, Cache, torch_is_at_least
-from dm_labs.models.fast import CheapDropout, FusedRotary
-from dm_labs.models.linear import FastLinear
+from dm_labs.models.attention import Attention, Cache, torch_is_at_least, using
+from dm_labs.models.fast import CheapDropout, FusedRotary, is_untouched
+from dm_labs.models.linear import PRECISION, FastLinear
 from dm_labs.models.variants import RMSNorm, ScaledRotary, SwiGLU
 
 Step = Callable[[torch.Tensor], torch.Tensor]
@@ -22,30 +23,42 @@ PARTS = (Attention, FusedRotary, ScaledRotary, SwiGLU, RMSNorm, FastLinear, Chea
 
 
 def is_llama(stack: Any) -> bool:
-    """Made of just the classes that `flat_layer` stands for, with nothing changed, and no hook that it would skip."""
-    for module in stack.modules():
-        is_changed = module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module)
-        if type(module) not in STRUCTURE + PARTS or is_changed or module.training:
-            return False
+    """Whether `flat_layer` can stand for its layers."""
+    if not (torch_is_at_least("2.0") and is_untouched(stack)):
+        return False
+    if any(type(module) not in STRUCTURE + PARTS or module.training for module in stack.modules()):
+        return False
     rotaries = [getattr(layer.self_attn, "rotary", None) for layer in stack.layers]
-    settings = {
-        (type(one), *(each for each in vars(one).values() if type(each) in (int, float))) for one in rotaries if one
-    }
+    settings = {(type(one), *(n for n in vars(one).values() if type(n) in (int, float))) for one in rotaries if one}
     is_pre_norm = all(sublayer.norm_first for layer in stack.layers for sublayer in layer.sublayer)
-    return all(rotaries) and len(settings) == 1 and is_pre_norm and torch_is_at_least("2.0")
+    is_float32 = all(weight.dtype == torch.float32 for weight in stack.parameters())
+    return all(rotaries) and len(settings) == 1 and is_pre_norm and is_float32 and agrees(stack.layers[0])
+
+
+def agrees(layer: Any) -> bool:
+    """Try two tokens both ways: a student may have edited the lessons or project 5."""
+    x = torch.randn(1, 2, layer.d_model, generator=torch.Generator().manual_seed(0))
+    with using("float32", PRECISION):
+        expected, step = layer(x, subsequent_mask(2)), flat_layer(layer, Cache(grows=True), "float32")
+    for position in range(2):
+        step(x[:, position], rotation_at(layer.self_attn, position))
+    return bool((x - expected).norm() < 1e-4 * expected.norm())
+
+
+def rotation_at(attn: Any, position: int) -> torch.Tensor:
+    """At one position, rotating is a product with one matrix: [d_k, d_k]."""
+    return attn.rotary(torch.eye(attn.d_k)[None, :, None], position)[0, :, 0]
 
 
 def flat_stack(stack: Any, caches: list[Cache], precision: str) -> Step:
     """[1, 1, width] -> the same, as `stack` would give with these caches."""
     layers = [flat_layer(layer, cache, precision) for layer, cache in zip(stack.layers, caches)]
-    attn = stack.layers[0].self_attn
-    identity = torch.eye(attn.d_k)[None, :, None]  # [1, d_k as heads, 1 token, d_k]
 
     def step(new: torch.Tensor) -> torch.Tensor:
-        rotation = attn.rotary(identity, caches[0].length)[0, :, 0]  # at one position, it is one matrix
-        x = new[0].clone()
-        for layer in layers:
-            layer(x, rotation)
+        x, rotation = new[0].clone(), rotation_at(stack.layers[0].self_attn, caches[0].length)
+        with torch.inference_mode():
+            for layer in layers:
+                layer(x, rotation)
         return stack.norm(x[None])
 
     return step

@@ -227,7 +227,7 @@ class Task(ReleasedNames, nn.Module, ABC):
     def set_plain(self, plain: bool) -> None:
         """Run the lessons' and projects' code as it is, or fused kernels with a cache."""
         self.plain = plain
-        set_fast(self.model, not plain)
+        set_fast(self.model, not plain, linear=True)
 
     def reading_at_most(self, max_length: int) -> Task:
         """The same model and vocabulary, cutting its examples shorter."""

@@ -211,7 +211,7 @@ class Chat(Task):
         self.check_takes(chosen)
         return Conversation(self, chosen)
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def replies(self, conversations: Sequence[Sequence[Message]], options: RunOptions) -> list[str]:
         """In batches. Prompts are padded on the left, so that all end together; rotary positions do not mind."""
         prompts, choose = [self.fitted(messages, options)[1] for messages in conversations], self.sampler(options)

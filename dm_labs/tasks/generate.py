@@ -10,7 +10,6 @@ from typing import Any, Sequence
 import numpy as np
 import torch
 
-from dm02_encoder_element import subsequent_mask
 from dm_labs.config import Config
 from dm_labs.console import answer
 from dm_labs.data import corpora, toy
@@ -112,9 +111,8 @@ class Generate(Task):
 
     def logits(self, batch: list[Item], word_dropout: float = 0.0) -> tuple[torch.Tensor, torch.Tensor]:
         reads, predicts = (pad(side, fill, self.device) for side, fill in zip(zip(*batch), (self.tokens.pad_id, -1)))
-        hidden = self.model.decoder(self.model.embed(reads), subsequent_mask(reads.size(1), device=self.device))
-        real = (predicts.flatten() >= 0).nonzero()[:, 0]
-        return self.model.generator.linear(hidden.flatten(0, 1).index_select(0, real)), predicts.flatten()[real]
+        # These are log-probabilities already; the cross-entropy's own log-softmax leaves them as they are.
+        return self.model(reads)[predicts >= 0], predicts[predicts >= 0]
 
     def examined(self, examples: list[Example], options: RunOptions) -> tuple[dict[str, Any], list[Any]]:
         result = self.evaluate(examples)
@@ -146,8 +144,7 @@ class Generate(Task):
 
         limit = 300 if options.max_new_tokens is None else options.max_new_tokens
         writing = Writing(decode, self.tokens.end_ids, options.stop, limit)
-        stepper = Stepper(self.model.embed, self.model.decoder, self.model.generator.linear, cached=not self.plain)
-        tokens = continuation(stepper, prompt, self.settings.max_length, choose, self.device)
+        tokens = continuation(self.stepper().unnormalised(), prompt, self.settings.max_length, choose, self.device)
         while not writing.is_done:
             writing.add(next(tokens))
         return writing.text

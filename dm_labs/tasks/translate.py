@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from contextlib import nullcontext
 from typing import Any, Iterable, Iterator, Sequence
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from dm02_encoder_element import padding_mask, subsequent_mask
 from dm_labs.bleu import bleu
 from dm_labs.config import Config
+from dm_labs.console import counting
 from dm_labs.data import corpora, toy
 from dm_labs.data.batching import length_batches, pad
 from dm_labs.data.corpora import Example
@@ -19,6 +21,7 @@ from dm_labs.data.tokens import END, PAD, START, as_written
 from dm_labs.decoding import beam_search, greedy
 from dm_labs.losses import confidences
 from dm_labs.models.cache import Stepper
+from dm_labs.models.fast import is_cpu_autocast, is_untouched
 from dm_labs.models.networks import Settings, make_translator, start_quietly
 from dm_labs.options import Options, ReadOptions, RunOptions
 from dm_labs.sampled_softmax import SampledSoftmax
@@ -121,15 +124,13 @@ class Translate(Task):
     def sampled_softmax(self, items: list[Item], negatives: int) -> Any:
         if not 0 < 3 * negatives < len(self.target):  # of a small vocabulary, a sample would save little
             return None
-        softmax = SampledSoftmax(self.word_counts(item.target[1:] for item in items).to(self.device), negatives)
+        softmax = SampledSoftmax(self.word_counts(item.target[1:] for item in items), negatives)
         return lambda batch, smoothing: softmax(self.model.generator.linear, *self.hidden(batch), smoothing)
 
-    def stepper(self, sources: list[list[int]], normalised: bool = True) -> Stepper:
-        """It gives log-probabilities, or else logits, which are enough for a search."""
+    def stepper(self, sources: list[list[int]]) -> Stepper:
         source, model = pad(sources, PAD, self.device), self.model
         encoded = (model.encode(source, padding_mask(source)), padding_mask(source))
-        generator = model.generator if normalised else model.generator.linear
-        return Stepper(model.target_embed, model.decoder, generator, encoded, cached=not self.plain)
+        return Stepper(model.target_embed, model.decoder, model.generator, encoded, cached=not self.plain)
 
     def limit(self, source: list[int]) -> int:
         """Where to stop a translation that will not end. `surplus` is the most that a training target was longer."""
@@ -138,17 +139,19 @@ class Translate(Task):
     def search(self, sources: list[list[int]], options: RunOptions) -> list[list[int]]:
         beam, penalty = options.beam or 5, 1.0 if options.length_penalty is None else options.length_penalty
         most = min(options.max_new_tokens or 0, self.settings.max_length - 1)
+        is_hurried = not (self.plain or is_cpu_autocast()) and is_untouched(self.model)
 
         def search_batch(batch: list[int]) -> list[list[int]]:
             limits = [most or self.limit(sources[i]) for i in batch]
-            with self.computing(options), torch.inference_mode():
-                stepper = self.stepper([sources[i] for i in batch], normalised=False)
+            with self.computing(options), torch.inference_mode() if is_hurried else nullcontext():
+                stepper = self.stepper([sources[i] for i in batch]).unnormalised()
                 if beam == 1:
                     return greedy(stepper, self.target.markers, limits, self.device)
                 return beam_search(stepper, self.target.markers, limits, self.device, beam, penalty)
 
         batches = length_batches([len(source) for source in sources], 2 * SEARCH_TOKENS // max(2, beam))
-        found = dict(zip(itertools.chain(*batches), itertools.chain(*in_workers(search_batch, batches, self.device))))
+        results = in_workers(search_batch, batches, self.device) if is_hurried else map(search_batch, counting(batches))
+        found = dict(zip(itertools.chain(*batches), itertools.chain(*results)))
         return [found[i][: options.max_new_tokens] for i in range(len(sources))]
 
     def answers(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:

@@ -20,6 +20,7 @@ from dm_labs.models.networks import LanguageModel, Settings
 from dm_labs.optimisers import schedule
 from dm_labs.sampled_softmax import SampledSoftmax
 from dm_labs.workers import in_workers
+from dm_projects.p5_llama import RMSNorm
 
 CPU = torch.device("cpu")
 needs_int8 = pytest.mark.skipif("many" not in int8.kernels(), reason="this torch has no int8 kernel")
@@ -170,7 +171,7 @@ def stepped(model, precision="float32"):
     """How far a token at a time is from the projects' code, and whether it took the flat step."""
     ids = torch.randint(20, (1, 14))
     expected = model(ids)[0, 2:]
-    set_fast(model)
+    set_fast(model, linear=True)
     stepper = Stepper(model.embed, model.decoder, model.generator)
     with using(precision, PRECISION):
         found = torch.cat([stepper(ids[:, :length]) for length in range(3, 15)])
@@ -214,3 +215,25 @@ def test_a_students_change_to_a_llama_is_not_skipped(change):
     change(model.decoder.layers[1])
     distance, is_flat = stepped(model)
     assert distance < 1e-6 and not is_flat
+
+
+def test_an_edit_to_project_5_itself_is_not_skipped(monkeypatch):
+    def edited(self, x):
+        return 2 * x * self.weight
+
+    edited.__module__ = RMSNorm.__module__
+    monkeypatch.setattr(RMSNorm, "forward", edited)
+    assert stepped(llama()) == (pytest.approx(0, abs=1e-6), False)
+
+
+def test_a_llama_in_float64_still_answers():
+    assert stepped(llama().double()) == (pytest.approx(0, abs=1e-6), False)
+
+
+def test_a_hook_on_a_translator_runs_in_the_callers_thread_and_gets_ordinary_tensors(monkeypatch):
+    (task, examples, _), seen = untrained("translate"), set()
+    task.set_plain(False)
+    monkeypatch.setattr("dm_labs.tasks.translate.SEARCH_TOKENS", 30)
+    task.model.generator.register_forward_hook(lambda _, x, y: seen.add((threading.get_ident(), y.is_inference())))
+    task.predict([text for text, _ in examples[:6]])
+    assert seen == {(threading.get_ident(), False)}
