@@ -14,7 +14,6 @@ from dm_labs.console import counting, quiet
 from dm_labs.data.batching import length_batches
 from dm_labs.data.corpora import Example
 from dm_labs.data.labels import UNKNOWN_LABEL
-from dm_labs.models.fast import FusedCrossEntropy
 
 if TYPE_CHECKING:
     from dm_labs.tasks.base import Item, Task
@@ -49,10 +48,8 @@ class TrainingLoss(nn.Module):
         if self.weights:
             each = F.cross_entropy(logits, targets, reduction="none", label_smoothing=self.smoothing)
             loss = (each * logits.new_tensor(self.weights)[targets]).sum()
-        elif self.task.plain:
-            loss = F.cross_entropy(logits, targets, reduction="sum", label_smoothing=self.smoothing)
         else:
-            loss = FusedCrossEntropy.apply(logits, targets, self.smoothing)
+            loss = F.cross_entropy(logits, targets, reduction="sum", label_smoothing=self.smoothing)
         return loss, logits, targets
 
 

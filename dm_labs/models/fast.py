@@ -6,7 +6,6 @@ They add no weights and rename none, so a model trained either way runs the othe
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import torch
 import torch.nn as nn
@@ -16,6 +15,8 @@ from dm02_encoder_element import LayerNorm, MultiHeadAttention
 from dm_labs.models.attention import Attention, torch_is_at_least
 from dm_labs.models.attention import fused_attention as fused_attention
 from dm_labs.models.linear import FastLinear
+from dm_labs.models.released import FusedCrossEntropy as FusedCrossEntropy
+from dm_labs.models.released import Masked as Masked
 from dm_projects.p5_llama import RotaryPositions
 
 OURS = ("torch.nn.", "dm0", "dm_projects.", "dm_labs.")
@@ -68,40 +69,7 @@ class CheapDropout(nn.Dropout):
             return super().forward(x)
         bits = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
         kept = bits[: x.numel()].view(x.shape) >= dropped - 2**15
-        return Masked.apply(x, kept.view(torch.uint8), 2**16 / (2**16 - dropped))
-
-
-class Masked(torch.autograd.Function):
-    """x * kept * scale, remembering one byte for each number."""
-
-    @staticmethod
-    def forward(ctx: Any, x: torch.Tensor, kept: torch.Tensor, scale: float) -> torch.Tensor:
-        ctx.save_for_backward(kept)
-        ctx.scale = scale
-        return kept.to(x.dtype).mul_(x).mul_(scale)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
-        return ctx.saved_tensors[0].to(gradient.dtype).mul_(gradient).mul_(ctx.scale), None, None
-
-
-class FusedCrossEntropy(torch.autograd.Function):
-    """`F.cross_entropy(reduction="sum")` with label smoothing, in half as many passes over [answers, vocabulary]."""
-
-    @staticmethod
-    def forward(ctx: Any, logits: torch.Tensor, targets: torch.Tensor, smoothing: float) -> torch.Tensor:
-        log_probabilities = logits.log_softmax(dim=-1)
-        ctx.save_for_backward(log_probabilities, targets)
-        ctx.smoothing = smoothing
-        right = log_probabilities.gather(1, targets[:, None]).sum()
-        return -(1 - smoothing) * right - smoothing / logits.size(1) * log_probabilities.sum()
-
-    @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
-        log_probabilities, targets = ctx.saved_tensors
-        excess = log_probabilities.exp_().sub_(ctx.smoothing / log_probabilities.size(1))  # predicted less wanted
-        excess[torch.arange(len(targets), device=targets.device), targets] -= 1 - ctx.smoothing
-        return excess.mul_(gradient), None, None
+        return x * kept.view(torch.uint8).to(x.dtype).mul_(2**16 / (2**16 - dropped))
 
 
 FAST = {

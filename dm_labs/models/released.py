@@ -1,4 +1,4 @@
-"""Public names that the labs no longer use themselves. Programs import them from `variants` and `cache`."""
+"""Public names that the labs no longer use themselves. Programs import them from `variants`, `fast` and `cache`."""
 
 from __future__ import annotations
 
@@ -66,3 +66,36 @@ def with_parts(module: nn.Module, **parts: nn.Module) -> Any:
     view = copy.copy(module)
     view._modules = {**module._modules, **parts}
     return view
+
+
+class Masked(torch.autograd.Function):
+    """x * kept * scale, remembering one byte for each number."""
+
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor, kept: torch.Tensor, scale: float) -> torch.Tensor:
+        ctx.save_for_backward(kept)
+        ctx.scale = scale
+        return kept.to(x.dtype).mul_(x).mul_(scale)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        return ctx.saved_tensors[0].to(gradient.dtype).mul_(gradient).mul_(ctx.scale), None, None
+
+
+class FusedCrossEntropy(torch.autograd.Function):
+    """`F.cross_entropy(reduction="sum")` with label smoothing, in half as many passes over [answers, vocabulary]."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: torch.Tensor, targets: torch.Tensor, smoothing: float) -> torch.Tensor:
+        log_probabilities = logits.log_softmax(dim=-1)
+        ctx.save_for_backward(log_probabilities, targets)
+        ctx.smoothing = smoothing
+        right = log_probabilities.gather(1, targets[:, None]).sum()
+        return -(1 - smoothing) * right - smoothing / logits.size(1) * log_probabilities.sum()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        log_probabilities, targets = ctx.saved_tensors
+        excess = log_probabilities.exp_().sub_(ctx.smoothing / log_probabilities.size(1))  # predicted less wanted
+        excess[torch.arange(len(targets), device=targets.device), targets] -= 1 - ctx.smoothing
+        return excess.mul_(gradient), None, None

@@ -134,3 +134,13 @@ def test_the_cache_and_the_fast_classes_still_serve_a_model_from_the_lessons(is_
     assert torch.allclose(steps[-1][:, 0], layer.self_attn(x, x, x)[:, -1], atol=1e-5)
     view = cache.with_parts(layer, feed_forward=nn.Identity())
     assert view.self_attn is layer.self_attn and type(layer.feed_forward) is not nn.Identity
+
+
+def test_the_two_autograd_functions_that_the_labs_dropped_still_work():
+    from dm_labs.models.fast import FusedCrossEntropy, Masked
+
+    x, kept, targets = torch.randn(3, 4, requires_grad=True), torch.eye(3, 4, dtype=torch.uint8), torch.arange(3)
+    ours = FusedCrossEntropy.apply(Masked.apply(x, kept, 2.0), targets, 0.1)
+    theirs = torch.nn.functional.cross_entropy(2 * x * kept, targets, reduction="sum", label_smoothing=0.1)
+    assert torch.allclose(ours, theirs)
+    assert torch.allclose(*(torch.autograd.grad(loss, x)[0] for loss in (ours, theirs)), atol=1e-6)
