@@ -113,7 +113,9 @@ class RunOptions(Checked):
     max_new_tokens: int | None = option(int, "the most tokens to write (default for chat: 256)", least=0, own=True)
     seed: int | None = option(int, "makes sampling repeatable", least=0, below=2**32)
     precision: str | None = option(
-        str, "default float32; int8 is faster on a CPU, and bfloat16 where it is native", choices=(*PRECISIONS, "int8")
+        str,
+        "default float32; int8 speeds up a large model on a CPU; bfloat16, where native",
+        choices=(*PRECISIONS, "int8"),
     )
     top_p: float | None = option(
         float, "generate, chat: sample among the likeliest tokens that reach this share", above=0, most=1, own=True

@@ -59,7 +59,7 @@ def in_chinese(lesson: str, module: str) -> str:
 
 def wrapped(markdown: str) -> list[str]:
     """Lines that end at Chinese punctuation."""
-    return [line.strip() for line in re.findall(r".{30,56}[，。；：](?![”）])|.+", markdown.replace("**", ""))]
+    return [line.strip() for line in re.findall(r".{30,56}[，。；：](?![”）0-9])|.+", markdown.replace("**", ""))]
 
 
 def exercise_from(lesson: str) -> str:
