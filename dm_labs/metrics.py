@@ -42,3 +42,8 @@ def label_scores(pairs: Pairs, pooled: bool = False) -> dict[str, Any]:
     else:
         overall = {name: sum(row[name] for row in labels.values()) / len(labels) for name in MEASURES}
     return {**overall, "labels": labels}
+
+
+def confusion_grid(confusion: dict[str, dict[str, int]]) -> tuple[list[str], list[list[int]]]:
+    labels = sorted({*confusion, *(label for row in confusion.values() for label in row)})
+    return labels, [[confusion.get(right, {}).get(chosen, 0) for chosen in labels] for right in labels]

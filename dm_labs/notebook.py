@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Callable, Dict, List, Mapping, Sequence
 
 from dm_labs.console import answer, in_notebook
+from dm_labs.metrics import confusion_grid
 
 MOST_ROWS, MOST_COLUMNS = 100, 25
 
@@ -73,8 +74,8 @@ def figures_tables(figures: Mapping[str, Any]) -> str:
         tables.append(records_table([{"label": label, **row} for label, row in figures["labels"].items()]))
         tables.append(records_table([figures["majority"]], "Always giving the commonest label:"))
     if confusion := figures.get("confusion"):
-        labels = sorted({*confusion, *(label for row in confusion.values() for label in row)})
-        rows = [[right, *(row.get(label, 0) for label in labels)] for right, row in sorted(confusion.items())]
+        labels, grid = confusion_grid(confusion)
+        rows = [[right, *row] for right, row in zip(labels, grid) if right in confusion]
         tables.append(table([["", *labels], *rows], "Rows are the right label, and columns the model's choice:"))
     return "".join(tables)
 

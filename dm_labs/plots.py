@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from dm_labs.tasks.base import Task
 
 MOST_TOKENS, MOST_PANELS = 100, 150
+KINDS = ("png", "svg", "pdf", "jpg")
 TITLES = {
     "encoder.self_attn": "encoder self-attention",
     "decoder.self_attn": "decoder self-attention",
@@ -96,7 +97,7 @@ def new_figure(width: float, height: float, constrained: bool = True) -> Any:
 
 def save(figure: Any, path: Path) -> None:
     kind = path.suffix[1:].lower()
-    if kind not in ("png", "svg", "pdf", "jpg"):
+    if kind not in KINDS:
         raise LabError(f"{path}: a figure's name must end in .png, .svg, .pdf or .jpg")
     with replacing(path) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "constrained_layout")

@@ -12,7 +12,7 @@ from dm_labs.console import in_notebook
 from dm_labs.errors import LabError
 from dm_labs.folders import user_path
 from dm_labs.page import attention_page, framed
-from dm_labs.plots import draw_attention
+from dm_labs.plots import KINDS, draw_attention
 
 if TYPE_CHECKING:
     from dm_labs.tasks.base import Task
@@ -24,14 +24,15 @@ def plot(task: Task, text: str, out: Any, layer: Any, head: Any) -> list[Path] |
     path = None if out is None and in_notebook() else user_path(out or "attention.png")
     layers, heads = numbers(layer, "layer"), numbers(head, "head")
     if path is not None and path.suffix.lower() not in (".html", ".htm"):
-        if path.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):
+        if path.suffix[1:].lower() not in KINDS:
             raise LabError(f"{path}: the name must end in .png, .svg, .pdf, .jpg or .html")
         pictures = draw_attention(task, text, path, layers, heads)
         for picture in pictures:
             notebook.show_picture(picture)
         return pictures
     page = attention_page(task, text, layers, heads)
-    notebook.show("text/html", framed(page), 'If no page shows here, give out="attention.html", and open that')
+    if in_notebook():
+        notebook.show("text/html", framed(page), 'If no page shows here, give out="attention.html", and open that')
     if path is None:
         return None
     with replacing(path) as file:

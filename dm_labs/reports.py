@@ -13,7 +13,7 @@ from dm_labs.console import is_leader, say
 from dm_labs.data.corpora import Example
 from dm_labs.errors import LabError
 from dm_labs.folders import user_path
-from dm_labs.metrics import MEASURES
+from dm_labs.metrics import MEASURES, confusion_grid
 from dm_labs.spreadsheets import write_csv
 
 if TYPE_CHECKING:
@@ -68,11 +68,6 @@ def write_curves(history: list[dict[str, float]], out: Path, best: int, picture:
     if picture:
         with dispensable("curves.png"):
             plots.draw_curves(history, out / "curves.png", best)
-
-
-def confusion_grid(confusion: dict[str, dict[str, int]]) -> tuple[list[str], list[list[int]]]:
-    labels = sorted({*confusion, *(label for row in confusion.values() for label in row)})
-    return labels, [[confusion.get(right, {}).get(chosen, 0) for chosen in labels] for right in labels]
 
 
 def confusion_text(confusion: dict[str, dict[str, int]]) -> str:
