@@ -20,7 +20,11 @@ vector into several HEADS that attend side by side: one may find the subject, an
 
 Part 4, feed-forward. Attention moves information between words; this network works on each word alone.
 
+    FeedForward(x) = max(0, x W1 + b1) W2 + b2
+
 Part 5, layer normalisation keeps each word's numbers at a steady size.
+
+    LayerNorm(x) = weight * (x - mean(x)) / sqrt(variance(x) + eps) + bias
 
 Part 6, `clones` copies a module. The next lessons stack layers with it.
 

@@ -72,12 +72,13 @@ class Notebook:
         arguments = [self.words["arguments"].format(names=json.dumps(usage))] if usage else []
         before[0][:0] = [self.words["set-up"], *arguments]
         for number, block in enumerate(code):
-            if lead := self.lead_in(block, before[number]):
+            if lead := self.lead_in(block, before[number], code[number - 1]):
                 yield "markdown", lead
             yield "code", block.code
         following = SCRIPTS[SCRIPTS.index(self.script) + 1 :][:1]
         ending = [*before[len(code)], *(self.words["next"].format(name=script.stem) for script in following)]
-        yield "markdown", "\n\n".join([f"## {self.words['try']}", self.words["how"], *self.folded(tries)])
+        yield "markdown", f"## {self.words['try']}\n\n{self.words['how']}"
+        yield from (("markdown", question) for question in self.folded(tries))
         if ending:
             yield "markdown", "\n\n".join(ending)
 
@@ -93,13 +94,15 @@ class Notebook:
             raise ValueError(f"layout.py names paragraphs that {self.script.name} lacks: {', '.join(places)}")
         return before
 
-    def lead_in(self, block: Block, ideas: list[str]) -> str:
+    def lead_in(self, block: Block, ideas: list[str], previous: Block) -> str:
         """In Chinese, it also says what the block's comments and printed lines say."""
-        title = f"`{block.defines[0]}`" if block.kind == "definition" else self.words.get(block.kind)
-        heading = [] if block.kind in ("set-up", "imports") else [f"## {title}"]
-        if heading and self.chinese is not None and (english := words_in(block.code)):
+        if block.kind in ("set-up", "imports"):
+            return "\n\n".join(ideas)
+        if self.chinese is not None and (english := words_in(block.code)):
             ideas = [*ideas, self.words["code"] * bool(ideas) + self.said(english)]
-        return "\n\n".join([*heading, *ideas])
+        if block.kind == "definition":
+            return "\n\n".join([f"## `{block.defines[0]}`", *ideas])
+        return "\n\n".join(ideas if block.kind == previous.kind else [f"## {self.words[block.kind]}", *ideas])
 
     def folded(self, tries: str) -> Iterator[str]:
         page = (ROOT / "docs" / "answers.md").read_text(encoding="utf-8")
@@ -111,8 +114,8 @@ class Notebook:
             )
         for number, (question, asked) in enumerate(zip(english, shown), start=1):
             answer = self.said(answers[" ".join(question.split())])
-            yield f"**{number}.** {asked}"
-            yield f"<details><summary>{self.words['answer']}</summary>\n\n{answer}\n\n</details>"
+            fold = f"<details><summary>{self.words['answer']}</summary>\n\n{answer}\n\n</details>"
+            yield f"**{number}.** {asked}\n\n{fold}"
 
     def as_json(self) -> str:
         """With no outputs, so that the files stay small."""
