@@ -84,6 +84,7 @@ class Bench:
         self.is_host = False  # it is only run to see what it passes to its parts
         self.used = subject.within()  # with the parts that it is handed
         self.calls = 0  # that ran to their end
+        self.shapes = ""  # of the tensors given to a call that has not returned
         self.stood_in: list[Definition] = []  # faulty pieces whose stand-in was used
         self.is_building = False
         self.clears_stand_ins = False  # a crash is known not to be due to them

@@ -219,9 +219,11 @@ class Caller:
                 turn = self.bench.way.length_first and role in STREAMS
                 values[role] = value.transpose(0, 1).contiguous() if turn else value.clone()
         settings = {role: value for role, value in self.bench.settings().items() if role != "dropout"}
-        return self.plan.call(
-            self.function, arguments(self.bench, self.target, self.plan, {**settings, **values}, *shape)
-        )
+        given = arguments(self.bench, self.target, self.plan, {**settings, **values}, *shape)
+        self.bench.shapes = ", ".join(f"{name} {list(x.shape)}" for name, x in given.items() if isinstance(x, Tensor))
+        result = self.plan.call(self.function, given)
+        self.bench.shapes = ""
+        return result
 
     def __call__(self, shape: Sequence[int] | None, **values: Any) -> Tensor:
         """The result; of several, the first whose shape starts as expected."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 from pathlib import Path
@@ -109,7 +110,8 @@ def closing_lines(results: Sequence[Result]) -> Iterator[str]:
         "unwritten": tr("{count} unwritten", count=verdicts.count("unwritten")),
         "wrong": tr("{count} wrong", count=verdicts.count("wrong")),
     }
-    yield ", ".join(meanings[verdict] for verdict in VERDICTS if verdict in verdicts)
+    counts = [meanings[verdict] for verdict in VERDICTS if verdict in verdicts]
+    yield functools.reduce(lambda a, b: tr("{first}, {second}", first=a, second=b), counts or [""])
     for result in [result for result in results if result.failed][:1]:
         piece = f"{result.piece} ({result.where})" if result.where else result.piece
         yield (

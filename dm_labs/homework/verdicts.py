@@ -95,9 +95,12 @@ def explain(attempt: Attempt, error: BaseException, homework: Homework) -> tuple
     is_outdated = any(other.name in user.outdated for user in bench.used for other in user.uses)
     if refused or elsewhere or is_outdated or not (is_slip or is_valid_input(attempt, bool(frames))):
         return "unchecked", tr("could not be run on the checker's small input: {observed}", observed=observed)
-    return "wrong", observed if isinstance(error, Misfit) else tr(
-        "crashed on a small valid input: {observed}", observed=observed
-    )
+    if isinstance(error, Misfit):
+        return "wrong", observed
+    if bench.shapes:
+        message = tr("crashed on a small valid input ({shapes}): {observed}", shapes=bench.shapes, observed=observed)
+        return "wrong", message
+    return "wrong", tr("crashed on a small valid input: {observed}", observed=observed)
 
 
 def is_valid_input(crash: Attempt, in_their_code: bool) -> bool:

@@ -189,7 +189,7 @@ IN_THE_GPT = {
     "head scaled by the width": ("Looker", "k.size(-1) ** 0.5", "x.size(-1) ** 0.5", "divided by 4.90"),
     "head's mask dropped": ("Looker", "fit = fit.masked_fill", "fit.masked_fill", "causal mask"),
     "head's triangle turned": ("Looker", ".tril()", ".triu()", "no other word"),
-    "head's mask not cut": ("Looker", "self.past[:n, :n]", "self.past", "crashed"),
+    "head's mask not cut": ("Looker", "self.past[:n, :n]", "self.past", "crashed on a small valid input (x [2, "),
     "generate indexes a tuple": ("Poet", "self(idx)[0][", "self(idx)[", "`generate`"),
     "generate adds nothing": ("Poet", "idx = torch.cat", "longer = torch.cat", "nothing added"),
     "heads in a list": ("Lookers", "nn.ModuleList(", "list(", "nn.ModuleList"),
