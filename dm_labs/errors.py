@@ -1,11 +1,17 @@
 """The one exception for a user's mistake."""
 
+from __future__ import annotations
+
 import importlib
 from typing import Any
 
 
 class LabError(Exception):
     """Something that the user can put right. The command line prints it and exits with status 2."""
+
+    def _render_traceback_(self) -> list[str]:
+        """A notebook shows these lines in place of a traceback through the labs' files."""
+        return [f"{type(self).__name__}: {self}"]
 
 
 class Diverged(LabError):

@@ -93,9 +93,10 @@ def test_in_a_notebook_progress_is_one_line_and_results_are_tables_and_figures(t
         "model.plot('soup 1')",
         "model.plot('soup 1', 'a.png')",
         "from dm02_encoder_element import LayerNorm; dm_labs.check(LayerNorm, lang='zh')",
+        "model.score('absent.csv')",
     ]
-    _, trained, ran, scored, paged, drawn, checked = (
-        outputs([cell]) for cell in executed([("code", cell) for cell in cells], tmp_path)
+    _, trained, ran, scored, paged, drawn, checked, refused = (
+        outputs([cell]) for cell in executed([("code", cell) for cell in cells], tmp_path, allow_errors=True)
     )
     assert "\rstep" in trained["stderr"] and "\nstep" not in trained["stderr"]
     assert len(trained["image/png"]) == len(trained["text/html"]) == 2  # curves and confusion; scores and examples
@@ -103,3 +104,5 @@ def test_in_a_notebook_progress_is_one_line_and_results_are_tables_and_figures(t
     assert scored["text/html"][0].count("<table>") == 4 and "<b>" not in scored["text/html"][0]
     assert paged["text/html"][0].startswith("<iframe") and len(drawn["image/png"]) == 1
     assert "1 个 ok" in checked["text/html"][0]
+    (line,) = refused["error"]
+    assert line.startswith("LabError: ") and "absent.csv" in line
