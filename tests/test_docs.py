@@ -20,6 +20,16 @@ def test_every_try_has_an_answer_and_every_answer_a_try():
     assert re.findall(r"^\*\*(.*)\*\*\n\S", page, re.MULTILINE) == questions
 
 
+def test_every_link_leads_to_a_file_and_a_heading_that_exist():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
+        for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            target = page.parent / file if file else page
+            assert target.exists(), (page, file)
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8"))
+                assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings], page
+
+
 def test_the_courses_div_term_is_our_frequency():
     code = (ROOT / "docs" / "differences.md").read_text(encoding="utf-8").split("```python")[1].split("```")[0]
     names = {"torch": torch, "math": math, "d_model": 512}
