@@ -1,8 +1,14 @@
 """Run cells in a real kernel."""
 
+import json
+import re
+import shutil
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
+
+ROOT = Path(__file__).parent.parent
 
 
 def executed(cells, folder, allow_errors=False):
@@ -24,3 +30,20 @@ def outputs(cells):
         for kind, content in output.get("data", {}).items():
             found[kind].append(content)
     return found
+
+
+def assert_notebook_prints(name, printed, course):
+    """Run it from its own folder, in a new copy of the course. The two languages have the same code."""
+    for lesson in ROOT.glob("dm0*.py"):
+        shutil.copy(lesson, course)
+    shutil.copytree(ROOT / "dm_projects", course / "dm_projects")
+    folder = Path("docs/notebooks/zh")
+    (course / folder).mkdir(parents=True)
+    cells = json.loads((ROOT / folder / f"{name}.ipynb").read_bytes())["cells"]
+    found = outputs(executed([(cell["cell_type"], "".join(cell["source"])) for cell in cells], course / folder))
+
+    def untimed(text):
+        return re.sub(r"(?m)^(seconds without|time saved).*", "", text)
+
+    assert untimed(found["stdout"]) == untimed(printed)
+    assert len(found["image/png"]) == printed.count("figure saved as")

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 from pasting import paste
+from running_notebooks import assert_notebook_prints
 
 ROOT = Path(__file__).parent.parent
 LESSONS = sorted(path.stem for path in ROOT.glob("dm0*.py"))
@@ -63,20 +64,31 @@ def python(*arguments, cwd):
     return done.stdout.decode("ascii").replace("\r\n", "\n")
 
 
-@pytest.mark.parametrize("lesson", LESSONS)
-def test_a_lesson_runs_from_any_folder_and_its_numbers_show_what_it_claims(lesson, tmp_path):
-    output = python(ROOT / f"{lesson}.py", cwd=tmp_path)
+@pytest.fixture(scope="module", params=LESSONS)
+def run(request, tmp_path_factory):
+    """A lesson's name, the empty folder that it was run from, and its output."""
+    folder = tmp_path_factory.mktemp("run")
+    return request.param, folder, python(ROOT / f"{request.param}.py", cwd=folder)
+
+
+def test_a_lesson_runs_from_any_folder_and_its_numbers_show_what_it_claims(run):
+    lesson, folder, output = run
 
     def numbers(label):
         line = output.split(f"{label}  ")[1].splitlines()[0]
         return [float(number) for number in re.findall(r"-?\d+\.?\d*(?:e[+-]\d+)?", line)]
 
     assert CLAIMS[lesson[:4]](numbers), output
-    figures = list(tmp_path.glob("figures/*.png"))
+    figures = list(folder.glob("figures/*.png"))
     assert len(figures) == (lesson[:4] in ("dm01", "dm02", "dm03", "dm07"))
-    assert all(str(figure.relative_to(tmp_path)) in output for figure in figures)
+    assert all(str(figure.relative_to(folder)) in output for figure in figures)
     if lesson == "dm09_transformer":
         assert output.startswith("my_transformer: EncoderDecoder(") and output.endswith("torch.Size([2, 4, 1000])\n")
+
+
+def test_a_lessons_notebook_prints_what_its_script_prints_and_shows_its_figures(run, tmp_path):
+    lesson, _, output = run
+    assert_notebook_prints(lesson, output, tmp_path)
 
 
 def test_an_unwritable_folder_costs_one_line(tmp_path):

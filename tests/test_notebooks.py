@@ -1,5 +1,4 @@
 import ast
-import json
 import os
 import re
 import shutil
@@ -7,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from running_notebooks import executed, outputs
+from running_notebooks import assert_notebook_prints
 
 from docs.notebooks import make
 
@@ -51,22 +50,10 @@ def test_both_languages_hold_all_of_the_scripts_code_and_fold_every_answer(scrip
         assert sum(source.count("<details>") for _, source in cells) == docstring.value.value.count("\n- ")
 
 
-@pytest.mark.parametrize("name", NAMES if os.environ.get("ALL_NOTEBOOKS") else NAMES[:9])
-def test_a_notebook_prints_what_its_script_prints_and_shows_its_figures(tmp_path, name):
-    """In a copy of the course, from its own folder. The two languages have the same code."""
-    for script in make.SCRIPTS[:9]:
-        shutil.copy(script, tmp_path)
-    shutil.copytree(make.ROOT / "dm_projects", tmp_path / "dm_projects")
-    folder, script = tmp_path / "docs" / "notebooks" / "zh", make.SCRIPTS[NAMES.index(name)]
-    folder.mkdir(parents=True)
-    command, env = [sys.executable, str(script)], {**os.environ, "PYTHONIOENCODING": "utf-8"}
-    with subprocess.Popen(command, cwd=tmp_path, env=env, stdout=subprocess.PIPE, encoding="utf-8") as process:
-        cells = json.loads((make.FOLDER / "zh" / f"{name}.ipynb").read_bytes())["cells"]
-        found = outputs(executed([(cell["cell_type"], "".join(cell["source"])) for cell in cells], folder))
-        printed = process.communicate()[0]
-
-    def untimed(text):
-        return re.sub(r"(?m)^(seconds without|time saved).*", "", text)
-
-    assert untimed(found["stdout"]) == untimed(printed)
-    assert len(found["image/png"]) == printed.count("figure saved as")
+@pytest.mark.skipif(not os.environ.get("ALL_NOTEBOOKS"), reason="slow: set ALL_NOTEBOOKS=1")
+@pytest.mark.parametrize("script", make.SCRIPTS[9:], ids=NAMES[9:])
+def test_a_projects_notebook_prints_what_its_script_prints_and_shows_its_figures(tmp_path, script):
+    """The lessons' notebooks are run in test_lessons.py."""
+    env = {**os.environ, "PYTHONIOENCODING": "utf-8"}
+    printed = subprocess.check_output([sys.executable, str(script)], cwd=tmp_path, env=env, encoding="utf-8")
+    assert_notebook_prints(script.stem, printed, tmp_path)

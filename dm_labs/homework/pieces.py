@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -93,6 +94,7 @@ def plain(name: str) -> str:
     return name.lower().replace("_", "")
 
 
+@lru_cache(maxsize=None)
 def piece_called(name: str) -> Piece | None:
     """The piece that a name suggests. Of several, the last: a RotaryEmbedding is no Embedding."""
     return next((piece for piece in PIECES[::-1] if re.fullmatch(piece.hint, plain(name).rstrip("0123456789"))), None)

@@ -66,16 +66,19 @@ def test_each_lab_learns_its_built_in_set(lab, tmp_path):
 
 @needs_shared
 @pytest.mark.parametrize(
-    "lab, name",
+    "lab, name, every",
     [
-        ("translate", "tatoeba/cmn.txt"),
-        ("classify", "reviews/waimai_10k.csv"),
-        ("tag", "ud-ewt/en_ewt-ud-dev.conllu"),
-        ("generate", "shakespeare/input.txt"),
+        ("translate", "tatoeba/cmn.txt", 8),
+        ("classify", "reviews/waimai_10k.csv", 1),
+        ("tag", "ud-ewt/en_ewt-ud-dev.conllu", 1),
+        ("generate", "shakespeare/input.txt", 8),
     ],
 )
-def test_a_short_run_on_a_real_corpus_lowers_the_loss(lab, name, tmp_path):
-    train(tmp_path, lab, data=SHARED / "data" / name, steps=30, batch_tokens=500)
+def test_a_short_run_on_a_real_corpus_lowers_the_loss(lab, name, every, tmp_path, tmp_path_factory):
+    corpus = SHARED / "data" / name
+    part = tmp_path_factory.mktemp("data") / corpus.name
+    part.write_bytes(b"".join(corpus.read_bytes().splitlines(keepends=True)[::every]))
+    train(tmp_path, lab, data=part, steps=30, batch_tokens=500)
     assert curves(tmp_path)[-1]["valid_loss"] < curves(tmp_path)[0]["valid_loss"]
 
 

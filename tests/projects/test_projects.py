@@ -5,6 +5,7 @@ import importlib
 import inspect
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -124,13 +125,14 @@ def test_a_project_runs_as_a_module_on_a_users_chinese_file(project, course):
 
 
 @pytest.mark.parametrize("project", PROJECTS)
-def test_a_file_in_another_format_gets_one_line(project, course):
-    (course / "data.json").write_text('[{"text": "fine", "label": 1, "id": 1}]')
-    files = ["data.json"] * (2 if project == "p6_lora" else 1)
+def test_a_file_in_another_format_gets_one_line(project, tmp_path, monkeypatch):
+    (tmp_path / "data.json").write_text('[{"text": "fine", "label": 1, "id": 1}]')
     if project == "p5_llama":
         pytest.importorskip("transformers")
-    status, _, errors = python("-m", f"dm_projects.{project}", *files, cwd=course)
-    assert status == 1 and errors.count("\n") == 1 and re.search("data.json.*expected", errors), errors
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [project, *["data.json"] * (2 if project == "p6_lora" else 1)])
+    with pytest.raises(SystemExit, match="^.*data.json.*expected.*$"):
+        runpy.run_path(str(ROOT / "dm_projects" / f"{project}.py"), run_name="__main__")
 
 
 @pytest.mark.parametrize("given", [["--help"], ["a"], ["a", "b", "c"], ["a", "--epochs"]])
