@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -12,6 +13,11 @@ settings.load_profile("seeded")
 def pytest_make_parametrize_id(val, argname):
     """A gzip file's bytes hold the time, and parallel processes must agree on the tests' names."""
     return argname if isinstance(val, bytes) else None
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector from going through the imported libraries again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
