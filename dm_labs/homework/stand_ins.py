@@ -9,6 +9,7 @@ import ast
 import inspect
 from typing import Any, Callable
 
+import torch
 import torch.nn as nn
 
 import dm01_input as dm01
@@ -80,6 +81,10 @@ def call_lesson(bench: Bench, piece: Piece, theirs: Definition | None, lesson: A
             values[role] = values.get(fallback)
     for role in (role for role in needed if role.endswith("mask")):
         values[role] = mask_for(bench, piece, theirs, role, values)
+    # Theirs may take the padding mask and the causal mask apart, where the lesson's takes both in one.
+    for name in (name for name in list(values) if "mask" in needed and "mask" in name and name not in needed):
+        if isinstance(values[name], torch.Tensor):
+            values["mask"] = both(values["mask"], mask_for(bench, piece, theirs, name, values))
     if piece.name == "attention" and x.dim() == 4 and x.size(2) == bench.sizes.heads and bench.choose("heads", [0, 1]):
         output, weights = lesson(*(values[role].transpose(1, 2) for role in needed[:3]), values["mask"])
         result = output.transpose(1, 2), weights
@@ -110,6 +115,14 @@ def mask_for(bench: Bench, piece: Piece, theirs: Definition | None, role: str, v
     if piece.name == "attention":
         return mask[(None,) * (x.dim() - mask.dim())]  # plain broadcasting: the lesson's check would hide a fault
     return mask[:, None] if mask.dim() == 2 and len(mask) == len(x) else mask  # from [batch, keys]
+
+
+def both(first: torch.Tensor | None, second: torch.Tensor) -> torch.Tensor:
+    """A mask that hides what either hides."""
+    if first is None:
+        return second
+    fewer, more = sorted((first, second), key=torch.Tensor.dim)
+    return ((fewer[:, None] if (fewer.dim(), more.dim()) == (3, 4) else fewer) != 0) & (more != 0)
 
 
 def stand_in(bench: Bench, piece: Piece, theirs: Definition | None, settings: dict[str, Any]) -> Any:

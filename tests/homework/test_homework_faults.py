@@ -1,7 +1,7 @@
 """One wrong version for each fault, made by one edit to a correct version."""
 
 import pytest
-from homework_samples import by_name, copy_of, edit, pieces_with, results_for
+from homework_samples import IMPORTS, by_name, check_text, copy_of, edit, pieces_with, results_for
 
 SCALE = " / math.sqrt(query.size(-1))"
 FILL = "scores = scores.masked_fill(hidden, torch.finfo(scores.dtype).min)"
@@ -266,6 +266,48 @@ def test_a_fault_is_found_in_a_piece_built_on_another_faulty_one(tmp_path):
     results = results_for(tmp_path)
     assert pieces_with(results, "wrong", "unchecked", "differs") == ["attention", MHA, "DecoderLayer"]
     assert "in the place of yours" in results["make_model"].message
+
+
+TWO_MASKS = """
+class MultiHeadAttention(nn.Module):
+    def __init__(self, d_model, heads):
+        super().__init__()
+        self.heads, self.maps = heads, nn.ModuleList(nn.Linear(d_model, d_model) for _ in range(4))
+    def forward(self, x, memory=None, padding_mask=None, future_mask=None):
+        memory = x if memory is None else memory
+        mapped = (f(t) for f, t in zip(self.maps, (x, memory, memory)))
+        q, k, v = (t.view(*t.shape[:2], self.heads, -1).transpose(1, 2) for t in mapped)
+        scores = q @ k.transpose(2, 3) / math.sqrt(q.size(-1))
+        if padding_mask is not None:
+            scores = scores.masked_fill(padding_mask[:, None, None] == 0, -math.inf)
+        if future_mask is not None:
+            scores = scores.masked_fill(future_mask == 0, -math.inf)
+        return self.maps[3]((scores.softmax(-1) @ v).reshape(x.shape))  # the fault: no transpose
+
+class DecoderLayer(nn.Module):
+    def __init__(self, d_model, heads, d_ff):
+        super().__init__()
+        self.own, self.cross = MultiHeadAttention(d_model, heads), MultiHeadAttention(d_model, heads)
+        self.net = nn.Sequential(nn.Linear(d_model, d_ff), nn.ReLU(), nn.Linear(d_ff, d_model))
+        self.norms = nn.ModuleList(nn.LayerNorm(d_model) for _ in range(3))
+    def forward(self, x, memory, source_mask=None, future_mask=None):
+        x = self.norms[0](x + self.own(x, MASKS))
+        x = self.norms[1](x + self.cross(x, memory, source_mask))
+        return self.norms[2](x + self.net(x))
+"""
+
+
+@pytest.mark.parametrize(
+    "masks, blamed",
+    [
+        ("future_mask=future_mask", [MHA]),
+        ("None, torch.ones(x.shape[:2]), future_mask", [MHA]),
+        ("None, torch.ones(x.shape[:2])", [MHA, "DecoderLayer"]),
+    ],
+)
+def test_a_layer_is_not_blamed_for_a_faulty_attention_that_takes_two_masks(tmp_path, masks, blamed):
+    results = check_text(tmp_path, IMPORTS + TWO_MASKS.replace("MASKS", masks))
+    assert pieces_with(results, "wrong", "unchecked") == blamed, results
 
 
 def test_a_file_is_not_blamed_for_the_faulty_sibling_that_it_imports(tmp_path):
