@@ -31,9 +31,9 @@ Part 6, `clones` copies a module. The next lessons stack layers with it.
 Paper: sections 3.2 and 3.3.
 
 Try:
-- Work out the second row of the 4 x 4 example on paper.
+- Work out word 1's row of the 4 x 4 example on paper.
 - Change 8 heads to 4. Which shapes change? Does the number of parameters?
-- Pass `subsequent_mask(4).transpose(1, 2)` as the mask. What can the first word see now?
+- In part 2, pass `subsequent_mask(4)[0].T` as the mask. What can the first word see now?
 """
 
 import copy

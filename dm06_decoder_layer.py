@@ -96,5 +96,5 @@ if __name__ == "__main__":
     show("self-attention weights", self_attn.attn.shape)
     show("cross-attention weights", src_attn.attn.shape)
     show("output: as long as the target", output.shape)
-    show("one query's weight on real words", src_attn.attn[0, 0, 0, :8].sum())
-    show("its weight on padding", src_attn.attn[0, 0, 0, 8:].sum())
+    show("one query's weight on real words", src_attn.attn[0, 0, 0, :-2].sum())
+    show("its weight on padding", src_attn.attn[0, 0, 0, -2:].sum())

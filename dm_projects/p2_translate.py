@@ -7,8 +7,9 @@ One pass over the training set is an EPOCH. After each, we measure the loss on t
 When that rises while the training loss still falls, the model OVERFITS, so we keep the best epoch.
 The later projects use this same `train`.
 
-To translate, the decoder reads what it has written so far and adds the likeliest token: GREEDY
-decoding. BLEU then counts the runs of 1 to 4 tokens (n-grams) that a reference translation has too:
+To translate, the decoder reads what it has written so far and adds the likeliest token: GREEDY decoding.
+
+BLEU then counts the runs of 1 to 4 tokens (n-grams) that a reference translation has too:
 
     BLEU = 100 * brevity penalty * (p1 * p2 * p3 * p4)^(1/4)      pn = the share of n-grams that match
 
@@ -223,6 +224,7 @@ def load(path: "str | Path") -> "tuple[EncoderDecoder, Vocabulary, Vocabulary]":
 
 
 def count_parameters(module: nn.Module) -> int:
+    """How many numbers the module has to learn."""
     return sum(p.numel() for p in module.parameters())
 
 

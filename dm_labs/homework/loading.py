@@ -132,7 +132,7 @@ class Homework(MetaPathFinder, Loader):
                 parsed.append((chunk, tree))
                 for error, lost in errors:
                     line = error.lineno or 1
-                    reason = sentences([at(chunk.where(line), f"{type(error).__name__}: {error.msg}")])
+                    reason = sentences([at(chunk.where(line), f"{type(error).__name__}: {error.msg}"), *advice(error)])
                     self.note_trouble(path, chunk.result(label, "wrong", reason, line))
                     self.unbound.update(dict.fromkeys(re.findall(r"(?m)^(?:class |def )?(\w+)", lost) or "*", reason))
                     for name, piece in pieces_named(lost).items():
@@ -241,6 +241,12 @@ def name_bound_by(node: ast.AST) -> str | None:
     if isinstance(node, (ast.ClassDef, ast.FunctionDef)):
         return node.name
     return node.id if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) else None
+
+
+def advice(error: SyntaxError) -> list[str]:
+    if "character" in error.msg and re.search("[\u2018-\u201d\u3000-\u3011\uff01-\uff5e]", error.text or ""):
+        return [tr("that line has full-width punctuation or a full-width space: type it again in English input mode")]
+    return []
 
 
 def top_level_nodes(node: ast.AST) -> Iterator[ast.AST]:

@@ -14,14 +14,14 @@ PLACES = {
     "dm03_encoder_sublayer": {"Why not BatchNorm": "Why not BatchNorm"},
     "dm04_encoder_layer": {"Nothing in this layer": "Shuffle the words"},
     "dm05_encoder": {"Sentences in a batch": "alone, and padded"},
-    "dm06_decoder_layer": {"Attention gives one output": "Unequal lengths"},
+    "dm06_decoder_layer": {"Attention gives one output": "Unequal lengths", "Give the layer": "class DecoderLayer"},
     "dm08_output": {"Guessing evenly": "The loss before training"},
     "dm09_transformer": {"The model is untrained": "Log-probabilities:"},
     "p1_text": {"First we SPLIT": "def split", "PAIRS is": "sys.argv ="},
     "p2_translate": {
         "Training repeats": "def run_epoch",
         "To translate": "def greedy_decode",
-        "    BLEU =": "def bleu",
+        "BLEU then": "def bleu",
         "PAIRS is": "sys.argv =",
     },
     "p3_sentiment": {
@@ -37,8 +37,8 @@ WORDS = {
     "en": {
         "notice": "Made from `{file}`. Run the cells from top to bottom.",
         "set-up": "The first cell finds the course: in a folder above this notebook, or else installed with pip. "
-        "`--show` puts the figures here, as well as in `figures/`.",
-        "arguments": "It runs as it is. To use your own, add `sys.argv += {names}` to that cell, "
+        "`--show` puts any figures here, as well as in `figures/`.",
+        "arguments": "It runs as it is. To use your own, add `sys.argv += {names}` to the end of that cell, "
         "with your values in the quotes. A path starts from this notebook's folder.",
         "settings": "Names and settings",
         "experiment": "Run it",
@@ -51,8 +51,8 @@ WORDS = {
     "zh": {
         "notice": "本页由 `{file}` 生成，请从上到下依次运行。中文由模型翻译，未经人工审校；代码与脚本完全相同。",
         "set-up": "第一个单元格负责找到课程代码：先在上级文件夹里找，找不到就用 pip 安装的版本。"
-        "`--show` 让图片显示在这里，同时保存到 `figures/`。",
-        "arguments": "不做任何修改就能运行。要换成自己的数据或模型，请在这一格末尾加上 "
+        "如果有图，`--show` 会让它显示在这里，同时保存到 `figures/`。",
+        "arguments": "不做任何修改就能运行。要换成自己的数据或模型，请在下面的代码单元格末尾加上 "
         "`sys.argv += {names}`，并替换引号里的内容。相对路径从本 Notebook 所在的文件夹算起。",
         "code": "下面的代码：",
         "settings": "名称与设置",

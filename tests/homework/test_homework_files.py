@@ -37,6 +37,14 @@ def test_a_notebook_is_checked_despite_magics_and_a_broken_cell(tmp_path):
     assert "hw.ipynb, cell 4, line 2: SyntaxError" in results["hw.ipynb"].message
 
 
+@pytest.mark.parametrize(
+    "line", ["def f(x)：", "x = f(1，2)", "x = “a”", "x =\u30001", "x = = 1  # 注意：", "x = 1 € 2"]
+)
+def test_full_width_punctuation_is_named_only_where_it_is_the_cause(tmp_path, line):
+    message = check_text(tmp_path, f"{line}\n    pass\n")["hw.py"].message
+    assert "SyntaxError" in message and ("full-width" in message) == (not line.startswith(("x = =", "x = 1")))
+
+
 def test_a_damaged_notebook_is_a_failure(tmp_path):
     result = check_text(tmp_path, '{"cells": [', "hw.ipynb")["hw.ipynb"]
     assert result.verdict == "wrong" and "not a notebook" in result.message
