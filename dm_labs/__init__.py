@@ -26,7 +26,10 @@ __all__ = ["LabError", "check", "compare", "download", "exercises", "grade", "im
 
 
 def train(lab: str, **options: Any) -> Task:
-    """Train a model and return the best one. The keywords are the command's options, with _ for -."""
+    """Train a model and return the best one. The keywords are the command's options, with _ for -.
+
+    The usual ones are data, out, overwrite, and minutes or steps. `python -m dm_labs train --help` has them all.
+    """
     from dm_labs import runs
     from dm_labs.options import Options, from_keywords
 

@@ -16,12 +16,11 @@ import dm_labs
 from dm_labs import answering
 from dm_labs.console import answer, answer_json, say, silence, write_progress
 from dm_labs.data.download import CORPORA
-from dm_labs.data.questions import read_column, read_lines
-from dm_labs.data.sources import find, read_bytes
+from dm_labs.data.questions import read_questions
 from dm_labs.errors import LabError
 from dm_labs.folders import user_path
 from dm_labs.language import LANGUAGES, shows_chinese, speaking
-from dm_labs.options import SCORING, Options, ReadOptions, RunOptions, ScoreOptions, flag
+from dm_labs.options import READING, SCORING, Options, ReadOptions, RunOptions, ScoreOptions, flag
 from dm_labs.tasks import LABS
 
 
@@ -86,7 +85,7 @@ def make_parsers() -> tuple[Parser, dict[str, Parser]]:
     parser.add_argument("--input", metavar="FILE", help="a file with a text on each line, or with --column a table")
     parser.add_argument("--column", metavar="NAME", help="answer this column of a table, by name or number from 1")
     parser.add_argument("--json", action="store_true", help="one JSON object a line")
-    add_options(parser, ReadOptions, ["encoding", "delimiter", "header", "sheet"])
+    add_options(parser, ReadOptions, READING)
     add_options(parser, RunOptions)
 
     parser = command("score", score, "measure a model on data with known answers", uses_model=True)
@@ -170,12 +169,8 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.texts:
         answering.answer_typed(task, arguments.texts, options, arguments.json)
     elif arguments.input or not sys.stdin.isatty():
-        data = read_bytes(find(arguments.input)) if arguments.input else sys.stdin.buffer.read()
-        name, reading = arguments.input or "standard input", ReadOptions(**given(arguments, ReadOptions))
-        if arguments.column:
-            texts = read_column(data, name, arguments.column, reading, "labels" in task.vocabulary)
-        else:
-            texts = read_lines(data, name, reading)
+        reading = ReadOptions(**given(arguments, ReadOptions))
+        texts = read_questions(arguments.input, arguments.column, reading, "labels" in task.vocabulary)
         answering.answer_all(task, texts, options, arguments.json)
     elif arguments.column:
         raise LabError("--column needs a table: give --input FILE")

@@ -40,10 +40,11 @@ def silence(stream: TextIO) -> None:
 
 def write_progress(text: str) -> None:
     """If nobody reads it any more, as after `| head`, the work goes on."""
+    stream = sys.stdout if in_notebook() else sys.stderr  # a notebook shows standard error in red, like a failure
     try:
-        print(showable(text, sys.stderr), end="", file=sys.stderr, flush=True)
+        print(showable(text, stream), end="", file=stream, flush=True)
     except OSError:
-        silence(sys.stderr)
+        silence(stream)
 
 
 def say(message: str) -> None:

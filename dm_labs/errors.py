@@ -11,7 +11,9 @@ class LabError(Exception):
 
     def _render_traceback_(self) -> list[str]:
         """A notebook shows these lines in place of a traceback through the labs' files."""
-        return [f"{type(self).__name__}: {self}"]
+        from dm_labs.options import keywords_for
+
+        return [f"{type(self).__name__}: {self}", *keywords_for(str(self))]
 
 
 class Diverged(LabError):

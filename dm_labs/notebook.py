@@ -71,7 +71,7 @@ def figures_tables(figures: Mapping[str, Any]) -> str:
     """Those of `score`."""
     tables = [records_table([{name: value for name, value in figures.items() if not isinstance(value, Mapping)}])]
     if "labels" in figures:
-        tables.append(records_table([{"label": label, **row} for label, row in figures["labels"].items()]))
+        tables.append(records_table([{"label": label, **row} for label, row in figures["labels"].items()], "By label:"))
         tables.append(records_table([figures["majority"]], "Always giving the commonest label:"))
     if confusion := figures.get("confusion"):
         labels, grid = confusion_grid(confusion)

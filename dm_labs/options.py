@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import difflib
 import math
 import os
+import re
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Mapping
 
@@ -11,6 +13,7 @@ from dm_labs.errors import LabError
 
 TOTALS = ("minutes", "epochs", "steps")
 PRECISIONS = ("float32", "bfloat16")
+READING = ("encoding", "delimiter", "header", "sheet")  # the options that `run` reads its --input with
 SCORING = (
     "beam",
     "length_penalty",
@@ -49,10 +52,11 @@ class Checked:
                 continue
             value = value.item() if getattr(value, "ndim", None) == 0 else value  # NumPy's numbers become Python's
             if rules.get("many"):
-                value = [
-                    plain_value(str(part))
-                    for part in (value if isinstance(value, (list, tuple)) or hasattr(value, "ndim") else [value])
-                ]
+                parts = list(value) if isinstance(value, (list, tuple)) or hasattr(value, "ndim") else [value]
+                is_table = hasattr(value, "columns") or any(isinstance(part, (list, tuple, dict)) for part in parts)
+                if is_table and rules.get("metavar") == "PATH":
+                    raise LabError(f"{flag(each.name)} takes a file's path, not rows: save them as a CSV file first")
+                value = [plain_value(str(part)) for part in parts]
             elif isinstance(value, os.PathLike):
                 value = os.fspath(value)
             elif not isinstance(value, (int, float) if rules["kind"] is float else rules["kind"]):
@@ -241,5 +245,15 @@ def from_keywords(kind: Any, keywords: Mapping[str, Any]) -> Any:
     known = [each.name for each in fields(kind)]
     for name in keywords:
         if name not in known:
-            raise LabError(f"there is no option {name!r}; the options are {', '.join(known)}")
+            guess = "".join(f" (did you mean {close!r}?)" for close in difflib.get_close_matches(name, known, 1))
+            raise LabError(f"there is no option {name!r}{guess}; the options are {', '.join(known)}")
     return kind(**keywords)
+
+
+def keywords_for(message: str) -> list[str]:
+    """A line on how Python spells the flags that a message names outside a whole command, if it names any."""
+    flags = re.findall(r"(?<![^\s(])--([a-z][a-z-]*)", re.sub("python -m .*", "", message))
+    switches = [each.name for kind in (Options, RunOptions) for each in fields(kind) if each.metadata["kind"] is bool]
+    names = dict.fromkeys(name.replace("-", "_") for name in flags)
+    spelt = [f"{flag(name)} is {name}={'True' if name in switches else '...'}" for name in names]
+    return [f"In Python, {', '.join(spelt)}"] if spelt else []

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 MOST_WEIGHTS = 10_000_000  # 27 MB
 LEVELS = 2**16 - 1
+IF_BLANK = 'If no page shows here, run the cell again; or give out="attention.html", and open that.'
 
 
 def attention_page(task: Task, text: str, layers: Sequence[int] | None, heads: Sequence[int] | None) -> str:
@@ -41,4 +42,5 @@ def attention_page(task: Task, text: str, layers: Sequence[int] | None, heads: S
 def framed(page: str) -> str:
     """For a notebook, whose styles and scripts it then neither meets nor can reach."""
     style = "width: 100%; height: 620px; border: 1px solid #ccc; resize: vertical"
-    return f'<iframe title="Attention" sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(page)}"></iframe>'
+    frame = f'<iframe title="Attention" sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(page)}"></iframe>'
+    return f"{frame}<small>{IF_BLANK}</small>"  # a notebook that is not trusted drops the frame

@@ -11,7 +11,7 @@ from dm_labs.atomic import replacing
 from dm_labs.console import in_notebook
 from dm_labs.errors import LabError
 from dm_labs.folders import user_path
-from dm_labs.page import attention_page, framed
+from dm_labs.page import IF_BLANK, attention_page, framed
 from dm_labs.plots import KINDS, draw_attention
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ def plot(task: Task, text: str, out: Any, layer: Any, head: Any) -> list[Path] |
         raise LabError(f"plot takes one text, not {text!r}")
     path = None if out is None and in_notebook() else user_path(out or "attention.png")
     layers, heads = numbers(layer, "layer"), numbers(head, "head")
+    task.say_if_unknown([(text, "")])
     if path is not None and path.suffix.lower() not in (".html", ".htm"):
         if path.suffix[1:].lower() not in KINDS:
             raise LabError(f"{path}: the name must end in .png, .svg, .pdf, .jpg or .html")
@@ -32,7 +33,7 @@ def plot(task: Task, text: str, out: Any, layer: Any, head: Any) -> list[Path] |
         return pictures
     page = attention_page(task, text, layers, heads)
     if in_notebook():
-        notebook.show("text/html", framed(page), 'If no page shows here, give out="attention.html", and open that')
+        notebook.show("text/html", framed(page), IF_BLANK)
     if path is None:
         return None
     with replacing(path) as file:

@@ -17,7 +17,7 @@ from dm_labs.atomic import replacing
 from dm_labs.comparing import summary
 from dm_labs.comparing.variants import Variant, variants_of
 from dm_labs.config import resolve
-from dm_labs.console import quiet, say
+from dm_labs.console import quiet, say, some
 from dm_labs.data.batching import MOST_HELD_OUT
 from dm_labs.data.corpora import Example
 from dm_labs.errors import Diverged, LabError
@@ -57,6 +57,7 @@ def compare(
     with claimed(out):
         keep_plan(plan, out, bool(given.overwrite))
         say(f"{len(variants)} variants with {seeds} seed(s) each. Ctrl-C stops, and the same command goes on")
+        say_if_left_out(variants, out)
         began, trained = time.monotonic(), 0
         for number, (variant, seed) in enumerate(todo, start=1):
             folder = out / variant.folder / f"seed-{seed}"
@@ -118,6 +119,15 @@ def keep_plan(plan: dict[str, Any], out: Path, overwrite: bool) -> None:
     if defaults != DEFAULTS:
         say("an earlier release began this comparison, and new runs may get other defaults; --overwrite runs all anew")
     write_json({**plan, "defaults": defaults}, out / PLAN_FILE)
+
+
+def say_if_left_out(variants: list[Variant], out: Path) -> None:
+    finished = {path.parents[1].name for path in out.glob(f"*/seed-*/{RESULT_FILE}")}
+    if others := sorted(finished - {variant.folder for variant in variants}):
+        say(
+            f"the new results in {out} leave out {some(others)}. Those runs are kept: "
+            "their command writes their results again, without training"
+        )
 
 
 def run_once(

@@ -3,15 +3,26 @@
 from __future__ import annotations
 
 import re
+import sys
 from dataclasses import replace
+from typing import Any
 
 from dm_labs.console import say
 from dm_labs.data.columns import SOURCE, TEXT, column, column_number, split_at_header
 from dm_labs.data.records import is_workbook, looks_like_json, open_table
+from dm_labs.data.sources import find, read_bytes
 from dm_labs.data.tables import OneColumn, usual_width
 from dm_labs.data.text import decode, lines_of
 from dm_labs.errors import LabError
 from dm_labs.options import ReadOptions
+
+
+def read_questions(path: Any, asked: Any, options: ReadOptions, labelled: bool) -> list[str]:
+    """Those of a file, or with no path of standard input. `asked` names a column."""
+    data, name = (read_bytes(find(path)), str(path)) if path else (sys.stdin.buffer.read(), "standard input")
+    if asked in (None, ""):
+        return read_lines(data, name, options)
+    return read_column(data, name, str(asked), options, labelled)
 
 
 def read_lines(data: bytes, name: str, options: ReadOptions) -> list[str]:

@@ -22,6 +22,7 @@ from dm_labs.console import say
 from dm_labs.data.batching import MOST_HELD_OUT, hold_out, length_batches
 from dm_labs.data.corpora import Example
 from dm_labs.data.published import PublishedTokens
+from dm_labs.data.questions import read_questions
 from dm_labs.data.subwords import Subwords
 from dm_labs.data.tokens import Characters, Vocabulary
 from dm_labs.errors import LabError
@@ -33,7 +34,17 @@ from dm_labs.models.attention import using
 from dm_labs.models.fast import set_fast
 from dm_labs.models.linear import PRECISION
 from dm_labs.models.networks import Settings
-from dm_labs.options import SCORING, Checked, Options, ReadOptions, RunOptions, ScoreOptions, flag, from_keywords
+from dm_labs.options import (
+    READING,
+    SCORING,
+    Checked,
+    Options,
+    ReadOptions,
+    RunOptions,
+    ScoreOptions,
+    flag,
+    from_keywords,
+)
 from dm_labs.tasks import LABS, lab_class
 from dm_labs.tasks.released import ReleasedNames
 
@@ -263,17 +274,23 @@ class Task(ReleasedNames, nn.Module, ABC):
         if (share := self.unknown_share(examples)) > 0.5:
             say(f"the model does not know {share:.0%} of this text's tokens, so its results mean little")
 
-    def run(self, texts: Any, options: RunOptions | None = None, **keywords: Any) -> list[dict[str, Any]]:
-        """`predict`, under its command's name. The labs themselves pass `options` that are already checked."""
+    def run(self, texts: Any = None, options: RunOptions | None = None, **keywords: Any) -> list[dict[str, Any]]:
+        """Answer a text, a list of texts, or the file `input`. The keywords are the command's options, as in beam=1."""
         if options is None:
             return self.predict(texts, **keywords)
-        with self.inferring(options):
+        with self.inferring(options):  # the labs' own call, with options that are already checked
             return self.answers(texts, options)
 
-    def predict(self, texts: str | Iterable[str], **options: Any) -> list[dict[str, Any]]:
+    def predict(self, texts: Any = None, **options: Any) -> list[dict[str, Any]]:
         """Answer each text, as `run --json` does. The keywords are `run`'s options."""
+        path, column = options.pop("input", None), options.pop("column", None)
+        reading = ReadOptions(**{name: options.pop(name, None) for name in READING})
         chosen = from_keywords(RunOptions, options)
         self.check_takes(chosen)
+        if (texts is None) == (not path) or not path and (column or reading.given()):
+            raise LabError('give either texts, or a file to read them from, as in input="reviews.csv", column="text"')
+        if path:
+            texts = read_questions(path, column, reading, "labels" in self.vocabulary)
         texts = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, (str, bytes)) else [texts]
         for number, text in enumerate(texts, start=1):
             if not isinstance(text, str):

@@ -185,6 +185,9 @@ class Classify(Labelling):
         best = self.run([text], RunOptions())[0] if self.labels else {}
         return f"{best['label']} ({best['confidence']:.0%})" if best else ""
 
+    def shown(self, example: Example) -> tuple[str, str, str]:
+        return example[0], self.prediction(example[0]), example[1]
+
     def examined(self, examples: list[Example], options: RunOptions) -> tuple[dict[str, Any], list[Any]]:
         self.check_head()
         targets = self.numbered([[label] for _, label in examples])

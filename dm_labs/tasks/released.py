@@ -6,6 +6,7 @@ from typing import Any
 
 from dm_labs import losses, tuning
 from dm_labs.config import Config
+from dm_labs.errors import LabError
 from dm_labs.models.networks import Settings
 from dm_labs.options import Options
 
@@ -15,6 +16,8 @@ class ReleasedNames:
     learns_by_heart = False
 
     def forward(self: Any, batch: Any) -> Any:
+        if isinstance(batch, str) or all(isinstance(item, str) for item in batch):
+            raise LabError("to answer a text, call model.run(text); the network itself is model.model")
         return losses.TrainingLoss(self, self.smoothing, self.word_dropout)(batch)
 
     def judged(self: Any, batches: Any) -> Any:

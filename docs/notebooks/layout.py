@@ -38,7 +38,7 @@ WORDS = {
         "notice": "Made from `{file}`. Run the cells from top to bottom.",
         "set-up": "The first cell finds the course: in a folder above this notebook, or else installed with pip. "
         "`--show` puts any figures here, as well as in `figures/`.",
-        "arguments": "It runs as it is. To use your own, add `sys.argv += {names}` to the end of that cell, "
+        "arguments": "It runs as it is. To use your own data or model, end the cell below with `sys.argv += {names}`, "
         "with your values in the quotes. A path starts from this notebook's folder.",
         "settings": "Names and settings",
         "experiment": "Run it",

@@ -74,7 +74,8 @@ class Notebook:
         for number, block in enumerate(code):
             if lead := self.lead_in(block, before[number], code[number - 1]):
                 yield "markdown", lead
-            yield "code", block.code
+            is_saving = block.code.splitlines()[-1].startswith("save(")  # the cell would show the path a second time
+            yield "code", block.code + ";" * is_saving
         following = SCRIPTS[SCRIPTS.index(self.script) + 1 :][:1]
         ending = [*before[len(code)], *(self.words["next"].format(name=script.stem) for script in following)]
         yield "markdown", f"## {self.words['try']}\n\n{self.words['how']}"

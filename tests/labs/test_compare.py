@@ -60,6 +60,16 @@ def test_a_stopped_comparison_goes_on_to_the_same_results(tmp_path, monkeypatch)
     assert compare("broken", seeds=1, steps=2, overwrite=True)[0] != whole[0]
 
 
+def test_another_comparison_in_the_same_folder_says_how_to_get_the_first_one_back(cli):
+    def compare(vary):
+        return cli(*f"compare classify --vary {vary} --seeds 1 --steps 1 --width 8".split())
+
+    _, table, progress = compare("norm=pre,post")
+    assert "leave out" not in progress and "leave out norm=post, norm=pre" in compare("pooling=cls,max")[2]
+    _, again, progress = compare("norm=pre,post")
+    assert again == table and "run 1 of" not in progress
+
+
 def test_a_variant_that_diverges_is_reported_and_the_rest_go_on(tmp_path):
     rows = dm_labs.compare("generate", vary="lr=1e30,0.01", seeds=1, out=tmp_path, **OPTIONS)
     assert ["loss" in row for row in rows] == [False, True] and "diverged" in (tmp_path / "results.md").read_text(
