@@ -16,7 +16,7 @@ class ReleasedNames:
     learns_by_heart = False
 
     def forward(self: Any, batch: Any) -> Any:
-        if isinstance(batch, str) or all(isinstance(item, str) for item in batch):
+        if isinstance(batch, str) or any(isinstance(item, str) for item in batch):
             raise LabError("to answer a text, call model.run(text); the network itself is model.model")
         return losses.TrainingLoss(self, self.smoothing, self.word_dropout)(batch)
 

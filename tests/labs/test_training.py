@@ -235,6 +235,7 @@ def test_the_bfloat16_path_trains_float32_weights(lab, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's loopback interface")
+@pytest.mark.skipif(torch.__version__.startswith("1."), reason="this torchrun has no --local_addr")
 def test_two_processes_get_the_joined_batchs_gradients_and_only_one_speaks(tmp_path):
     launch = ["-m", "torch.distributed.run", "--nproc_per_node=2", "--rdzv_backend=c10d", "--local_addr=127.0.0.1"]
     launch += ["--rdzv_endpoint=127.0.0.1:0"]
