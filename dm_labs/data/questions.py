@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from dm_labs.console import say
 from dm_labs.data.columns import SOURCE, TEXT, column, column_number, split_at_header
 from dm_labs.data.records import is_workbook, looks_like_json, open_table
 from dm_labs.data.sources import find, read_bytes
-from dm_labs.data.tables import OneColumn, usual_width
+from dm_labs.data.tables import DELIMITERS, OneColumn, Table, usual_width
 from dm_labs.data.text import decode, lines_of
 from dm_labs.errors import LabError
 from dm_labs.options import ReadOptions
@@ -43,8 +44,7 @@ def read_column(data: bytes, name: str, asked: str, options: ReadOptions, labell
     try:
         table = open_table(data, name, options)
     except OneColumn:
-        table = open_table(data, name, replace(options, delimiter="comma"))
-        table = table._replace(rows=[row._replace(cells=[",".join(row.raw).strip()]) for row in table.rows])
+        table = open_narrow_table(data, name, options)
     if not table.rows:
         raise LabError(f"{name} is empty")
     if not asked.isdigit() and not any(asked.casefold() in map(str.casefold, row.cells) for row in table.rows[:10]):
@@ -54,4 +54,19 @@ def read_column(data: bytes, name: str, asked: str, options: ReadOptions, labell
         asked, header.cells if header else [], max(usual_width(rows)[0], len((header or rows[0]).cells)), name
     )
     say(f"{name}: {table.description}, {'a' if header else 'no'} header, {len(rows):,} rows of column {number + 1}")
-    return column(rows, number)
+    texts = column(rows, number)
+    if "" in texts:
+        say(f"  {texts.count(''):,} of them are empty: their answers only keep the rows in line")
+    return texts
+
+
+def open_narrow_table(data: bytes, name: str, options: ReadOptions) -> Table:
+    """Most rows fill one cell: the other columns are still to be filled in, or there are none."""
+    for delimiter in DELIMITERS:
+        with suppress(LabError):  # its quotes do not fit this delimiter
+            table = open_table(data, name, replace(options, delimiter=delimiter))
+            widths = {len(row.raw) for row in table.rows}
+            if len(widths) == 1 and widths != {1}:
+                return table
+    table = open_table(data, name, replace(options, delimiter="comma"))
+    return table._replace(rows=[row._replace(cells=[",".join(row.raw).strip()]) for row in table.rows])

@@ -16,9 +16,10 @@ from dm_labs import LabError, plots, reports
 from dm_labs.bleu import bleu
 from dm_labs.data.entities import Scheme, entities_in, entity_pairs, marks_entities
 from dm_labs.data.labels import class_weights
+from dm_labs.data.questions import read_questions
 from dm_labs.losses import TrainingLoss
 from dm_labs.metrics import MEASURES, label_scores
-from dm_labs.options import RunOptions
+from dm_labs.options import ReadOptions, RunOptions
 
 BIO = ["O", "B-A", "I-A", "B-B", "I-B"]
 BMES = ["O", "B-A", "M-A", "E-A", "S-A", "B-B", "E-B"]
@@ -156,6 +157,15 @@ def test_run_answers_each_row_of_a_column_and_names_the_option_otherwise(cli, co
     assert "--column" in cli("run", model, "--input", "a.csv")[2]
     status, _, message = cli("run", model, "--input", "a.csv", "--column", "review")
     assert status == 2 and "no column 'review'" in message
+
+
+@pytest.mark.parametrize("delimiter", ",;|\t")
+def test_a_table_whose_other_column_is_still_to_be_filled_in_is_a_table(tmp_path, capsys, delimiter):
+    path = tmp_path / "a.csv"
+    path.write_text('text,label\n"good ""soup""",\nok,\nbad,\nfine,x\ncold,\n'.replace(",", delimiter))
+    for column, cells in ("text", ['good "soup"', "ok", "bad", "fine", "cold"]), ("label", ["", "", "", "x", ""]):
+        assert read_questions(path, column, ReadOptions(), labelled=True) == cells
+        assert ("4 of them are empty" in capsys.readouterr().err) == (column == "label")
 
 
 def test_a_useless_classifier_is_shown_beside_the_majority(cli):
