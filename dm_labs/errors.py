@@ -28,6 +28,9 @@ def missing_extra(package: str, extra: str) -> str:
 def extra(module: str, extra: str = "pretrained") -> Any:
     """An optional library, and the extra that installs it."""
     try:
-        return importlib.import_module(module)
+        library = importlib.import_module(module)
     except ImportError:
         raise LabError(missing_extra(module.split(".")[0], extra)) from None
+    if module == "tokenizers" and not library.__version__.startswith("0."):
+        raise LabError(f'tokenizers {library.__version__} is too new. Run: python -m pip install "tokenizers<1"')
+    return library

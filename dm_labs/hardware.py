@@ -20,6 +20,12 @@ from dm_labs.models import int8
 def pick_device(name: str | None = None) -> torch.device:
     mps = hasattr(torch.backends, "mps") and torch.backends.mps.is_available()
     counts = {"cuda": torch.cuda.device_count() if torch.cuda.is_available() else 0, "mps": int(mps), "cpu": 1}
+    processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # those that torchrun started on this machine
+    if name in (None, "auto", "cuda") and 0 < counts["cuda"] < processes:  # they would choose different devices
+        raise LabError(
+            f"torchrun started {processes} processes, and there are {counts['cuda']} GPU(s) here. "
+            f"Give --nproc-per-node {counts['cuda']}, or --device cpu"
+        )
     if name in (None, "auto"):
         counts["mps"] *= int(os.environ.get("WORLD_SIZE", 1)) == 1  # torchrun's processes cannot exchange its tensors
         name = next(kind for kind, count in counts.items() if count and works(kind))

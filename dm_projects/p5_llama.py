@@ -199,6 +199,8 @@ def load_pretrained(name: str) -> "tuple[Llama, Chat]":
         from tokenizers import Tokenizer
     except ImportError as error:
         sys.exit(f'{error.name} is missing. In the course folder, run: python -m pip install ".[pretrained]"')
+    if not hasattr(Tokenizer, "encode"):
+        sys.exit('this version of tokenizers is too new. Run: python -m pip install "tokenizers<1"')
 
     def fetch(*patterns: str) -> Path:
         return Path(name if Path(name).exists() else snapshot_download(name, allow_patterns=list(patterns)))

@@ -169,8 +169,8 @@ def fused_attention(
 ) -> torch.Tensor:
     # The kernel would add a mask that is not bool, and older ones give NaN for a fully hidden row.
     is_grouped = key.dim() == 4 and key.size(1) < query.size(1)
-    is_untried = is_grouped and query.device.type == "mps"
-    if not torch_is_at_least("2.5") or is_untried or (mask is not None and mask.dtype != torch.bool):
+    # On MPS it gives wrong values for some layouts and masks (pytorch issues 163597, 181133 and 184180).
+    if not torch_is_at_least("2.5") or query.device.type == "mps" or (mask is not None and mask.dtype != torch.bool):
         return plain_attention(query, key, value, mask, dropout)[0]
     mask = None if mask is None else mask.to(query.device)
     p = dropout.p if dropout.training else 0.0  # it would apply dropout in eval mode too

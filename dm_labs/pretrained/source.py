@@ -27,6 +27,11 @@ class Source:
         try:
             return hub.hf_hub_download(self.name, file)
         except Exception as error:  # the hub's client raises its HTTP library's errors too
+            if isinstance(error, extra("huggingface_hub.utils").GatedRepoError):
+                raise LabError(
+                    f"{self.name} is gated. Accept its licence on its page at huggingface.co, "
+                    "and set the variable HF_TOKEN to your access token"
+                ) from error
             status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
             if file != "config.json" and (
                 status == 404 or getattr(getattr(error, "response", None), "status_code", 0) == 404
@@ -38,7 +43,7 @@ class Source:
                 return None  # offline, but known not to exist
             raise LabError(
                 f"cannot download {file} of {self.name} ({type(error).__name__}). "
-                "Check the network, or set HF_ENDPOINT to a mirror, or give a local folder"
+                "Check the network, give a local folder, or set HF_ENDPOINT to a mirror and HF_HUB_DISABLE_XET to 1"
             ) from error
 
     def text(self, file: str) -> str:
@@ -58,10 +63,13 @@ class Source:
         if not paths[0]:
             shards = set(self.json("model.safetensors.index.json").get("weight_map", {}).values())
             paths = [self.find(Path(shard).name) for shard in sorted(shards)]
-        if not paths or not all(paths):
+        if not paths:
             raise LabError(
-                f"{self.name} has no model.safetensors, or only part of it. A .bin file can run code: it is not read"
+                f"{self.name} has no model.safetensors, and a .bin file is not read, as it can run code. If you trust "
+                f"it, install transformers, run this, and import the folder `converted`:\n{self.conversion_command()}"
             )
+        if not all(paths):
+            raise LabError(f"{self.name} has only some parts of its model.safetensors; download it again")
         load, weights = extra("safetensors.torch").load_file, {}
         for path in paths:
             try:
@@ -69,3 +77,14 @@ class Source:
             except extra("safetensors").SafetensorError as error:
                 raise LabError(f"{path} is cut or damaged; download it again") from error
         return weights
+
+    def conversion_command(self) -> str:
+        """A command that saves the model again, as safetensors."""
+        named = self.json("config.json").get("architectures") or []
+        model_class = next((name for name in map(str, named) if name.isidentifier()), "AutoModel")
+        name = self.folder.as_posix() if self.folder.is_dir() else self.name
+        steps = [
+            f"t.{kind}.from_pretrained({name!r}).save_pretrained('converted')"
+            for kind in (model_class, "AutoTokenizer")
+        ]
+        return f'python -c "import transformers as t; {"; ".join(steps)}"'

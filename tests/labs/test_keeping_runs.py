@@ -136,6 +136,17 @@ def test_a_default_device_that_fails_its_first_kernel_gives_way_to_the_cpu(monke
     assert hardware.pick_device().type != "cuda" and "CUDA device does not work" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("rank", "01")
+def test_every_process_refuses_more_processes_than_gpus(monkeypatch, rank):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    for name, value in dict(WORLD_SIZE="2", LOCAL_WORLD_SIZE="2", LOCAL_RANK=rank).items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(LabError, match="--nproc-per-node 1"):
+        hardware.pick_device()
+    assert hardware.pick_device("cpu").type == "cpu"
+
+
 @pytest.mark.parametrize("asked, resumed", [(None, "float32"), ("bfloat16", "bfloat16")])
 def test_on_other_hardware_the_precision_is_chosen_anew_unless_it_was_asked_for(tmp_path, monkeypatch, asked, resumed):
     monkeypatch.setattr(training, "computing_in", lambda *_: torch.enable_grad())

@@ -191,3 +191,15 @@ def test_the_language_model_cannot_see_the_future():
 def test_the_translators_output_weights_are_its_target_embedding():
     model = untrained("translate")[0].model
     assert model.generator.linear.weight is model.target_embed[0].embed.weight
+
+
+def test_on_mps_attention_is_computed_without_the_fused_kernel(monkeypatch):
+    from dm_labs.models.attention import fused_attention
+
+    class OnMps(torch.Tensor):
+        device = torch.device("mps")
+
+    x = torch.randn(1, 2, 3, 64)
+    expected = (x @ x.transpose(2, 3) / 8).softmax(-1) @ x
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", None, raising=False)
+    assert torch.allclose(fused_attention(x.as_subclass(OnMps), x, x, None, torch.nn.Dropout(0)), expected, atol=1e-5)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from installs import hub_is_reachable
 
 import dm_labs
 from dm02_encoder_element import padding_mask
@@ -164,11 +165,11 @@ def test_a_new_family_is_one_class_and_one_line(cli, monkeypatch):
 
 def test_the_smallest_real_model_agrees_with_transformers(cli):
     name = "sentence-transformers/all-MiniLM-L6-v2"
-    status, _, progress = cli("import", name, "--out", "ours")
-    if status and "cannot download" in progress:
-        pytest.skip("the hub cannot be reached")
+    if not hub_is_reachable():
+        pytest.skip("there is no network")
+    task = imported(cli, name)
     model = transformers.AutoModel.from_pretrained(name, attn_implementation="eager")
-    assert_same_encoder(dm_labs.load("ours", device="cpu"), model, name)
+    assert_same_encoder(task, model, name)
 
 
 def test_an_encoder_says_what_to_do_instead_and_can_be_fine_tuned(cli):
@@ -241,7 +242,7 @@ def add_weight():
         (lambda: write_json("tokenizer_config.json", {"tokenizer_class": "BertJapaneseTokenizer"}), "Japanese"),
         (lambda: write_json("added_tokens.json", {"new": 3}), "disagree"),
         (add_weight, "adapter.weight"),
-        (lambda: Path("theirs/model.safetensors").rename("theirs/pytorch_model.bin"), "no model.safetensors"),
+        (lambda: Path("theirs/model.safetensors").rename("theirs/pytorch_model.bin"), "BertModel.from_pretrained"),
         (lambda: Path("theirs/model.safetensors").write_bytes(b"cut"), "cut or damaged"),
         (lambda: Path("theirs/vocab.txt").unlink(), "vocab.txt"),
         (lambda: Path("theirs/config.json").unlink(), "no config.json"),
@@ -260,3 +261,31 @@ def test_no_network_and_no_extra_are_named(cli, monkeypatch):
     assert status == 2 and "HF_ENDPOINT" in progress
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     assert '".[pretrained]"' in cli("import", "some/model", "--out", "ours")[2] and not Path("ours").exists()
+
+
+def test_a_tokenizers_that_is_too_new_is_named_and_the_model_is_not_blamed(cli, monkeypatch):
+    make("BertModel")
+    imported(cli)
+    monkeypatch.setattr(tokenizers, "__version__", "1.0.1")
+    for command in (["plot", "ours", "soup"], ["import", "theirs", "--out", "other"]):
+        status, _, progress = cli(*command)
+        assert status == 2 and '"tokenizers<1"' in progress
+
+
+def test_a_gated_model_is_told_from_a_missing_one(cli, monkeypatch):
+    from huggingface_hub.utils import GatedRepoError
+
+    def refuse(*_):
+        raise GatedRepoError.__new__(GatedRepoError)  # its arguments differ between versions
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
+    status, _, progress = cli("import", "some/model", "--out", "ours")
+    assert status == 2 and "licence" in progress and "HF_TOKEN" in progress
+
+
+def test_the_advice_for_a_bin_file_gives_a_model_that_can_be_imported(cli):
+    model = make("BertForSequenceClassification")
+    Path("theirs/model.safetensors").unlink()
+    torch.save(model.state_dict(), "theirs/pytorch_model.bin")
+    exec(cli("import", "theirs", "--out", "ours")[2].split('python -c "')[1].strip().rstrip('"'))
+    assert_same_encoder(imported(cli, "converted"), model, "theirs")
