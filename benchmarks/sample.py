@@ -5,7 +5,7 @@ import random
 from pathlib import Path
 
 from dm_labs.options import ReadOptions
-from dm_labs.spreadsheets import write_csv
+from dm_labs.outputs import csv_text
 from dm_labs.tasks import lab_class
 
 if __name__ == "__main__":
@@ -15,4 +15,5 @@ if __name__ == "__main__":
     parser.add_argument("--rows", type=int, default=1000)
     arguments = parser.parse_args()
     rows = lab_class("classify").read([arguments.data], ReadOptions())
-    write_csv(arguments.out, [("text", "label"), *random.Random(0).sample(rows, arguments.rows)])
+    with open(arguments.out, "x", encoding="utf-8", newline="") as file:
+        file.write(csv_text([("text", "label"), *random.Random(0).sample(rows, arguments.rows)]))

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Mapping, Sequence
 from dm_labs.errors import LabError
 from dm_labs.folders import user_path
 from dm_labs.language import speaking
+from dm_labs.options import Options, from_keywords, switch
 
 if TYPE_CHECKING:
     from dm_labs.homework.grading import Grade
@@ -31,7 +32,6 @@ def train(lab: str, **options: Any) -> Task:
     The usual ones are data, out, overwrite, and minutes or steps. `python -m dm_labs train --help` has them all.
     """
     from dm_labs import runs
-    from dm_labs.options import Options, from_keywords
 
     return runs.train(lab, from_keywords(Options, options))
 
@@ -41,7 +41,6 @@ def compare(
 ) -> list[dict[str, Any]]:
     """Run an ablation, such as vary={"norm": ["pre", "post"]}. Return the rows of results.csv, one for each run."""
     from dm_labs.comparing import ablation
-    from dm_labs.options import Options, from_keywords
 
     return ablation.compare(lab, vary, seeds, test, from_keywords(Options, options))
 
@@ -52,7 +51,7 @@ def load(folder: str | os.PathLike[str], *, device: str | None = None, plain: bo
     from dm_labs.hardware import pick_device
 
     task = load_task(folder).to(pick_device(device)).eval()
-    task.set_plain(plain)
+    task.set_plain(switch("plain", plain))
     return task
 
 
@@ -67,7 +66,7 @@ def import_(name: str | os.PathLike[str], *, out: str | os.PathLike[str], overwr
     """The command `import`: save a Hugging Face model as a lab model, and return it."""
     from dm_labs.pretrained.importing import import_model
 
-    import_model(os.fspath(name), user_path(out), overwrite)
+    import_model(os.fspath(name), user_path(out), switch("overwrite", overwrite))
     return load(out)
 
 
@@ -92,12 +91,18 @@ def check(path: Any, *, lang: str | None = None) -> list[Result]:
 
 
 def grade(
-    folder: str | os.PathLike[str], *, out: str | os.PathLike[str], require: Sequence[str] = (), lang: str | None = None
+    folder: str | os.PathLike[str],
+    *,
+    out: str | os.PathLike[str],
+    require: Sequence[str] = (),
+    lang: str | None = None,
+    overwrite: bool = False,
 ) -> list[Grade]:
     """Check each entry of a folder, and write the table. Each grade has a `student` and their `results`."""
     from dm_labs import notebook
     from dm_labs.homework import grading
 
+    required = [require] if isinstance(require, str) else require
     with speaking(lang):
-        grades = grading.grade(user_path(folder), user_path(out), [require] if isinstance(require, str) else require)
+        grades = grading.grade(user_path(folder), user_path(out), required, switch("overwrite", overwrite))
     return notebook.shown(grades, lambda grades: notebook.table(grading.table(grades)))

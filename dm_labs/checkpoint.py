@@ -115,12 +115,20 @@ def model_file(folder: str | os.PathLike[str]) -> Path:
     return path if path.is_file() else path / MODEL_FILE
 
 
-def load_task(folder: str | os.PathLike[str], to_keep: bool = False) -> Task:
-    """An adapter is merged. If the model is `to_keep`, its file is then rewritten, so that it needs no other."""
+def load_task(folder: str | os.PathLike[str]) -> Task:
+    """An adapter is merged."""
     path = model_file(folder)
     task = unpack(read(path), path)
-    if task.adapter:
-        adapters.merge(task)
-        if to_keep:
-            write(pack(task), path)
+    adapters.merge(task)
     return task
+
+
+def make_whole(path: Path, task: Task) -> None:
+    """Turn a file that holds an adapter alone into a model that needs no other. That uses up `task`.
+
+    The frozen weights come from `task`, as the file that they were read from may have changed since.
+    """
+    if task.adapter and path.exists() and "adapter" in (saved := read(path)):
+        task.to("cpu").model.load_state_dict({**task.model.state_dict(), **saved["weights"]})
+        adapters.merge(task)
+        write(pack(task), path)

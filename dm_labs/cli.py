@@ -97,6 +97,7 @@ def make_parsers() -> tuple[Parser, dict[str, Parser]]:
     parser = command("plot", plot, "draw the model's attention on a text", uses_model=True)
     parser.add_argument("text", metavar="TEXT")
     parser.add_argument("--out", metavar="FILE", help="a figure, or FILE.html to explore (default: DIR/attention.png)")
+    parser.add_argument("--overwrite", action="store_true", help="replace FILE.html, even if it holds your own work")
     for part in ("layer", "head"):
         parser.add_argument(
             f"--{part}", metavar="N", type=int, action="append", help="from 1; may be repeated (default: all)"
@@ -122,6 +123,7 @@ def make_parsers() -> tuple[Parser, dict[str, Parser]]:
     parser.add_argument("folder", metavar="FOLDER", help="holds a file, notebook, folder or zip for each student")
     parser.add_argument("--out", metavar="FILE.csv", required=True, help="feedback and a summary are put beside it")
     parser.add_argument("--require", metavar="PIECE", nargs="+", action="extend", help="if absent, it is unwritten")
+    parser.add_argument("--overwrite", action="store_true", help="replace those files, even if they hold your own work")
     for name in ("exercises", "check", "grade"):
         commands.choices[name].add_argument("--lang", choices=LANGUAGES, help="zh is Chinese (default: the system's)")
     return top, commands.choices
@@ -191,7 +193,9 @@ def score(arguments: argparse.Namespace) -> None:
 def plot(arguments: argparse.Namespace) -> None:
     task, folder = load(arguments), user_path(arguments.folder)
     out = user_path(arguments.out or (folder.parent if folder.is_file() else folder) / "attention.png")
-    for path in task.plot(arguments.text, out, layer=arguments.layer, head=arguments.head):
+    for path in task.plot(
+        arguments.text, out, layer=arguments.layer, head=arguments.head, overwrite=arguments.overwrite
+    ):
         answer(str(path))
 
 
@@ -232,7 +236,8 @@ def grade(arguments: argparse.Namespace) -> None:
     from dm_labs.homework import grading
 
     with spoken(arguments):
-        grades = grading.grade(user_path(arguments.folder), user_path(arguments.out), arguments.require or ())
+        folder, out = user_path(arguments.folder), user_path(arguments.out)
+        grades = grading.grade(folder, out, arguments.require or (), arguments.overwrite)
         answer(grading.summary(grades))
 
 

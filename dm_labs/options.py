@@ -41,6 +41,13 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def switch(name: str, value: Any) -> bool:
+    """A keyword that is on or off. Python would take the text "no" for True."""
+    if value not in (True, False, None):
+        raise LabError(f"{name} takes True or False, not {value!r}")
+    return bool(value)
+
+
 @dataclass(frozen=True)
 class Checked:
     """Options that check their own values. None means "not given"."""
@@ -100,6 +107,7 @@ class ScoreOptions(ReadOptions):
     mistakes: str | None = option(
         str, "write the wrong answers here, the most confident first", own=True, metavar="FILE.csv"
     )
+    overwrite: bool | None = option(bool, "replace the --mistakes file, even if it holds your own work")
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 MOST_WEIGHTS = 10_000_000  # 27 MB
 LEVELS = 2**16 - 1
+PAGE_FORM = r'(?s)<!DOCTYPE html>.{0,500}<title>Attention</title>.*?"stacks": \[.*</script>\n</body>\n</html>\n'
 IF_BLANK = 'If no page shows here, run the cell again; or give out="attention.html", and open that.'
 
 

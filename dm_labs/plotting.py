@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dm_labs import notebook
-from dm_labs.atomic import replacing
 from dm_labs.console import in_notebook
 from dm_labs.errors import LabError
 from dm_labs.folders import user_path
-from dm_labs.page import IF_BLANK, attention_page, framed
+from dm_labs.outputs import Output
+from dm_labs.page import IF_BLANK, PAGE_FORM, attention_page, framed
 from dm_labs.plots import KINDS, draw_attention
 
 if TYPE_CHECKING:
     from dm_labs.tasks.base import Task
 
 
-def plot(task: Task, text: str, out: Any, layer: Any, head: Any) -> list[Path] | None:
+def plot(task: Task, text: str, out: Any, layer: Any, head: Any, overwrite: bool) -> list[Path] | None:
     if not isinstance(text, str):
         raise LabError(f"plot takes one text, not {text!r}")
     path = None if out is None and in_notebook() else user_path(out or "attention.png")
@@ -36,8 +36,7 @@ def plot(task: Task, text: str, out: Any, layer: Any, head: Any) -> list[Path] |
         notebook.show("text/html", framed(page), IF_BLANK)
     if path is None:
         return None
-    with replacing(path) as file:
-        file.write(page.encode())
+    Output(path, PAGE_FORM, overwrite).write(page)
     return [path]
 
 

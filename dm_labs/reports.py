@@ -8,18 +8,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Iterable, Iterator, Sequence
 
 from dm_labs import notebook, plots
-from dm_labs.atomic import replacing
 from dm_labs.console import is_leader, say
 from dm_labs.data.corpora import Example
 from dm_labs.errors import LabError
-from dm_labs.folders import user_path
 from dm_labs.metrics import MEASURES, confusion_grid
-from dm_labs.spreadsheets import write_csv
+from dm_labs.outputs import Output, csv_text, table_form
 
 if TYPE_CHECKING:
     from dm_labs.tasks.base import Task
 
 MOST_LABELS_SHOWN = 20
+CURVES_FORM = r"step,epoch,minutes(,(train|valid)_(loss|accuracy|f1))+\r?\n(([-+.,\de]|nan|inf)+\r?\n)+"
+MISTAKES_FORM = table_form("(text,label,predicted|sentence,word,tag,predicted|source,reference,output),confidence")
 
 
 @contextmanager
@@ -58,16 +58,22 @@ def validation_text(row: dict[str, float], accuracy_unit: str = "") -> str:
     return text + (f", F1 {row['valid_f1']:.3f}" if "valid_f1" in row else "")
 
 
-def write_curves(history: list[dict[str, float]], out: Path, best: int, picture: bool = True) -> None:
+def curves_table(out: Path, overwrite: bool | None = False) -> Output:
+    return Output(out / "curves.csv", CURVES_FORM, bool(overwrite), "Move it, so that the run's curves can be written")
+
+
+def write_curves(history: list[dict[str, float]], table: Output, best: int, picture: bool = True) -> None:
+    """The picture goes beside the table."""
     if not (history and is_leader()):
         return
     names = history[0]  # a run resumed from an earlier release has more in its later rows
     lines = [",".join(names), *(",".join(str(round(row[name], 5)) for name in names) for row in history)]
-    with dispensable("curves.csv"), replacing(out / "curves.csv") as file:
-        file.write("\n".join(lines).encode() + b"\n")
+    if picture or table.may_be_written():  # if it may not, that is said once, at the end
+        with dispensable("curves.csv"):
+            table.write("\n".join(lines) + "\n", record=False)
     if picture:
         with dispensable("curves.png"):
-            plots.draw_curves(history, out / "curves.png", best)
+            plots.draw_curves(history, table.path.with_suffix(".png"), best)
 
 
 def confusion_text(confusion: dict[str, dict[str, int]]) -> str:
@@ -106,18 +112,17 @@ def scores_text(figures: dict[str, Any], of_entities: bool) -> str:
     return "\n".join([*lines, f"majority baseline: {baseline}"])
 
 
-def check_mistakes_file(path: Path, data: Sequence[str]) -> None:
+def mistakes_table(path: Path, overwrite: bool) -> Output:
     if path.suffix.lower() != ".csv":
         raise LabError(f"--mistakes writes a table, so its name must end in .csv, not {path.name!r}")
-    if path.exists() and any(user_path(each).exists() and path.samefile(user_path(each)) for each in data):
-        raise LabError(f"--mistakes would overwrite the data, {path}; give another name")
+    return Output(path, MISTAKES_FORM, overwrite)
 
 
-def write_mistakes(mistakes: Iterable[Any], columns: Sequence[str], path: Path) -> None:
+def write_mistakes(mistakes: Iterable[Any], columns: Sequence[str], table: Output) -> None:
     """The most confident first: those show what the model has misunderstood, or where a label is wrong."""
     rows = sorted(mistakes, key=lambda row: -row[-1])
-    write_csv(path, [columns, *rows])
-    say(f"{len(rows):,} mistakes saved in {path}")
+    table.write(csv_text([columns, *rows]))
+    say(f"{len(rows):,} mistakes saved in {table.path}")
 
 
 def show_examples(task: Task, valid: list[Example]) -> None:

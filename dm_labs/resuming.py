@@ -9,11 +9,11 @@ from typing import Any
 import torch
 
 from dm_labs import checkpoint
-from dm_labs.console import is_leader
 from dm_labs.errors import LabError
 from dm_labs.folders import user_path
 from dm_labs.hardware import usual_precision
 from dm_labs.options import TOTALS, Options, flag
+from dm_labs.tasks.base import Task
 from dm_labs.training import Progress
 
 MAY_CHANGE = (*TOTALS, "data", "valid", "out", "device", "resume", "overwrite", "precision", "plain", "lr")
@@ -29,18 +29,24 @@ def reopen(lab: str, out: Path, base: str | None = None) -> dict[str, Any]:
         raise LabError(f"{path} is not a saved run; to go on from a model alone, use --start-from")
     if state["lab"] != lab:
         raise LabError(f"the run in {out} is of the {state['lab']} lab, not {lab}")
-    is_moved = base and "adapter" in state
-    if is_moved:
+    if base and "adapter" in state:
         state["adapter"]["base"], state["options"]["start_from"] = str(user_path(base).absolute()), base
-    if not is_leader():
-        return state
-    model_path = out / checkpoint.MODEL_FILE
-    if Progress(**state["progress"]).is_at_best:  # the run may have been killed between writing its two files
-        checkpoint.write(checkpoint.pack(checkpoint.unpack(state, path)), model_path)
-    elif is_moved and model_path.exists() and "adapter" in (best := checkpoint.read(model_path)):
-        checkpoint.unpack(state, path)  # refuses another model, before anything is written
-        checkpoint.write({**best, "adapter": state["adapter"]}, model_path)
     return state
+
+
+def is_merged(state: dict[str, Any], out: Path) -> bool:
+    """Whether a run with an adapter has ended before, and left a model that needs no other."""
+    path = out / checkpoint.MODEL_FILE
+    return "adapter" in state and path.exists() and "adapter" not in checkpoint.read(path)
+
+
+def update_model_file(task: Task, progress: Progress, out: Path) -> None:
+    """Make model.pt agree with resume.pt, from which `task` comes. Call it once nothing more can be refused."""
+    path = out / checkpoint.MODEL_FILE
+    if progress.is_at_best:  # the run may have been killed between writing its two files
+        checkpoint.write(checkpoint.pack(task), path)
+    elif task.adapter and path.exists():  # its base may have moved
+        checkpoint.write({**checkpoint.read(path), "adapter": task.adapter}, path)
 
 
 def options_for(given: Options, state: dict[str, Any], device: torch.device) -> Options:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Iterator, NamedTuple
 
 import torch
 
@@ -15,7 +16,7 @@ from dm_labs.console import answer, in_notebook, is_leader, quoted, say
 from dm_labs.data.batching import MOST_HELD_OUT
 from dm_labs.data.corpora import Example
 from dm_labs.data.labels import check_labels, check_split
-from dm_labs.errors import LabError
+from dm_labs.errors import Diverged, LabError
 from dm_labs.folders import claimed, user_path
 from dm_labs.hardware import pick_device
 from dm_labs.options import TOTALS, Options, flag
@@ -58,32 +59,70 @@ def run(name: str, options: Options, held_out: int = 0) -> Finished:
     check_options(lab, options)
     out = folder_of(name, options)
     options, device = replace(options, out=str(out)), pick_device(options.device)
+    curves = reports.curves_table(out, options.overwrite)
     with claimed(out), torch.random.fork_rng(devices=[]):
         if options.resume:
             state = resuming.reopen(name, out, options.start_from)
             options = resuming.options_for(options, state, device)
             if resuming.has_finished(options, state):
-                say(f"the run in {out} has already finished; to train for longer, give a larger total")
-                reports.write_curves(state["progress"]["history"], out, state["progress"]["best"])
-                return Finished(checkpoint.load_task(out, to_keep=is_leader()), Progress(**state["progress"]), [])
+                return finished_before(state, out)
         else:
             checkpoint.check_unused(out, bool(options.overwrite))
+            curves.check(inputs_of(options))
             state = {}
         with join_world(device) as world:
             trainer, valid = prepare(lab, options, state, world, held_out)
+            if state and is_leader() and not resuming.is_merged(state, out):
+                resuming.update_model_file(trainer.task, trainer.progress, out)
             del state
             describe(trainer)
-            try:
-                trainer.run()
-            finally:
-                reports.write_curves(trainer.progress.history, out, trainer.progress.best)
+            with making_whole(trainer.task, out):
+                try:
+                    trainer.run()
+                finally:
+                    reports.write_curves(trainer.progress.history, curves, trainer.progress.best)
         if world.rank > 0:
             return Finished(trainer.task, trainer.progress, valid)
         progress, plain = trainer.progress, trainer.config.plain
         del trainer  # a large model may not fit twice
-        best = checkpoint.load_task(out, to_keep=True).to(device)
+        best = checkpoint.load_task(out).to(device)
     best.set_plain(plain)
     return Finished(best, progress, valid)
+
+
+def inputs_of(options: Options) -> list[str]:
+    return [*(options.data or ()), *(options.valid or ()), *filter(None, [options.vectors])]
+
+
+def finished_before(state: dict[str, Any], out: Path) -> Finished:
+    """There is nothing left to train, but a crash may have kept the run from writing its last files."""
+    progress = Progress(**state["progress"])
+    if is_leader() and not resuming.is_merged(state, out):
+        latest = checkpoint.unpack(state, out / checkpoint.STATE_FILE)
+        resuming.update_model_file(latest, progress, out)
+        checkpoint.make_whole(out / checkpoint.MODEL_FILE, latest)
+    best = checkpoint.load_task(out)
+    say(f"the run in {out} has already finished; to train for longer, give a larger total")
+    reports.write_curves(progress.history, reports.curves_table(out), progress.best)
+    return Finished(best, progress, [])
+
+
+@contextmanager
+def making_whole(task: Task, out: Path) -> Iterator[None]:
+    """Merge an adapter into model.pt when the run ends; or when it stops early, if its base has changed meanwhile."""
+    if not (task.adapter and is_leader()):
+        yield
+        return
+    base = checkpoint.model_file(task.adapter["base"])
+    modified = base.stat().st_mtime_ns
+    try:
+        yield
+    except (KeyboardInterrupt, Diverged):
+        if not base.exists() or base.stat().st_mtime_ns != modified:
+            say(f"{base} has changed, so this run cannot be resumed without its old version. Its best model is kept")
+            checkpoint.make_whole(out / checkpoint.MODEL_FILE, task)
+        raise
+    checkpoint.make_whole(out / checkpoint.MODEL_FILE, task)
 
 
 def check_options(lab: type[Task], options: Options) -> None:
@@ -109,7 +148,10 @@ def prepare(
     record = {"data": fingerprint_of(examples + valid), "held_out": held_out, "asked": list(options.given())}
     if state:
         if record["data"] != state["data"]:
-            raise LabError(f"the data is not what the run in {options.out} began on. For new data, use --start-from")
+            raise LabError(
+                f"the data is not what the run in {options.out} began on: the files have changed, or this release "
+                "reads them differently. To go on from its model, use --start-from"
+            )
         task = checkpoint.unpack(state, Path(options.out or "", checkpoint.STATE_FILE))
         config, record["asked"] = Config.of(options, task.settings), state["asked"]
         say(f"resuming at step {state['progress']['steps']}")

@@ -27,7 +27,7 @@ from dm_labs.losses import Evaluation, TrainingLoss, evaluate
 from dm_labs.metrics import Pairs
 from dm_labs.optimisers import make_optimisers, schedule
 from dm_labs.parallel import World
-from dm_labs.reports import validation_text, write_curves
+from dm_labs.reports import curves_table, validation_text, write_curves
 from dm_labs.tasks.base import EVALUATION_TOKENS, Item, Task
 
 
@@ -268,4 +268,4 @@ class Trainer:
         checkpoint.write({**model, **state}, self.out / checkpoint.STATE_FILE)
         if progress.is_at_best:
             checkpoint.write(model, self.out / checkpoint.MODEL_FILE)
-        write_curves(progress.history, self.out, progress.best, picture=False)
+        write_curves(progress.history, curves_table(self.out), progress.best, picture=False)

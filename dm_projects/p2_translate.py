@@ -208,8 +208,12 @@ def save(name: str, **contents: object) -> Path:
         path.touch()
     except OSError:  # a read-only folder must not cost you the training
         path = Path(tempfile.mkdtemp(), path.name)
-    with open(path, "wb") as file:
-        torch.save(contents, file)
+    try:
+        with open(path, "wb") as file:
+            torch.save(contents, file)
+    except (OSError, RuntimeError):
+        path.unlink(missing_ok=True)
+        sys.exit(f"cannot save {path}: is the disk full?")
     show("model saved as", path)
     return path
 

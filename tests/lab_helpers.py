@@ -42,3 +42,7 @@ def start(*arguments, **env):
 
 def weights(path):
     return torch.cat([value.flatten().double() for value in torch.load(path, map_location="cpu")["weights"].values()])
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}

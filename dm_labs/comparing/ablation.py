@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import time
 from dataclasses import replace
@@ -13,10 +12,9 @@ import torch
 
 import dm_labs
 from dm_labs import checkpoint, notebook, resuming, runs, tuning
-from dm_labs.atomic import replacing
 from dm_labs.comparing import summary
+from dm_labs.comparing.plan import RESULT_FILE, Plan, read_json, write_json
 from dm_labs.comparing.variants import Variant, variants_of
-from dm_labs.config import resolve
 from dm_labs.console import quiet, say, some
 from dm_labs.data.batching import MOST_HELD_OUT
 from dm_labs.data.corpora import Example
@@ -24,12 +22,11 @@ from dm_labs.errors import Diverged, LabError
 from dm_labs.folders import claimed, user_path
 from dm_labs.hardware import pick_device
 from dm_labs.options import Options, RunOptions
+from dm_labs.parallel import World
 from dm_labs.reports import model_text
 from dm_labs.tasks import lab_class
 from dm_labs.tasks.base import Task
 
-PLAN_FILE, RESULT_FILE = "compare.json", "result.json"
-DEFAULTS = 2  # counts the changes to the labs' defaults
 FIGURES = ("accuracy", "precision", "recall", "f1", "bleu", "exact_match", "loss", "examples")
 
 
@@ -45,18 +42,28 @@ def compare(
     shared = replace(resuming.absolute(given), out=None, resume=None, overwrite=None, seed=None)
     shared = shared.over(Options(split_seed=first_seed))
     variants = variants_of(vary, shared)
-    examples, valid, held_out = checked_data(lab, variants)
-    scored = lab.read(Options(data=test).data or [], shared) if test else valid
-    plan = {"lab": name, **replace(shared, device=None).given(), "data": runs.fingerprint_of(examples + valid)}
-    plan["valid"], scored_on = None, runs.fingerprint_of(scored)
+    examples, valid, held_out = shared_split(lab, variants)
+    test_paths = Options(data=test).data or []
+    scored = lab.read(test_paths, shared) if test else valid
+    scored_on = runs.fingerprint_of(scored)
+    given_options = {"lab": name, **replace(shared, device=None).given()}
+    settled = {**given_options, "data": runs.fingerprint_of(examples + valid), "valid": None}
+    plan = Plan(out, settled, [variant.options for variant in variants])
+    table, page = summary.outputs(out, bool(given.overwrite))
+    again = "the same command without --overwrite" if given.overwrite else "the same command"
 
     # A seed at a time, so that a comparison that is stopped early has run every variant.
     todo = [(variant, first_seed + number) for number in range(seeds) for variant in variants]
     rows: list[dict[str, Any]] = []
     measure = ""
     with claimed(out):
-        keep_plan(plan, out, bool(given.overwrite))
-        say(f"{len(variants)} variants with {seeds} seed(s) each. Ctrl-C stops, and the same command goes on")
+        for output in (table, page):
+            output.check([*runs.inputs_of(shared), *test_paths])
+        plan.check(bool(given.overwrite), [out / variant.folder / f"seed-{seed}" for variant, seed in todo])
+        for variant in variants:
+            check_can_run(lab, replace(variant.options, seed=first_seed), held_out, scored)
+        plan.save(bool(given.overwrite))
+        say(f"{len(variants)} variants with {seeds} seed(s) each. Ctrl-C stops, and {again} goes on")
         say_if_left_out(variants, out)
         began, trained = time.monotonic(), 0
         for number, (variant, seed) in enumerate(todo, start=1):
@@ -69,56 +76,43 @@ def compare(
                     + (f" (about {left:.1f} minutes left)" if trained else "")
                 )
                 options = replace(variant.options, seed=seed, out=str(folder))
-                result, trained = (
-                    {**run_once(name, options, held_out, scored, result), "scored_on": scored_on},
-                    trained + 1,
-                )
+                plan.check_unchanged(options)
+                try:
+                    result = {**run_once(name, options, held_out, scored, result), "scored_on": scored_on}
+                except KeyboardInterrupt:
+                    raise KeyboardInterrupt(f"stopped and saved. To go on from here, give {again}") from None
+                trained += 1
                 write_json(result, folder / RESULT_FILE)
                 (folder / checkpoint.STATE_FILE).unlink(missing_ok=True)  # the larger file, and of no more use
             rows.append({"variant": variant.name, **variant.shown, "seed": seed, **result["figures"]})
             rows.sort(key=lambda row: [variant.name for variant in variants].index(row["variant"]))
-            summary.write_results(rows, out)
+            summary.write_results(rows, table)
             if "measure" in result and measure != "f1":  # one variant with class weights makes F1 the fair measure
                 measure = result["measure"]
         if not measure:
             raise LabError("every run diverged: try a lower --lr")
-        text = summary.write_summary(rows, measure, "test" if test else "validation", out)
+        text = summary.write_summary(rows, measure, "test" if test else "validation", page)
         notebook.present(text, text, "text/markdown")
         notebook.show_picture(out / "results.png")
     say(f"saved in {out}: results.csv, results.md, results.png, and each run's model and curves")
     return notebook.shown(rows, lambda rows: notebook.records_table(rows, without="model"))
 
 
-def checked_data(lab: type[Task], variants: list[Variant]) -> tuple[list[Example], list[Example], int]:
-    """The split that all will use. A variant that cannot run is refused now, not after an hour."""
-    starts = {}
+def shared_split(lab: type[Task], variants: list[Variant]) -> tuple[list[Example], list[Example], int]:
+    """The training and validation examples that all will use, and the most that may be held out."""
     for variant in variants:
         runs.check_options(lab, variant.options)
-        starts[variant.name] = variant.options.start_from and runs.model_to_start_from(lab, variant.options)
-    is_slow = any(start and start.settings.imported for start in starts.values())
-    held_out = tuning.HELD_OUT if is_slow else MOST_HELD_OUT
+    starts = (runs.model_to_start_from(lab, variant.options) for variant in variants if variant.options.start_from)
+    held_out = tuning.HELD_OUT if any(start.settings.imported for start in starts) else MOST_HELD_OUT
     examples, valid = runs.read_data(lab, variants[0].options, held_out)
-    for variant in variants:
-        resolve(lab, variant.options, examples, pick_device(variant.options.device), starts[variant.name] or None)
     return examples, valid, held_out
 
 
-def keep_plan(plan: dict[str, Any], out: Path, overwrite: bool) -> None:
-    """Finished runs are used again, so they need the same options and data. Variants and seeds can be added."""
-    if overwrite:
-        for name in (RESULT_FILE, checkpoint.STATE_FILE):
-            for path in out.glob(f"*/seed-*/{name}"):
-                path.unlink()
-    before = {} if overwrite else read_json(out / PLAN_FILE)
-    defaults = before.pop("defaults", 1) if before else DEFAULTS
-    if before and before != plan:
-        changed = sorted(name for name in {*plan, *before} if plan.get(name) != before.get(name))
-        raise LabError(
-            f"{out} holds a comparison that differs in: {', '.join(changed)}. Give another --out, or --overwrite"
-        )
-    if defaults != DEFAULTS:
-        say("an earlier release began this comparison, and new runs may get other defaults; --overwrite runs all anew")
-    write_json({**plan, "defaults": defaults}, out / PLAN_FILE)
+def check_can_run(lab: type[Task], options: Options, held_out: int, scored: list[Example]) -> None:
+    """Prepare a run without starting it, so that a refusal comes now, and not after an hour."""
+    with quiet(), torch.random.fork_rng(devices=[]):
+        trainer, _ = runs.prepare(lab, options, {}, World(pick_device(options.device)), held_out)
+        trainer.task.encode(scored)
 
 
 def say_if_left_out(variants: list[Variant], out: Path) -> None:
@@ -144,8 +138,6 @@ def run_once(
                 task, progress, _ = runs.run(name, replace(options, resume=is_begun, overwrite=not is_begun), held_out)
                 figures = {"steps_run": progress.steps, "minutes_run": progress.minutes}
             scores = task.score_examples(scored, RunOptions())
-    except KeyboardInterrupt:
-        raise KeyboardInterrupt("stopped and saved. The same command goes on from here") from None
     except Diverged:
         say("  diverged: the loss stopped being finite")
         return {"figures": {}}
@@ -156,15 +148,3 @@ def run_once(
     measure = "bleu" if found.get("bleu") is not None else "f1" if options.class_weights else task.best_by
     say(f"  {measure} {found[measure]:{summary.FORMATS[measure]}}")
     return {"measure": measure, "figures": found}
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        return json.loads(path.read_bytes()) if path.exists() else {}
-    except ValueError:
-        raise LabError(f"{path} is damaged: delete it, or give --overwrite") from None
-
-
-def write_json(value: dict[str, Any], path: Path) -> None:
-    with replacing(path) as file:
-        file.write(json.dumps(value, indent=1).encode())

@@ -7,10 +7,9 @@ from statistics import mean, stdev
 from typing import Any
 
 from dm_labs import plots
-from dm_labs.atomic import replacing
 from dm_labs.comparing.noise import within_noise
+from dm_labs.outputs import Output, csv_text, table_form
 from dm_labs.reports import dispensable
-from dm_labs.spreadsheets import write_csv
 
 FORMATS = {
     "accuracy": ".1%",
@@ -21,12 +20,25 @@ FORMATS = {
     "exact_match": ".1%",
     "loss": ".3f",
 }
+CSV_FORM = table_form(r"variant,(\w+,)+seed(,[\w,]+,model)?")
+MARKDOWN_FORM = (
+    r"\| variant \|.*\n(\|.*\|\n)+\nMean ± .*\.\n"
+    r"((Always giving|\d+ run\(s\)|Every difference|Some differences|The test is).*\.\n)*"
+)
 
 
-def write_results(rows: list[dict[str, Any]], out: Path) -> None:
+def outputs(out: Path, overwrite: bool) -> tuple[Output, Output]:
+    """The table of runs, and the Markdown table of means."""
+    advice = "Rename it, and give the same command again"  # --overwrite would also discard the finished runs
+    return Output(out / "results.csv", CSV_FORM, overwrite, advice), Output(
+        out / "results.md", MARKDOWN_FORM, overwrite, advice
+    )
+
+
+def write_results(rows: list[dict[str, Any]], table: Output) -> None:
     names = [*max(rows, key=len)]  # a run that diverged has no figures
     with dispensable("results.csv"):
-        write_csv(out / "results.csv", [names, *([row.get(name) for name in names] for row in rows)])
+        table.write(csv_text([names, *([row.get(name) for name in names] for row in rows)]))
 
 
 def scores_by_variant(rows: list[dict[str, Any]], measure: str) -> dict[str, list[float]]:
@@ -88,12 +100,12 @@ def markdown(rows: list[dict[str, Any]], measure: str, part: str) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in table) + "\n\n" + "\n".join(notes)
 
 
-def write_summary(rows: list[dict[str, Any]], measure: str, part: str, out: Path) -> str:
+def write_summary(rows: list[dict[str, Any]], measure: str, part: str, page: Output) -> str:
     text = markdown(rows, measure, part)
-    with dispensable("results.md"), replacing(out / "results.md") as file:
-        file.write(f"{text}\n".encode())
+    with dispensable("results.md"):
+        page.write(f"{text}\n")
     with dispensable("results.png"):
-        draw_scores(rows, measure, part, out / "results.png")
+        draw_scores(rows, measure, part, page.path.with_suffix(".png"))
     return text
 
 

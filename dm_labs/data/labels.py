@@ -32,6 +32,7 @@ def label_name(number: int, known: list[str]) -> str:
 
 def label_key(label: str) -> str:
     key = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    key = re.sub("^'(?=[-+=@])", "", key)  # the mark that keeps Excel from running a cell, as in our own tables
     return re.sub(r"^(-?\d+)\.0+$", r"\1", key)
 
 

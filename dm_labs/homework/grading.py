@@ -19,10 +19,18 @@ from dm_labs.homework.pieces import BY_NAME, piece_called
 from dm_labs.homework.results import VERDICTS, Result, at
 from dm_labs.homework.sources import SUFFIXES, is_clutter, place
 from dm_labs.language import tr
-from dm_labs.spreadsheets import write_csv, write_text
+from dm_labs.outputs import BOM, Output, csv_text, table_form
 
 SECONDS_EACH = 90.0
 MOST_AT_ONCE = 4  # each child may take gigabytes
+
+# The files' forms, in both languages: see outputs.py.
+TABLE_FORM = table_form(r"student,(\w+,)*passed,failed,notes")
+FEEDBACK_FORM = rf"{BOM}.*\n\n({'|'.join(VERDICTS)}) .*\n(.+\n)*\n\d+ .*\n((Next: .*\.|下一步：.*。)\n)?"
+SUMMARY_FORM = (
+    rf"{BOM}(\d+ submissions; .*\.|共 \d+ 份作业，.*。)\n((Nothing could be judged in |有 \d+ 份).*\n)?"
+    r"(\n.*[:：]\n( *\d+  .*\n)+)?"
+)
 
 
 class Grade(NamedTuple):
@@ -34,19 +42,21 @@ class Grade(NamedTuple):
         return max((result.verdict for result in self.results if result.piece == piece), key=VERDICTS.index, default="")
 
 
-def grade(folder: Path, out: Path, require: Sequence[str] = ()) -> list[Grade]:
+def grade(folder: Path, out: Path, require: Sequence[str] = (), overwrite: bool = False) -> list[Grade]:
     """Write the table as `out`, and beside it the summary and a folder of feedback."""
     required = list(dict.fromkeys(map(lessons_name, require)))
     if out.suffix.lower() != ".csv":
         raise LabError(tr("{out}: the table's name must end in .csv", out=out))
-    if out.exists() and not is_our_table(out):
-        raise LabError(tr("{out} exists, and is not a table as `grade` wrote it: choose another --out", out=out))
     _, feedback, summary_file = outputs(out)
     submissions = submissions_in(folder, out)
+    table_output = Output(out, TABLE_FORM, overwrite)
+    summary_output = Output(summary_file, SUMMARY_FORM, overwrite)
+    letters = {student: Output(feedback / f"{student}.txt", FEEDBACK_FORM, overwrite) for student in submissions}
+    check_outputs([table_output, summary_output, *letters.values()], folder, feedback)
     try:  # now, and not after the whole class has been checked
-        feedback.mkdir(parents=True, exist_ok=True)
         if out.exists():
             open(out, "ab").close()
+        feedback.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise LabError(
             tr("cannot write {filename}: {cause} (is it open in Excel?)", filename=error.filename, cause=error.strerror)
@@ -57,16 +67,29 @@ def grade(folder: Path, out: Path, require: Sequence[str] = ()) -> list[Grade]:
         try:
             for done, job in enumerate(as_completed(jobs), start=1):
                 one = job.result()
-                write_text(feedback / f"{one.student}.txt", "\n".join([one.student, "", *report_lines(one.results)]))
+                letters[one.student].write(BOM + "\n".join([one.student, "", *report_lines(one.results), ""]))
                 say(tr("{done} of {total}  {student}", done=done, total=len(jobs), student=one.student))
         finally:
             for job in jobs:
                 job.cancel()
     grades = [job.result() for job in jobs]
-    write_text(summary_file, summary(grades))
-    write_csv(out, table(grades))
+    summary_output.write(f"{BOM}{summary(grades)}\n")
+    table_output.write(csv_text(table(grades)))
     say(tr("wrote {out}, {summary_file} and {feedback}", out=out, summary_file=summary_file, feedback=feedback))
     return grades
+
+
+def check_outputs(files: list[Output], folder: Path, feedback: Path) -> None:
+    if feedback.resolve() == folder.resolve():
+        raise LabError(tr("the feedback would be written among the submissions: choose another --out"))
+    if kept := [file.path for file in files if not file.may_be_written()]:
+        raise LabError(
+            tr(
+                "{files}: not written by `grade`, or changed since. To keep your work, choose another --out; "
+                "to replace it, give --overwrite",
+                files=some(kept),
+            )
+        )
 
 
 def outputs(out: Path) -> list[Path]:
@@ -74,7 +97,7 @@ def outputs(out: Path) -> list[Path]:
 
 
 def is_our_table(path: Path) -> bool:
-    """Not a teacher's own file, nor one of ours to which they have added a column of marks."""
+    """Whether it starts as `grade` writes it. Such a table among the submissions is no student."""
     if path.suffix.lower() != ".csv" or not path.is_file():
         return False
     with open(path, encoding="utf-8-sig", errors="replace") as file:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import _thread
 import contextlib
+import faulthandler
 import json
 import os
 import signal
@@ -20,6 +21,8 @@ from typing import Any, Iterator, NamedTuple, TextIO
 from dm_labs.homework.protection import protect
 from dm_labs.homework.results import Stopped
 from dm_labs.language import LANGUAGE, tr
+
+ORPHAN_SECONDS = 5.0  # past a step's patience. By then, a parent that is alive has ended this process
 
 
 class Step(NamedTuple):
@@ -46,12 +49,15 @@ class Watchdog:
         self.limits = limits
         self.fatal = fatal  # steps that ended an earlier child, and how
         self.steps: list[Step] = []
+        self.parent = os.getppid()
         signal.signal(signal.SIGINT, self.interrupt)
         threading.Thread(target=self.watch, daemon=True).start()
 
     def watch(self) -> None:
         while True:
             time.sleep(0.1)
+            if os.getppid() != self.parent:  # it was killed
+                os._exit(1)
             if any(step.overdue() for step in self.steps[-1:]):
                 _thread.interrupt_main()
 
@@ -61,6 +67,8 @@ class Watchdog:
 
     def send(self, **message: Any) -> None:
         print(json.dumps(message), file=self.log, flush=True)
+        # This timer ends the process even in compiled code, and on Windows, where a parent's id outlives it.
+        faulthandler.dump_traceback_later(message.get("patience", 0) + ORPHAN_SECONDS, exit=True, file=2)
 
     @contextlib.contextmanager
     def guard(self, name: str, kind: str) -> Iterator[None]:

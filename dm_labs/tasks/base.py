@@ -44,6 +44,7 @@ from dm_labs.options import (
     ScoreOptions,
     flag,
     from_keywords,
+    switch,
 )
 from dm_labs.tasks import LABS, lab_class
 from dm_labs.tasks.released import ReleasedNames
@@ -299,9 +300,11 @@ class Task(ReleasedNames, nn.Module, ABC):
         answers = self.run(texts, chosen)
         return notebook.shown(answers, functools.partial(notebook.answers_table, dict(zip(map(id, answers), texts))))
 
-    def plot(self, text: str, out: Any = None, *, layer: Any = None, head: Any = None) -> list[Path] | None:
+    def plot(
+        self, text: str, out: Any = None, *, layer: Any = None, head: Any = None, overwrite: bool = False
+    ) -> list[Path] | None:
         """Draw the attention on a text, and return the files. In a notebook it is shown, and needs no `out`."""
-        return plotting.plot(self, text, out, layer, head)
+        return plotting.plot(self, text, out, layer, head, switch("overwrite", overwrite))
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(f"a {self.lab} model: {reports.model_text(self)}")
@@ -313,14 +316,15 @@ class Task(ReleasedNames, nn.Module, ABC):
         for each in (running, scoring):
             self.check_takes(each)
         paths = from_keywords(Options, {"data": data}).data or []
-        if scoring.mistakes:
-            reports.check_mistakes_file(user_path(scoring.mistakes), paths)
+        table = scoring.mistakes and reports.mistakes_table(user_path(scoring.mistakes), bool(scoring.overwrite))
+        if table:
+            table.check(paths)
         examples = self.read_as_in_training(paths, scoring)
         self.say_if_unknown(examples)
         with self.inferring(running):
             figures, mistakes = self.examined(examples, running)
-            if scoring.mistakes:
-                reports.write_mistakes(mistakes, self.mistake_columns, user_path(scoring.mistakes))
+            if table:
+                reports.write_mistakes(mistakes, self.mistake_columns, table)
         return notebook.shown(figures, notebook.figures_tables)
 
     def read_as_in_training(self, paths: list[str], options: ReadOptions) -> list[Example]:

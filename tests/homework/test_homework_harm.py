@@ -1,10 +1,14 @@
 """Whatever a script saves or deletes, checking it changes none of the student's files."""
 
+import ctypes
 import importlib.util
 import sys
+import time
+from pathlib import Path
 
 import pytest
 from homework_samples import IMPORTS, source_of
+from lab_helpers import contents, start
 
 from dm_labs.homework.runner import check_in_child
 
@@ -12,6 +16,8 @@ NORM = source_of(2, "LayerNorm")
 ACCIDENTS = [
     "torch.save({}, target)",
     "torch.save({}, f=Path(target))",
+    "torch.serialization.save({}, target)",
+    "import sqlite3; sqlite3.connect(Path(target + '.db').absolute().as_uri() + '?mode=rwc', uri=True)",
     "torch.jit.script(nn.Tanh()).save(target)",
     "torch.jit.save(torch.jit.script(nn.Tanh()), target)",
     "open(target, 'w').close()",
@@ -31,10 +37,13 @@ ACCIDENTS = [
 ]
 if importlib.util.find_spec("safetensors"):
     ACCIDENTS.append("from safetensors.torch import save_file; save_file({'x': torch.ones(1)}, target)")
-
-
-def contents(folder):
-    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+    ACCIDENTS.append("from safetensors.numpy import save_file; save_file({'x': np.ones(1)}, target)")
+if importlib.util.find_spec("tokenizers"):
+    ACCIDENTS.append("import tokenizers as t; t.Tokenizer(t.models.BPE()).save(target)")
+    ACCIDENTS.append("import tokenizers as t; t.ByteLevelBPETokenizer().save_model(os.path.dirname(target))")
+if importlib.util.find_spec("sentencepiece"):
+    ACCIDENTS.append("import sentencepiece as s; s.SentencePieceTrainer.train(input='mine', model_prefix=target)")
+    ACCIDENTS.append("import sentencepiece as s; s.SentencePieceTrainer.Train(f'--model_prefix={target} --input=mine')")
 
 
 @pytest.mark.parametrize("way", ["beside the script", "absolute", "after chdir"])
@@ -74,3 +83,36 @@ def test_memory_is_capped(tmp_path):
     (tmp_path / "hw.py").write_text(f"{IMPORTS}big = torch.empty(5 * 2**30, dtype=torch.uint8)\n{NORM}")
     norm, file = check_in_child(tmp_path)
     assert norm.verdict == "ok" and "hw.py:4" in file.message and "memory" in file.message
+
+
+@pytest.mark.skipif(sys.platform != "linux" or ctypes.CDLL(None).syscall(444, None, 0, 1) < 1, reason="needs Landlock")
+def test_on_linux_no_compiled_library_can_change_a_file(tmp_path):
+    (tmp_path / "model.pt").write_text("a week of training")
+    accidents = f"path = {bytes(tmp_path / 'model.pt')!r}\nlibc.fopen(path, b'w')\nlibc.unlink(path)\n"
+    (tmp_path / "hw.py").write_text(f"{IMPORTS}import ctypes\nlibc = ctypes.CDLL(None)\n{accidents}{NORM}")
+    assert [result.verdict for result in check_in_child(tmp_path)] == ["ok"]
+    assert (tmp_path / "model.pt").read_text() == "a week of training"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(
+    "loop", ["while True:\n    try:\n        while True: pass\n    except: pass", "sum(range(10**15))"]
+)
+def test_a_looping_child_ends_when_its_parent_is_killed(tmp_path, loop):
+    def wait_for(condition):
+        deadline = time.monotonic() + 90
+        while not (found := condition()):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+        return found
+
+    (tmp_path / "hw.py").write_text(f"{IMPORTS}import os\nos.mkdir(f'pid-{{os.getpid()}}')\n{loop}\n{NORM}")
+    limits = {"statement": 1.0, "piece": 1.0, "import": 20.0}
+    program = f"from dm_labs.homework.runner import *; check_in_child(Path({str(tmp_path / 'hw.py')!r}), {limits})"
+    parent = start("-c", program, TMPDIR=str(tmp_path))
+    (mark,) = wait_for(lambda: list(tmp_path.glob("*/work/pid-*")))
+    time.sleep(0.3)  # for the loop to begin
+    parent.kill()
+    parent.communicate()
+    command = Path(f"/proc/{mark.name[4:]}/cmdline")  # it is empty for a process that has ended
+    assert wait_for(lambda: not command.exists() or not command.read_bytes())

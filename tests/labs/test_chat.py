@@ -1,5 +1,6 @@
 """Llama and Qwen, on tiny random models that `transformers` saves."""
 
+import contextlib
 import io
 import json
 import os
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from lab_helpers import ROOT, TINY, read, start
+from lab_helpers import ROOT, TINY, contents, read, start
 
 import dm_labs
 from dm_labs import LabError, checkpoint, memory, plots, reports
@@ -309,6 +310,35 @@ def test_a_stopped_run_answers_and_resumes_even_if_its_base_has_moved(chat, cli,
     resumed = dm_labs.train("chat", resume=True, start_from="moved", device="cpu")
     assert all(map(torch.allclose, whole.parameters(), resumed.parameters()))
     assert "adapter" not in checkpoint.read(Path("runs/chat/model.pt"))
+
+
+def test_a_refused_resume_changes_no_byte_of_a_finished_run(chat):
+    dm_labs.train("chat", steps=4, **rows_file())
+    os.remove("rows.csv")
+    before = contents(".")
+    for options, cause in (({"lora_rank": 8}, "cannot change"), ({"steps": 8}, "cannot read")):
+        with pytest.raises(LabError, match=cause):
+            dm_labs.train("chat", resume=True, **options)
+        assert contents(".") == before
+    shutil.rmtree("ours")
+    assert dm_labs.train("chat", resume=True).predict("Hi")  # it has finished, and needs no base
+
+
+@pytest.mark.parametrize("is_stopped", [False, True])
+def test_the_model_is_written_even_if_its_base_changes_during_the_run(chat, monkeypatch, is_stopped):
+    options, run = rows_file(), Trainer.run
+    expected = dm_labs.train("chat", steps=4, out="undisturbed", **options)
+
+    def disturbed(trainer):
+        shutil.copy("undisturbed/model.pt", "ours/model.pt")
+        run(trainer)
+        if is_stopped:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Trainer, "run", disturbed)
+    with contextlib.suppress(KeyboardInterrupt):
+        dm_labs.train("chat", steps=4, **options)
+    assert all(map(torch.allclose, expected.parameters(), dm_labs.load("runs/chat", device="cpu").parameters()))
 
 
 def signal_stop():

@@ -103,3 +103,15 @@ def test_a_model_is_saved_elsewhere_if_runs_cannot_be_written(tmp_path, monkeypa
     (tmp_path / "runs").write_text("a file is in the way")
     path = save("model", run=1)
     assert torch.load(path) == {"run": 1} and str(path) in capsys.readouterr().out
+
+
+def test_a_full_disk_gets_one_line_and_leaves_no_cut_file(tmp_path, monkeypatch):
+    def cut_short(contents, file):
+        file.write(b"PK")
+        raise RuntimeError("unexpected pos 64 vs 0")  # as torch reports it
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(torch, "save", cut_short)
+    with pytest.raises(SystemExit, match="disk full"):
+        save("model", run=1)
+    assert not list(tmp_path.glob("runs/*"))

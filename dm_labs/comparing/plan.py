@@ -1,0 +1,93 @@
+"""What the runs of a comparison share. Finished runs are used again only while all of it stays the same."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from dm_labs import checkpoint
+from dm_labs.atomic import replacing
+from dm_labs.console import say
+from dm_labs.errors import LabError
+from dm_labs.folders import user_path
+from dm_labs.options import Options
+
+PLAN_FILE, RESULT_FILE = "compare.json", "result.json"
+DEFAULTS = 3  # counts the changes to the labs' defaults
+
+
+class Plan:
+    """Variants and seeds can be added to it."""
+
+    def __init__(self, out: Path, shared: dict[str, Any], variants: list[Options]) -> None:
+        self.out, self.shared, self.defaults = out, shared, DEFAULTS
+        self.sources = {name: path for options in variants for name, path in sources_of(options).items()}
+        self.checksums = {name: checksum_of(path) for name, path in self.sources.items()}
+
+    def check(self, overwrite: bool, run_folders: list[Path]) -> None:
+        """Refuse to mix new runs with the earlier ones in `out` that are not comparable. Nothing is written."""
+        written = {(folder / checkpoint.MODEL_FILE).resolve() for folder in run_folders}
+        if inside := [name for name, path in self.sources.items() if path.resolve() in written]:
+            raise LabError(f"one of the runs would overwrite {inside[0]}, which they start from. Give another --out")
+        before = {} if overwrite else read_json(self.out / PLAN_FILE)
+        if not before:
+            return
+        self.defaults, checksums = before.pop("defaults", 1), before.pop("checksums", {})
+        changed = sorted(name for name in {*self.shared, *before} if self.shared.get(name) != before.get(name))
+        changed += [
+            f"the contents of {name}" for name, now in self.checksums.items() if checksums.get(name, now) != now
+        ]
+        if changed:
+            raise LabError(
+                f"{self.out} holds a comparison that differs in: {', '.join(changed)}. "
+                "Give another --out, or --overwrite"
+            )
+        self.checksums = {**checksums, **self.checksums}
+        if self.defaults != DEFAULTS:
+            say(
+                "an earlier release began this comparison. New runs may get other defaults, and it cannot be told "
+                "whether a model to start from has changed. --overwrite runs all anew"
+            )
+
+    def check_unchanged(self, options: Options) -> None:
+        """Each run reads its files again, perhaps hours after the first."""
+        for name, path in sources_of(options).items():
+            if checksum_of(path) != self.checksums[name]:
+                raise LabError(f"{name} has changed since the comparison began. Put it back, or give --overwrite")
+
+    def save(self, overwrite: bool) -> None:
+        for name in (RESULT_FILE, checkpoint.STATE_FILE) if overwrite else ():
+            for path in self.out.glob(f"*/seed-*/{name}"):
+                path.unlink()
+        write_json({**self.shared, "defaults": self.defaults, "checksums": self.checksums}, self.out / PLAN_FILE)
+
+
+def sources_of(options: Options) -> dict[str, Path]:
+    """The files that a run's first weights come from, under the names that were given."""
+    sources = {options.start_from: checkpoint.model_file(options.start_from)} if options.start_from else {}
+    return {**sources, options.vectors: user_path(options.vectors)} if options.vectors else sources
+
+
+def checksum_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    try:
+        with open(path, "rb") as file:
+            for block in iter(lambda: file.read(2**20), b""):
+                digest.update(block)
+    except OSError as error:
+        raise LabError(f"cannot read {path}: {error.strerror}") from error
+    return digest.hexdigest()
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes())) if path.exists() else {}
+    except (ValueError, TypeError):
+        raise LabError(f"{path} is damaged: delete it, or give --overwrite") from None
+
+
+def write_json(value: dict[str, Any], path: Path) -> None:
+    with replacing(path) as file:
+        file.write(json.dumps(value, indent=1).encode())

@@ -1,0 +1,140 @@
+"""A command replaces only its own untouched files, and one that is refused changes no byte."""
+
+import csv
+import io
+import shutil
+from pathlib import Path
+
+import pytest
+from lab_helpers import ROOT, TINY, contents
+
+import dm_labs
+from dm_labs import LabError, plots
+from dm_labs.data.labels import label_key
+from dm_labs.homework.results import Result
+from dm_labs.outputs import CHECKSUMS, csv_text
+from dm_labs.training import Trainer
+
+MODEL = ROOT / "tests/fixtures/released/classify"
+ROWS = "text,label\n" + "".join(f'"good, ""hot""\nsoup {n}",{("positive", "negative")[n % 2]}\n' for n in range(20))
+SCORE = f"score {MODEL.name} --data rows.csv --mistakes wrong.csv"
+PLOT = f"plot {MODEL.name} soup --out page.html"
+COMPARE = "compare classify --data rows.csv --vary norm=pre,post --seeds 1 --steps 1 --width 8 --out out"
+GRADE = "grade class --out grades.csv --require attention"
+TRAIN = "train classify --data rows.csv --steps 1 --width 8 --out out"
+WRITTEN = [
+    (SCORE, "wrong.csv"),
+    (PLOT, "page.html"),
+    (COMPARE, "out/results.csv"),
+    (COMPARE, "out/results.md"),
+    (GRADE, "grades.csv"),
+    (GRADE, "grades-summary.txt"),
+    (GRADE, "grades-feedback/ana.txt"),
+    (f"{GRADE} --lang zh", "grades-summary.txt"),
+    (f"{GRADE} --lang zh", "grades-feedback/ana.txt"),
+]
+
+
+@pytest.fixture
+def run(cli, monkeypatch):
+    """Run a command beside a model, a table and a class. The checker itself is tested elsewhere."""
+    found = [Result("LayerNorm", "wrong", "its mean is not 0.", "a.py:1", "", "a.py", 1)]
+    monkeypatch.setattr("dm_labs.homework.grading.results_and_note", lambda *_: (list(found), ""))
+    monkeypatch.setattr(plots, "save", lambda *_: None)
+    shutil.copytree(MODEL, MODEL.name)
+    Path("rows.csv").write_bytes(ROWS.encode())
+    Path("class").mkdir()
+    Path("class/ana.py").touch()
+    return lambda command: cli(*command.split())
+
+
+def assert_refused(run, command, cause):
+    before = contents(".")
+    status, _, message = run(command)
+    assert status == 2 and cause in message and contents(".") == before
+
+
+def forget_checksums():
+    """As if an earlier release had written the files."""
+    for path in Path().rglob(CHECKSUMS):
+        path.unlink()
+
+
+@pytest.mark.parametrize("command, name", [*WRITTEN, (TRAIN, "out/curves.csv")])
+def test_a_users_own_file_is_replaced_only_with_overwrite(run, command, name):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_text("a week of notes")
+    assert_refused(run, command, Path(name).name)
+    assert run(f"{command} --overwrite")[0] == 0 and b"a week" not in Path(name).read_bytes()
+
+
+@pytest.mark.parametrize("command, name", WRITTEN)
+def test_our_own_file_is_replaced_until_one_character_of_it_is_changed(run, command, name):
+    assert run(command)[0] == run(command)[0] == 0
+    forget_checksums()
+    assert run(command)[0] == 0
+    ours = Path(name).read_bytes()
+    Path(name).write_bytes(ours[:-3] + b"x" + ours[-2:])
+    assert_refused(run, command, Path(name).name)
+    forget_checksums()
+    for edited in (ours + b"See me after class\n", ours.replace(b"\n", b"\r\n")):  # in Notepad, and in Excel
+        Path(name).write_bytes(edited)
+        assert_refused(run, command, Path(name).name)
+
+
+@pytest.mark.parametrize(
+    "command, name",
+    [(SCORE, "wrong.csv"), (COMPARE, "out/results.csv"), (TRAIN, "out/curves.csv")],
+)
+def test_no_output_may_be_an_input_even_with_overwrite(run, command, name):
+    Path("out").mkdir()
+    shutil.copy("rows.csv", name)
+    assert_refused(run, command.replace("rows.csv", name) + " --overwrite", "overwrite the data")
+
+
+def test_curves_that_were_edited_are_kept_and_the_run_goes_on(run):
+    run(TRAIN)
+    edited = Path("out/curves.csv").read_text() + "the best so far\n"
+    Path("out/curves.csv").write_text(edited)
+    status, _, progress = run("train classify --out out --resume --steps 3")
+    assert status == 0 and progress.count("Move it") == 1 and Path("out/curves.csv").read_text() == edited
+
+
+def test_a_comparison_that_is_refused_keeps_its_finished_runs_even_with_overwrite(run):
+    run(COMPARE)
+    Path("other.csv").write_text("text,label\nsoup,x\ntea,y\n")
+    assert_refused(run, f"{COMPARE} --overwrite --class-weights spam=2", "no label 'spam'")
+    assert_refused(run, f"{COMPARE} --overwrite --test other.csv", "are not the model's")
+
+
+def test_the_advice_after_ctrl_c_does_not_discard_the_finished_runs(run, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Trainer, "step", stop)
+    status, _, progress = run(f"{COMPARE} --overwrite")
+    assert status == 130 and progress.count("same command") == progress.count("same command without --overwrite") == 2
+
+
+def test_runs_from_two_versions_of_a_model_are_not_compared(run):
+    command = f"compare classify --data rows.csv --start-from {MODEL.name} --seeds 1 --steps 1 --vary lr=0.1,0.2"
+    assert run(command)[0] == run(f"{command},0.3")[0] == 0
+    dm_labs.train("classify", out=MODEL.name, overwrite=True, steps=1, **TINY)
+    assert_refused(run, f"{command},0.4", f"the contents of {MODEL.name}")
+
+
+def test_a_text_is_not_taken_for_true(run):
+    for call in (
+        lambda: dm_labs.import_(ROOT / "tests/fixtures/projects/llama", out=MODEL.name, overwrite="no"),
+        lambda: dm_labs.grade("class", out="rows.csv", overwrite="no"),
+        lambda: dm_labs.load(MODEL).plot("soup", "page.html", overwrite="no"),
+        lambda: dm_labs.load(MODEL, plain="no"),
+    ):
+        with pytest.raises(LabError, match="takes True or False"):
+            call()
+
+
+def test_a_number_stays_a_number_and_a_formula_stays_text():
+    (cells,) = csv.reader(io.StringIO(csv_text([["-1", "+2.5", "-1+1", "=A1", "-", "@ana"]])[1:]))
+    assert cells == ["-1", "+2.5", "'-1+1", "'=A1", "'-", "'@ana"]
+    assert [label_key(label) for label in ("'-", "'-1", "'tis")] == ["-", "-1", "'tis"]
