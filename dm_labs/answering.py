@@ -9,10 +9,13 @@ from typing import Any, Iterator
 from dm_labs.console import answer, answer_json, say, write_progress
 
 
-def answer_all(task: Any, texts: list[str], options: dict[str, Any], as_json: bool) -> None:
+def answer_all(task: Any, texts: list[str], options: dict[str, Any], as_json: bool, in_rows: bool = False) -> None:
+    """The answers to a table stay `in_rows`, with their line breaks escaped."""
     for result in task.predict(texts, **options):
         if as_json:
             answer_json(result)
+        elif in_rows:
+            answer(task.as_line(result).replace("\r", "\\r").replace("\n", "\\n"))
         else:
             answer(task.as_line(result))
 
@@ -37,7 +40,10 @@ def answer_keyboard(task: Any, options: dict[str, Any], as_json: bool) -> None:
         elif line.strip():
             pieces = conversation.stream(line)
             try:
-                answer_json({"text": "".join(pieces)}) if as_json else stream(pieces)
+                if as_json:
+                    answer_json({"text": "".join(pieces), "truncated": conversation.truncated})
+                else:
+                    stream(pieces)
             except KeyboardInterrupt:
                 pieces.close()
                 say("(stopped)")

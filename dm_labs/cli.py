@@ -173,7 +173,7 @@ def run(arguments: argparse.Namespace) -> None:
     elif arguments.input or not sys.stdin.isatty():
         reading = ReadOptions(**given(arguments, ReadOptions))
         texts = read_questions(arguments.input, arguments.column, reading, "labels" in task.vocabulary)
-        answering.answer_all(task, texts, options, arguments.json)
+        answering.answer_all(task, texts, options, arguments.json, in_rows=bool(arguments.column))
     elif arguments.column:
         raise LabError("--column needs a table: give --input FILE")
     else:

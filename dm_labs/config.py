@@ -59,7 +59,7 @@ class Config:
     precision: str = "float32"
     plain: bool = False
     features: str = "neighbours"
-    swap_words: float | None = None  # None: by the data
+    swap_words: float | None = None  # None only in a resumed run of an earlier release, which chose it by the data
     lora_rank: int = 0
     lora_layers: int = 0  # 0: the usual share
     class_weights: Sequence[str] = ()

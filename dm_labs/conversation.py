@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Generator, Sequence
 
 from dm_labs.console import say
-from dm_labs.data.templates import Message
+from dm_labs.data.templates import Message, shared_start
 from dm_labs.errors import LabError
 from dm_labs.options import RunOptions
 from dm_labs.sampling import continuation
@@ -14,9 +14,8 @@ if TYPE_CHECKING:
     from dm_labs.tasks.chat import Chat
 
 
-def shared_start(a: Sequence[int], b: Sequence[int]) -> int:
-    """How many tokens two sequences begin with in common."""
-    return next((n for n, (x, y) in enumerate(zip(a, b)) if x != y), min(len(a), len(b)))
+def lost_turns(asked: Sequence[Message], kept: Sequence[Message]) -> bool:
+    return sum(message.role == "user" for message in kept) < sum(message.role == "user" for message in asked)
 
 
 class Conversation:
@@ -25,6 +24,7 @@ class Conversation:
         self.messages: list[Message] = []
         self.stepper = chat.stepper()
         self.cached: list[int] = []  # the tokens that the stepper has been given
+        self.truncated = False  # whether the last reply was cut off at the limit
 
     def reply(self, text: str) -> str:
         return "".join(self.stream(text))
@@ -36,8 +36,10 @@ class Conversation:
         chat = self.chat.eval()
         asked = [*self.messages, Message("user", text)]
         self.messages, prompt = chat.fitted(asked, self.options)
-        if len(self.messages) < len(asked):
+        if lost_turns(asked, self.messages):
             say("(the context is full, so the oldest turns are forgotten)")
+        if self.messages[-1] != asked[-1]:
+            say(f"(the message is too long for {chat.settings.max_length:,} tokens: its middle is left out)")
         # A template may write earlier turns otherwise than the model did, so compare the tokens themselves.
         self.stepper.rewind(shared_start(self.cached, prompt[:-1]))
         self.cached, writing = list(prompt), chat.writing(prompt, self.options)
@@ -50,3 +52,6 @@ class Conversation:
                     yield piece
         finally:
             self.messages.append(Message("assistant", writing.text))
+            self.truncated = writing.is_truncated
+        if self.truncated:
+            say(f"\n(the reply is cut off after {writing.limit:,} tokens; see --max-new-tokens)")

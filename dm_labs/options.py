@@ -20,6 +20,7 @@ SCORING = (
     "precision",
     "system",
     "max_new_tokens",
+    "thinking",
 )  # the options of `run` that `score` takes too
 
 
@@ -97,7 +98,9 @@ class ReadOptions(Checked):
     )
     header: str | None = option(str, "whether a table's first row names its columns", choices=("yes", "no"))
     columns: list[str] | None = option(
-        str, "two columns by name or number from 1: text and label, source and target, or word and tag", many=True
+        str,
+        "by name or number from 1: text and label, source and target, word and tag, or for generate the text",
+        many=True,
     )
     sheet: str | None = option(str, "which sheet of an Excel file, or which list of a JSON file, if it has several")
 
@@ -145,6 +148,9 @@ class RunOptions(Checked):
     )
     system: str | None = option(str, "chat: the system prompt (default: the model's own)", own=True, metavar="TEXT")
     at_spaces: bool | None = option(bool, "tag: the text is already cut into words; cut it at spaces only", own=True)
+    thinking: str | None = option(
+        str, "chat: whether a model such as Qwen3 thinks aloud before it answers", choices=("yes", "no"), own=True
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -225,7 +231,7 @@ class Options(ReadOptions):
     qk_norm: bool | None = option(bool, "normalise each head's queries and keys", design=True)
     lora_rank: int | None = option(int, "chat: the adapter's rank; 0 tunes every weight", least=0, below=1025, own=True)
     swap_words: float | None = option(
-        float, "chat: share of examples in which copied words are swapped at random", least=0, most=1, own=True
+        float, "chat: share of examples whose copied words are swapped at random (default 0)", least=0, most=1, own=True
     )
     lora_layers: int | None = option(
         int, "chat: how many upper layers get an adapter (default: 3 in 5)", least=1, own=True

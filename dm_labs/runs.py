@@ -145,22 +145,21 @@ def prepare(
     )
     torch.manual_seed(options.seed or 0)
     examples, valid = read_data(lab, options, held_out)
-    record = {"data": fingerprint_of(examples + valid), "held_out": held_out, "asked": list(options.given())}
+    record: dict[str, Any] = {
+        "data": fingerprint_of(examples + valid),
+        "held_out": held_out,
+        "asked": list(options.given()),
+    }
+    record["readers"] = resuming.READERS
     if state:
-        if record["data"] != state["data"]:
-            raise LabError(
-                f"the data is not what the run in {options.out} began on: the files have changed, or this release "
-                "reads them differently. To go on from its model, use --start-from"
-            )
+        resuming.check_data(record["data"], state, options)
         task = checkpoint.unpack(state, Path(options.out or "", checkpoint.STATE_FILE))
         config, record["asked"] = Config.of(options, task.settings), state["asked"]
         say(f"resuming at step {state['progress']['steps']}")
     else:
         config = resolve(lab, resuming.absolute(options), examples, world.device, start)
         task = tuning.adapted(start, examples, config) if start else lab.new(examples, config)
-        task.vocabulary = {**task.vocabulary, "columns": options.columns}  # so that `score` reads a file alike
-        if options.system is not None:
-            task.vocabulary["system"] = options.system
+        task.vocabulary = {**task.vocabulary, **task.training_notes(examples + valid, options)}
         if config.lora_rank:
             adapters.attach(task, config.lora_rank, config.lora_layers, base_of(options))
     task.to(world.device).set_plain(config.plain)

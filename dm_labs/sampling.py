@@ -52,14 +52,16 @@ class Writing:
         self.decode, self.ends, self.stops, self.limit = decode, ends, stops or (), limit
         self.ids: list[int] = []
         self.text = ""  # what is certain so far: whole characters, and nothing that may turn out to be a stop string
-        self.is_done = limit < 1
+        self.is_done = self.is_truncated = limit < 1
 
     def add(self, token: int) -> str:
         """Return what `text` gains."""
         self.ids += [] if token in self.ends else [token]
         whole = self.decode(self.ids)
         stopped = [whole.index(stop) for stop in self.stops if stop in whole]
-        self.is_done = bool(token in self.ends or stopped or len(self.ids) >= self.limit)
+        has_ended = bool(token in self.ends or stopped)
+        self.is_truncated = not has_ended and len(self.ids) >= self.limit
+        self.is_done = has_ended or self.is_truncated
         begun = [n for stop in self.stops for n in range(1, len(stop)) if whole.endswith(stop[:n])]
         end = min(stopped, default=len(whole)) if self.is_done else len(whole) - max(begun, default=0)
         new = whole[len(self.text) : end]

@@ -97,6 +97,8 @@ def split(pairs: "list[tuple[str, str]]") -> "list[list[tuple[str, str]]]":
 
 def pad_batch(examples: "list[tuple[list[int], ...]]") -> "list[torch.Tensor]":
     """Join examples such as (source ids, target ids) into one [batch, length] tensor for each column."""
+    if any(number % 1 for example in examples for ids in example for number in ids):
+        raise TypeError("pad_batch takes whole numbers, such as token ids. For fractions, use a plain DataLoader")
     columns = [[torch.tensor(ids, dtype=torch.long) for ids in column] for column in zip(*examples)]
     return [nn.utils.rnn.pad_sequence(column, batch_first=True, padding_value=Vocabulary.PAD) for column in columns]
 
@@ -119,6 +121,10 @@ def read_text(path: str, expected: str) -> str:
     return text
 
 
+def unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if cell.startswith('"') else cell
+
+
 def read_pairs(path: str) -> "list[tuple[str, str]]":
     expected, pairs = "two sentences on each line, as in: The cat sleeps.<TAB>Le chat dort.", []
     for number, line in enumerate(read_text(path, expected).split("\n"), start=1):
@@ -129,6 +135,8 @@ def read_pairs(path: str) -> "list[tuple[str, str]]":
             sys.exit(f"{path}, line {number}: expected {expected}")
     if len({target for _, target in pairs}) < 10:  # a column of labels, perhaps
         sys.exit(f"{path} has fewer than 10 different translations: expected {expected}")
+    if all(re.fullmatch('[^"]*|"([^"]|"")*"', cell) for pair in pairs for cell in pair):  # a spreadsheet's quotes
+        pairs = [(unquoted(source), unquoted(target)) for source, target in pairs]
     return pairs
 
 
@@ -177,6 +185,8 @@ def draw_grid(grid: torch.Tensor, rows: "list[str]", columns: "list[str]", name:
     """Draw a [rows, columns] tensor as colours. Whole numbers are written in their cells too."""
     from matplotlib.font_manager import FontProperties
 
+    if max(grid.shape) > 80:
+        return print(f"\n{name} is not drawn: a grid of {len(rows)} by {len(columns)} is too large to read.")
     font = font_for("".join(rows + columns))
     if font is None:
         print("\nNo font has these characters, so the ticks are numbered: install Noto Sans CJK (fonts-noto-cjk).")

@@ -61,7 +61,7 @@ BATCH_SIZE = 64
 LEARNING_RATE = 3e-3
 SMOOTHING = 0.1  # label smoothing: aim for 90% on the right token, so the model is never too sure
 MIN_COUNT = 1  # keep every word, as the model cannot write one that it lacks; use 2 or more for a large file
-MAX_LENGTH = 60  # in tokens; longer pairs are left out of training
+MAX_LENGTH = 60  # in tokens; longer pairs are left out
 
 
 def encode(text: str, vocab: Vocabulary) -> "list[int]":
@@ -85,6 +85,8 @@ def run_epoch(model: nn.Module, forward: Callable, batches: DataLoader, learn: A
     with torch.set_grad_enabled(learn is not None):
         for batch in batches:
             scores, answers = forward(model, *(tensor.to(device) for tensor in batch))
+            if answers.is_floating_point():
+                raise TypeError("the right answers must be class numbers (torch.long): this loss is a cross-entropy")
             if learn is not None:
                 learn(scores, answers)
             loss += F.cross_entropy(scores.detach(), answers, reduction="sum").item()
@@ -258,15 +260,15 @@ if __name__ == "__main__":
     device = "cuda" if torch.cuda.is_available() else "cpu"
     (path,) = arguments("PAIRS")
     pairs = read_pairs(path) if path else toy_pairs()
-    all_train_pairs, valid_pairs, test_pairs = split(pairs)
-    train_pairs = [(a, b) for a, b in all_train_pairs if max(len(tokenize(a)), len(tokenize(b))) <= MAX_LENGTH]
-    if not train_pairs:
+    short = [(a, b) for a, b in pairs if max(len(tokenize(a)), len(tokenize(b))) <= MAX_LENGTH]
+    if not short:
         sys.exit(f"every pair is longer than MAX_LENGTH={MAX_LENGTH}: expected one sentence and its translation a line")
+    train_pairs, valid_pairs, test_pairs = split(short)
     source_vocab = Vocabulary([tokenize(source) for source, _ in train_pairs], MIN_COUNT)
     target_vocab = Vocabulary([tokenize(target) for _, target in train_pairs], MIN_COUNT)
     model = make_model(len(source_vocab), len(target_vocab), **SIZES).to(device)
     show("training, validation, test pairs", [len(train_pairs), len(valid_pairs), len(test_pairs)])
-    show("too long to train on", len(all_train_pairs) - len(train_pairs))
+    show("left out: too long, repeated", [len(pairs) - len(short), len(short) - len(set(short))])
     show("source and target vocabulary", [len(source_vocab), len(target_vocab)])
     show("parameters", f"{count_parameters(model):,} on {device}")
 

@@ -27,6 +27,7 @@ import csv
 import io
 import math
 import random
+import re
 import sys
 from collections import Counter
 from pathlib import Path
@@ -139,6 +140,9 @@ def read_csv(path: str, expected: str) -> "list[tuple[str, str]]":
         sys.exit(f"{path}, line {line}: expected {expected}")
     if len(rows) < 2:
         sys.exit(f"{path} has no examples: expected {expected}")
+    header, *others = ({cell.lstrip("\ufeff") for cell in row} for row in rows)
+    if header in others:
+        sys.exit(f"{path} has its header twice: delete the second. We expected {expected}")
     return rows
 
 
@@ -150,7 +154,7 @@ def read_reviews(path: str) -> "list[tuple[str, str]]":
         sys.exit(f"{path} has no column named label: expected {expected}")
     reviews = [row[::-1] if header[0].lower() == "label" else row for row in rows]
     labels = sorted({label for _, label in reviews})
-    spelt_twice = len({label.lower() for label in labels}) < len(labels)
+    spelt_twice = len({re.sub(r"\.0+$", "", label.lower()) for label in labels}) < len(labels)  # 1 and 1.0
     if "" in labels or spelt_twice or not 2 <= len(labels) <= len(reviews) / 2:
         found = [label[:12] for label in labels[:6]]
         sys.exit(f"{path} has the labels {found}: expected two or more that repeat, each spelt one way, in {expected}")
@@ -198,6 +202,7 @@ if __name__ == "__main__":
     labels = sorted({label for _, label in reviews})
     model = Classifier(len(vocab), len(labels), **SIZES).to(device)
     show("training, validation, test texts", [len(train_set), len(valid_set), len(test_set)])
+    show("repeated rows left out", len(reviews) - len(set(reviews)))
     show("texts cut off at max_length", sum(len(encode(text, vocab)) > model.max_length for text, _ in reviews))
     counts = Counter(label for _, label in train_set)
     show("vocabulary", len(vocab))
@@ -219,7 +224,8 @@ if __name__ == "__main__":
     show("majority baseline", f"{truths.count(majority) / len(truths):.1%}, by always answering {majority}")
     accuracy = matrix.diag().sum().item() / len(texts)
     error = math.sqrt(accuracy * (1 - accuracy) / len(texts))  # two models this close may differ by luck alone
-    show("accuracy", f"{accuracy:.1%}, with a standard error of {error:.1%}")
+    caution = f"with a standard error of {error:.1%}" if len(texts) >= 30 else "but warning: too few test texts to tell"
+    show("accuracy", f"{accuracy:.1%}, {caution}")
     show("", "precision  recall      F1")
     scores = precision_recall_f1(matrix)
     for label, (precision, recall, f1) in [*zip(labels, scores), ("mean of the labels (macro)", scores.mean(dim=0))]:

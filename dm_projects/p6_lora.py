@@ -151,6 +151,7 @@ if __name__ == "__main__":
         model, chat, pairs = toy_task()
     short = [pair for pair in pairs if len(encode(chat, *pair)[0]) <= min(MAX_LENGTH, model.context)]
     show("examples, and those too long", [len(pairs), len(pairs) - len(short)])
+    show("repeated rows left out", len(short) - len(set(short)))
     train_pairs, valid_pairs, test_pairs = split(short)
     examples: Any = [encode(chat, *pair) for pair in train_pairs]
     sampler = RandomSampler(examples, replacement=True, num_samples=EXAMPLES if name else 12 * EXAMPLES)

@@ -56,7 +56,7 @@ def excel():
     book.active.merge_cells("B2:B3")
     book.save("rows.xlsx")
     figures = json.loads(run("dm_labs", "score", FIXTURES / "released/classify", "--data", "rows.xlsx", "--json"))
-    assert figures["examples"] >= 2
+    assert figures["examples"] == 3
 
 
 def pretrained():

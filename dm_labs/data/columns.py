@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from typing import NamedTuple
+from typing import Container, NamedTuple
 
-from dm_labs.console import say, some
+from dm_labs.console import some
 from dm_labs.data.labels import label_key
-from dm_labs.data.tables import Row, Table, usual_width
+from dm_labs.data.tables import Row, Table, as_text, usual_width
 from dm_labs.errors import LabError
 from dm_labs.options import ReadOptions
 
@@ -32,6 +32,7 @@ INDEX = {"", "id", "idx", "index", "no", "no.", "#", "unnamed: 0", "序号", "�
 class Layout(NamedTuple):
     rows: list[Row]  # the data: no title, no header
     columns: tuple[int, int]
+    header: list[str]  # empty, if there is none
     description: str
 
 
@@ -49,7 +50,7 @@ def find_layout(table: Table, name: str, options: ReadOptions, labelled: bool) -
     else:
         columns = guess_columns(rows, [cell.casefold() for cell in header], width, name, labelled)
     if labelled:
-        rows = rejoined(rows, width, columns, table.delimiter or ",", len((first or rows[0]).raw))
+        rows = rejoined(table, rows, width, columns, len((first or rows[0]).raw))
     for row in rows:
         if len(row.cells) > width:
             raise LabError(
@@ -61,7 +62,14 @@ def find_layout(table: Table, name: str, options: ReadOptions, labelled: bool) -
     parts += [f"{role} in column {i + 1}" + (f" ({header[i]})" if header else "") for role, i in zip(roles, columns)]
     if titles:
         parts.append(f"title skipped on {some([row.place for row in titles])}")
-    return Layout(rows, columns, ", ".join(parts))
+    return Layout(rows, columns, header, ", ".join(parts))
+
+
+def other_columns(rows: list[Row], header: list[str], used: Container[int | None]) -> list[str]:
+    """The names of the columns that hold something, and are not used."""
+    holding = {index for row in rows for index, cell in enumerate(row.cells) if cell}
+    names = dict(enumerate(header))
+    return [names.get(index) or f"column {index + 1}" for index in sorted(holding) if index not in used]
 
 
 def split_at_header(
@@ -90,50 +98,47 @@ def split_at_header(
         has_header = first_row_is_header(rows, name, set().union(*groups), labelled)
     if not has_header:
         return titles, None, rows
-    data = without_repeats(rows[0], rows[1:], name)
+    data = without_repeats(table, rows[0], rows[1:], name)
     if not data:
         raise LabError(f"{name} has a header but no rows under it")
     return titles, rows[0], data
 
 
-def without_repeats(header: Row, rows: list[Row], name: str) -> list[Row]:
+def without_repeats(table: Table, header: Row, rows: list[Row], name: str) -> list[Row]:
     """Files that were joined bring a header each."""
-    names, repeats = [cell.casefold() for cell in header.cells], []
+    names = [cell.casefold() for cell in header.cells]
     data = []
     for row in rows:
         cells = [cell.casefold() for cell in row.cells] if sum(map(len, row.cells)) == sum(map(len, names)) else []
         if cells != names and sorted(cells) == sorted(names):
             raise LabError(f"{name}, {row.place}: a second header, with the columns in another order. Make them agree")
         if cells == names:
-            repeats.append(row)
+            table.unused.add_row("skipped where the header comes again", row.place)
         else:
             data.append(row)
-    if repeats:
-        say(f"{name}: the header comes again, and is skipped: {some([row.place for row in repeats])}")
     return data
 
 
-def rejoined(rows: list[Row], width: int, columns: tuple[int, int], delimiter: str, room: int) -> list[Row]:
+def rejoined(table: Table, rows: list[Row], width: int, columns: tuple[int, int], room: int) -> list[Row]:
     """A text with no quotes round it spills into more cells. Join them, if the row then has a label that others have.
 
     `room` is the number of columns with the unnamed ones. A row that is whole without those may have a remark there.
     """
     text_at, label_at = columns
     labels = {label_key(cell) for cell in set(column([row for row in rows if len(row.cells) <= width], label_at))}
-    mended, joined = list(rows), []
+    mended = list(rows)
     for number, row in enumerate(rows):
         if (surplus := len(row.cells) - width) <= 0:
             continue
-        text = delimiter.join(row.raw[text_at : text_at + surplus + 1]).strip()
+        text = (table.delimiter or ",").join(map(as_text, row.raw[text_at : text_at + surplus + 1])).strip()
         cells = [*row.cells[:text_at], text, *row.cells[text_at + surplus + 1 :]]
         is_in_place, is_shifted = (label_key(each[label_at]) in labels - {""} for each in (row.cells, cells))
         if label_at < text_at and text_at == width - 1 or is_shifted and not is_in_place:
             mended[number] = row._replace(cells=cells)
-            joined.append(row.place)
+            table.unused.add_row("text(s) spilled into more cells, and are joined again", row.place)
         elif is_in_place and len(row.cells) <= room and (label_at < text_at or not is_shifted):
             mended[number] = row._replace(cells=row.cells[:width])
-    if joined:
-        say(f"  {len(joined):,} text(s) spilled into more cells, and are joined again: {some(joined)}")
+            table.unused.add_row("read without a cell beyond the last column", row.place)
     return mended
 
 

@@ -2,51 +2,127 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, Sequence
 
 from dm_labs.console import say, some
 from dm_labs.data import corpora
-from dm_labs.data.corpora import MAX_CHARACTERS, Example
-from dm_labs.data.labels import label_key
-from dm_labs.data.records import as_text, open_table
+from dm_labs.data.columns import find_layout
+from dm_labs.data.corpora import Example
+from dm_labs.data.messages import ANSWERS, QUESTIONS, SPEAKERS, Keys, Skipped, Turn, key_of_messages, turns_in
+from dm_labs.data.records import is_message, open_table
 from dm_labs.data.sources import one_or_two, read_bytes
-from dm_labs.data.templates import Message
+from dm_labs.data.tables import EXCEL_ERRORS, Table, as_text, check_quotes
+from dm_labs.data.templates import Message, Reasoned
 from dm_labs.errors import LabError
 from dm_labs.options import ReadOptions
 
-LISTS = ("messages", "conversations")
-ROLES = {"system": "system", "user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant"}
+CONVERSATION_IDS = ("conversation_id", "dialogue_id", "dialog_id", "session_id", "chat_id", "conv_id")
 
 
 def read_dialogues(names: Sequence[str], options: ReadOptions) -> list[Example]:
     paths = one_or_two(names)
     if len(paths) == 2:
         return asked(corpora.read_pairs(names, options))
-    name, table = str(paths[0]), open_table(read_bytes(paths[0]), str(paths[0]), options)
-    keys = [key.casefold() for key in table.rows[0].cells] if table.rows else []
-    has_lists, has_instructions = table.is_named and set(keys) & set(LISTS), {"instruction", "output"} <= set(keys)
-    if options.columns or not (has_lists or has_instructions):
-        return asked(corpora.complete_rows(corpora.read_table(table, name, options, labelled=False), name))
-    examples, skipped = [], []
-    for row in table.rows[1:]:
-        record, place = dict(zip(keys, row.raw)), f"{name}, {row.place}"
-        messages = listed(record, place) if any(record.get(key) for key in LISTS) else instructed(record, place)
-        if any(len(message.content) > MAX_CHARACTERS for message in messages):
-            raise LabError(f"{place}: a text is over the limit of {MAX_CHARACTERS:,} characters")
-        if as_text(record.get("system")).strip() and messages[0].role != "system":
-            messages.insert(0, Message("system", as_text(record["system"])))
-        found = [
-            (tuple(messages[:n]), message.content)
-            for n, message in enumerate(messages)
-            if message.role == "assistant" and message.content.strip() and first_question(messages[:n])
-        ]
-        examples += found
-        skipped += [] if found else [row.place]
+    name = str(paths[0])
+    table = open_table(read_bytes(paths[0]), name, options)
+    records = [] if options.columns else records_in(table, name, options)
+    if not records:
+        return asked(corpora.read_table(table, name, options, labelled=False))
+    examples: list[Example] = []
+    rows, keys = 0, Keys()
+    for place, record in records:
+        try:
+            found = examples_in(turns_in(record, keys, f"{name}, {place}"), table, place)
+        except Skipped as reason:
+            table.unused.add_row(str(reason), place)
+        else:
+            examples += found
+            rows += 1
     if not examples:
-        raise LabError(f"{name} has no question with an answer")
-    say(f"{name}: {table.description}, {'conversations' if has_lists else 'instruction, input and output'}")
-    lacking = f"; {len(skipped):,} skipped for lack of a question or an answer: {some(skipped)}" if skipped else ""
-    say(f"  {len(table.rows) - 1 - len(skipped):,} rows, {len(examples):,} answers{lacking}")
+        raise LabError(f"{name} has no question with an answer. Its rows are {some(list(table.unused.rows))}")
+    say(f"{name}: {table.description}, conversations made of {some(list(keys.read), 12)}")
+    table.unused.add_fields(keys.unread)
+    table.unused.report(f"{rows:,} rows, {len(examples):,} answers")
+    return examples
+
+
+def records_in(table: Table, name: str, options: ReadOptions) -> list[tuple[str, dict[str, Any]]]:
+    """An object for each conversation, with its place; or none, if the table lacks the usual names."""
+    if not table.rows:
+        return []
+    if all(map(is_message, table.rows[0].raw)):  # each row is a bare list of messages
+        return [(row.place, {"messages": row.raw}) for row in table.all_rows]
+    if table.is_named:
+        records = [(row.place, row.record) for row in table.all_rows[1:]]
+        names = {key.casefold() for _, record in records for key in record}
+        if not (
+            any(key_of_messages(record) for _, record in records) or usual_pair(names) or is_message_table(records)
+        ):
+            return []
+    else:
+        records = records_of_cells(table, name, options)
+    return gathered(records) if is_message_table(records) else records
+
+
+def usual_pair(names: set[str]) -> list[str]:
+    """Among lower-case names: those of a question and its answer, or those of one message."""
+    for sides in (([*QUESTIONS, "input"], ANSWERS), (SPEAKERS, ["assistant"]), (["role"], ["content"])):
+        pair = [next((name for name in side if name in names), "") for side in sides]
+        if all(pair):
+            return pair
+    return []
+
+
+def records_of_cells(table: Table, name: str, options: ReadOptions) -> list[tuple[str, dict[str, Any]]]:
+    pairs = (usual_pair({cell.casefold() for cell in row.cells}) for row in table.rows[:10])
+    pair = next(filter(None, pairs), None)
+    if not pair or options.header == "no":
+        return []
+    rows, _, header, _ = find_layout(table, name, replace(options, columns=pair), labelled=False)
+    check_quotes(table, rows, name, None)
+    table.note_empty_rows()
+    keys = [key if key and key not in header[:n] else f"column {n + 1}" for n, key in enumerate(header)]
+    return [
+        (row.place, {key: as_text(cell) for key, cell in zip(keys, row.raw) if as_text(cell) not in EXCEL_ERRORS})
+        for row in rows
+    ]
+
+
+def is_message_table(records: list[tuple[str, dict[str, Any]]]) -> bool:
+    return any(is_message(record) and record.keys() & {"content", "value"} for _, record in records[:1])
+
+
+def gathered(messages: list[tuple[str, dict[str, Any]]]) -> list[tuple[str, dict[str, Any]]]:
+    """A message on each row. They are one conversation, unless a column numbers the conversations."""
+    conversations: dict[str, tuple[str, dict[str, Any]]] = {}
+    for place, message in messages:
+        number = str([message.pop(key, None) for key in CONVERSATION_IDS])
+        conversations.setdefault(number, (place, {"messages": []}))[1]["messages"].append(message)
+    return list(conversations.values())
+
+
+def examples_in(turns: list[Turn], table: Table, place: str) -> list[Example]:
+    """Each of the assistant's turns, after all that came before it."""
+    messages = tuple(turn.message for turn in turns)
+    examples, left_out = [], []
+    for number, (message, reasoning, is_bad) in enumerate(turns):
+        if message.role != "assistant":
+            continue
+        if is_bad:
+            left_out.append("answer(s) left out, as marked bad")
+        elif not (message.content.strip() and first_question(messages[:number])):
+            left_out.append("answer(s) left out, as empty or before any question")
+        else:
+            examples.append((messages[:number], Reasoned.of(message.content, reasoning)))
+    if not (examples or any(turn.is_bad for turn in turns)):
+        raise Skipped("skipped for lack of a question or an answer")
+    if not examples:
+        raise Skipped("skipped, as marked bad")
+    if messages[-1].role != "assistant":
+        left_out.append("last message(s) left out, for lack of an answer")
+    for what in left_out:
+        table.unused.add_row(what, place)
     return examples
 
 
@@ -56,33 +132,3 @@ def asked(pairs: list[Example]) -> list[Example]:
 
 def first_question(messages: Sequence[Message]) -> str:
     return next((message.content for message in messages if message.role == "user"), "")
-
-
-def instructed(record: dict[str, Any], place: str) -> list[Message]:
-    """As in Alpaca: the input, if there is one, follows the instruction. `history` holds earlier pairs."""
-    history = record.get("history") or []
-    history = [] if history == "[]" else history
-    if not (isinstance(history, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in history)):
-        raise LabError(f"{place}: history must be a list of [question, answer]")
-    question = "\n\n".join(filter(None, (as_text(record.get(key)).strip() for key in ("instruction", "input"))))
-    pairs = [*history, (question, as_text(record.get("output")).strip())]
-    return [Message(role, as_text(text)) for pair in pairs for role, text in zip(("user", "assistant"), pair)]
-
-
-def listed(record: dict[str, Any], place: str) -> list[Message]:
-    """OpenAI's form has role and content; ShareGPT's has from and value."""
-    entries, messages = next(record[key] for key in LISTS if record.get(key)), []
-    for entry in entries if isinstance(entries, list) else [None]:
-        role, content = (
-            entry.get(a, entry.get(b)) if isinstance(entry, dict) else None
-            for a, b in (("role", "from"), ("content", "value"))
-        )
-        if isinstance(content, list) and all(isinstance(part, dict) and part.get("type") == "text" for part in content):
-            content = "".join(as_text(part.get("text", part.get("value"))) for part in content)
-        if label_key(str(role)) not in ROLES or not isinstance(content, str):
-            raise LabError(
-                f"{place}: each message needs a role (system, user or assistant) and a text as its content, "
-                f"not {str(entry)[:60]}"
-            )
-        messages.append(Message(ROLES[label_key(str(role))], content))
-    return messages

@@ -50,6 +50,18 @@ def unify_labels(labels: list[str]) -> list[str]:
     return [chosen[label] for label in labels]
 
 
+def joined_labels(labels: set[str]) -> list[str]:
+    """Those that look like several, such as "price,looks": each of their parts is in another label too."""
+    parts = {label: set(re.findall(r"""[^\s,;|/+#、，；\[\]'"]+""", label)) for label in labels}
+    counts = Counter(part for found in parts.values() for part in found)
+    is_spaced = {label: not re.search("[,;|/+#、，；]", label) for label in labels}  # "very good" is one label
+    return sorted(
+        label
+        for label, found in parts.items()
+        if len(found) > 1 and all(part in labels if is_spaced[label] else counts[part] > 1 for part in found)
+    )
+
+
 def check_labels(labels: list[str], name: str) -> None:
     """Refuse training data whose labels cannot be learnt."""
     count = len(set(labels))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Iterable
 
+from dm_labs.data.scripts import folded
 from dm_labs.data.tokens import share_unknown, without_line_breaks
 from dm_labs.errors import extra
 
@@ -19,6 +20,7 @@ class PublishedTokens:
         self.size, self.pad_id, self.end_id = saved["size"], saved["pad_id"], saved["end_id"]
         self.end_ids = saved.get("end_ids") or ([] if self.end_id is None else [self.end_id])
         self.unknown_id = self.tokenizer.token_to_id(getattr(self.tokenizer.model, "unk_token", None) or "<unk>")
+        self.retries_unknown = saved.get("retries_unknown", False)
 
     @classmethod
     def opened(cls, saved: dict[str, Any]) -> PublishedTokens:
@@ -43,7 +45,17 @@ class PublishedTokens:
         return self.size
 
     def encode(self, text: str) -> list[int]:
-        return self.tokenizer.encode(text.encode("utf-8", "replace").decode()).ids
+        text = text.encode("utf-8", "replace").decode()
+        found = self.tokenizer.encode(text)
+        if not (self.retries_unknown and self.unknown_id in found.ids):
+            return found.ids
+        # bert-base-chinese has no capitals or curly quotes, so each unknown word is tried in a plainer form.
+        pieces, done = [], 0
+        for number, (start, end) in zip(found.ids, found.offsets):
+            if number == self.unknown_id and start >= done and text[start:end] != self.tokenizer.id_to_token(number):
+                pieces += [text[done:start], folded(text[start:end]).lower()]
+                done = end
+        return self.tokenizer.encode("".join(pieces) + text[done:]).ids
 
     def decode(self, ids: Iterable[int], skip_special: bool = False) -> str:
         """Up to the last whole character: a token may hold only some of a character's bytes."""

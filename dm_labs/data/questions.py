@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import re
 import sys
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from dm_labs.console import say
-from dm_labs.data.columns import SOURCE, TEXT, column, column_number, split_at_header
-from dm_labs.data.records import is_workbook, looks_like_json, open_table
+from dm_labs.data.columns import SOURCE, TEXT, column, column_number, other_columns, split_at_header
+from dm_labs.data.corpora import check_single
+from dm_labs.data.records import looks_like_json, open_any_table
 from dm_labs.data.sources import find, read_bytes
-from dm_labs.data.tables import DELIMITERS, OneColumn, Table, usual_width
+from dm_labs.data.tables import usual_width
 from dm_labs.data.text import decode, lines_of
+from dm_labs.data.workbooks import is_workbook
 from dm_labs.errors import LabError
 from dm_labs.options import ReadOptions
 
@@ -40,33 +41,28 @@ def read_lines(data: bytes, name: str, options: ReadOptions) -> list[str]:
 
 
 def read_column(data: bytes, name: str, asked: str, options: ReadOptions, labelled: bool) -> list[str]:
-    """A text for each row, even an empty one, so that the answers can be pasted beside them."""
-    try:
-        table = open_table(data, name, options)
-    except OneColumn:
-        table = open_narrow_table(data, name, options)
+    """A text for each row below the header, even an empty one, so that the answers can be pasted beside them."""
+    table = open_any_table(data, name, options)
     if not table.rows:
         raise LabError(f"{name} is empty")
     if not asked.isdigit() and not any(asked.casefold() in map(str.casefold, row.cells) for row in table.rows[:10]):
         options = replace(options, header="yes")  # so that the message lists the names that it has
-    _, header, rows = split_at_header(table, name, replace(options, columns=[asked]), labelled)
-    number = column_number(
-        asked, header.cells if header else [], max(usual_width(rows)[0], len((header or rows[0]).cells)), name
-    )
-    say(f"{name}: {table.description}, {'a' if header else 'no'} header, {len(rows):,} rows of column {number + 1}")
-    texts = column(rows, number)
-    if "" in texts:
-        say(f"  {texts.count(''):,} of them are empty: their answers only keep the rows in line")
+    _, header, data_rows = split_at_header(table, name, replace(options, columns=[asked]), labelled)
+    names = header.cells if header else []
+    width = max(usual_width(data_rows)[0], len((header or data_rows[0]).cells))
+    number = column_number(asked, names, width, name)
+    rows = table.all_rows[table.all_rows.index(header) + 1 :] if header else table.all_rows
+    texts, unused = column(rows, number), table.unused
+    unused.rows.clear()  # here, no row is skipped
+    unused.add_fields(other_columns(rows, names, [number]))
+    for row, text in zip(rows, texts):
+        check_single(row.raw[number] if text else "", f"{name}, {row.place}")
+        if not text:
+            unused.add_row("of them are empty, and answered only to keep the rows in line", row.place)
+        elif row.cells == names:
+            unused.add_row("repeat the header, and are answered only to keep the rows in line", row.place)
+        elif len(row.cells) > width:
+            unused.add_row("with more cells than the others, so perhaps only part of a text is read", row.place)
+    say(f"{name}: {table.description}, {'a' if header else 'no'} header")
+    unused.report(f"{len(rows):,} rows of column {number + 1}")
     return texts
-
-
-def open_narrow_table(data: bytes, name: str, options: ReadOptions) -> Table:
-    """Most rows fill one cell: the other columns are still to be filled in, or there are none."""
-    for delimiter in DELIMITERS:
-        with suppress(LabError):  # its quotes do not fit this delimiter
-            table = open_table(data, name, replace(options, delimiter=delimiter))
-            widths = {len(row.raw) for row in table.rows}
-            if len(widths) == 1 and widths != {1}:
-                return table
-    table = open_table(data, name, replace(options, delimiter="comma"))
-    return table._replace(rows=[row._replace(cells=[",".join(row.raw).strip()]) for row in table.rows])

@@ -1,22 +1,22 @@
-"""Open any file of rows as a table: CSV and TSV, JSON and JSON Lines, and Excel's .xlsx."""
+"""Open any file of rows as a table: CSV and TSV, Excel's .xlsx, and the many shapes of JSON and JSON Lines."""
 
 from __future__ import annotations
 
-import io
 import json
 import re
-import warnings
-import zipfile
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from dm_labs.console import some
-from dm_labs.data.sources import check_size
-from dm_labs.data.tables import Table, make_row, parse_table
+from dm_labs.data.tables import DELIMITERS, OneColumn, Table, as_text, make_row, one_of, parse_table
 from dm_labs.data.text import decode, filled
-from dm_labs.errors import LabError, extra
+from dm_labs.data.workbooks import is_workbook, parse_workbook
+from dm_labs.errors import LabError
 from dm_labs.options import ReadOptions
 
 BETWEEN_VALUES = re.compile(r"(?:[\s,]|(?:```|//|#).*)*")  # with comments, and the fence that a chat puts round code
+MANY_KEYS = 100
 
 
 def open_table(data: bytes, name: str, options: ReadOptions) -> Table:
@@ -25,65 +25,36 @@ def open_table(data: bytes, name: str, options: ReadOptions) -> Table:
     text, encoding = decode(data, name, options.encoding)
     is_json = looks_like_json(filled(text, name)) and not options.delimiter
     table = parse_json(text, name, options.sheet) if is_json else parse_table(text, name, options.delimiter)
-    return table._replace(description=f"{encoding}, {table.description}")
+    table.description = f"{encoding}, {table.description}"
+    return table
 
 
-def as_text(value: Any) -> str:
-    if isinstance(value, list) and len(value) == 1:
-        return as_text(value[0])
-    if isinstance(value, float) and (value != value or value.is_integer()):
-        return "" if value != value else str(int(value))  # pandas writes NaN for an empty cell
-    return "" if value is None or value == [] else str(value)
-
-
-def is_workbook(data: bytes) -> bool:
-    return data.startswith(b"PK\x03\x04") and b"xl/workbook" in data
-
-
-def parse_workbook(data: bytes, name: str, asked: str | None) -> Table:
-    """The sheet that is asked for, or the one with a table on it. A formula gives the value that Excel last showed."""
-    openpyxl = extra("openpyxl", "excel")
-    try:
-        check_size(name, sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist()))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about styles and other things that are not read
-            book, sheets = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True), {}
-            for sheet in book.worksheets:
-                sheet.reset_dimensions()  # some programs write wrong ones
-                values = enumerate(sheet.iter_rows(values_only=True), start=1)
-                texts = ((n, [as_text(cell).replace("_x000D_", "") for cell in cells]) for n, cells in values)
-                sheets[sheet.title] = [row for n, cells in texts if (row := make_row(f"row {n}", cells)).cells]
-    except LabError:
-        raise
-    except Exception as error:  # a damaged file can raise nearly anything
-        raise LabError(f"{name} is a cut or damaged Excel file; save it again") from error
-    titles = [title for title, rows in sheets.items() if rows]
-    if not titles:
-        raise LabError(f"{name} is empty")
-    # A few lines of notes beside the data are no second table.
-    sizes = {title: sum(len(row.cells) > 1 for row in sheets[title]) for title in titles}
-    tables = [title for title in titles if asked or sizes[title] > 9] or [max(titles, key=sizes.__getitem__)]
-    title = one_of(tables, asked, name, "sheets")
-    others = [repr(other) for other in titles if other != title]
-    return Table(sheets[title], f"sheet {title!r}" + (f" (not read: {some(others)})" if others else ""))
-
-
-def one_of(found: list[str], asked: str | None, name: str, kind: str) -> str:
-    if asked in found or len(found) == 1 and not asked:
-        return asked or found[0]
-    raise LabError(f"{name} holds these {kind}: {some(found, 12)}. Choose one of them with --sheet")
+def open_any_table(data: bytes, name: str, options: ReadOptions) -> Table:
+    """Also one whose rows mostly fill one cell: the other columns are still to be filled in, or there are none."""
+    with suppress(OneColumn):
+        return open_table(data, name, options)
+    for delimiter in DELIMITERS:
+        with suppress(LabError):  # its quotes do not fit this delimiter
+            table = open_table(data, name, replace(options, delimiter=delimiter))
+            widths = {len(row.raw) for row in table.rows}
+            if len(widths) == 1 and widths != {1}:
+                return table
+    table = open_table(data, name, replace(options, delimiter="comma"))
+    return Table([make_row(row.place, [",".join(row.raw)]) for row in table.all_rows], table.description, ",")
 
 
 def looks_like_json(text: str) -> bool:
     start = BETWEEN_VALUES.match(text[:10_000])
-    first_value = re.compile(r'(\[\s*)?(\{\s*"[^"\n]*"\s*:|\[\s*(\[|"[^"\n]*"\s*[,\]]))|\[\s*\]\s*$')
+    first_value = re.compile(r'(\[\s*)?(\{\s*"[^"\n]*"\s*:|\[\s*(\[|\{\s*"|"(?:[^"\\\n]|\\.)*"\s*[,\]]))|\[\s*\]\s*$')
     return bool(start and first_value.match(text, start.end()))
 
 
 def parse_json(text: str, name: str, asked: str | None) -> Table:
     values: Any = json_values(text, name)
+    unread: list[str] = []
     if len(values) == 1:
-        values = [(f"item {n}", value) for n, value in enumerate(records_in(values[0][1], name, asked), start=1)]
+        items, unread = rows_in(values[0][1], name, asked)
+        values = [(f"item {n}", [item] if isinstance(item, str) else item) for n, item in enumerate(items, start=1)]
     if not values:
         raise LabError(f"{name} is empty")
     kind = list if isinstance(values[0][1], list) else dict
@@ -91,11 +62,26 @@ def parse_json(text: str, name: str, asked: str | None) -> Table:
         if not isinstance(value, kind):
             raise LabError(f'{name}, {place}: expected an object such as {{"text": "...", "label": "..."}}')
     if kind is dict:
-        records = [(place, flattened(value)) for place, value in values]
-        keys = list({key: None for _, record in records for key in record})
-        values = [("its keys", keys), *((place, [record.get(key) for key in keys]) for place, record in records)]
-    rows = [make_row(place, list(map(as_text, value)), value) for place, value in values]
-    return Table([row for row in rows if row.cells], "JSON", is_named=kind is dict)
+        table = table_of_objects(values)
+    else:
+        table = Table([make_row(place, list(map(as_text, value)), value) for place, value in values], "JSON")
+    table.unused.add_fields(unread)
+    return table
+
+
+def table_of_objects(objects: list[tuple[str, dict[str, Any]]]) -> Table:
+    """The keys are the columns. If there are many, the rare ones are left out: each would add a cell to every row."""
+    flat = [flattened(record) for _, record in objects]
+    counts = Counter(key for record in flat for key in record)
+    least = 1 if len(counts) <= MANY_KEYS or len(flat) == 1 else max(2, len(flat) / 100)
+    keys = [key for key, count in counts.items() if count >= least]
+    rows = [make_row("its keys", keys)]
+    for (place, record), cells in zip(objects, flat):
+        values = [cells.get(key) for key in keys]
+        rows.append(make_row(place, list(map(as_text, values)), values)._replace(record=record))
+    table = Table(rows, "JSON", is_named=True)
+    table.unused.add_fields(key.partition(".")[0] for key, count in counts.items() if count < least)
+    return table
 
 
 def json_values(text: str, name: str) -> list[tuple[str, Any]]:
@@ -113,26 +99,47 @@ def json_values(text: str, name: str) -> list[tuple[str, Any]]:
     return values
 
 
-def records_in(whole: Any, name: str, asked: str | None) -> list[Any]:
-    """The rows of a file that is one value: a list of them, an object with such a list in it, or one of columns."""
+def rows_in(whole: Any, name: str, asked: str | None) -> tuple[list[Any], list[str]]:
+    """The rows of a file that is one value, and its keys outside them.
+
+    It is a list of rows, an object with such a list in it, an object of columns, or a single row.
+    """
     if isinstance(whole, list):
-        return whole
-    lists = [
-        key for key, value in whole.items() if isinstance(value, list) and value and isinstance(value[0], (dict, list))
-    ]
-    if len(lists) > 1:
-        lists = [one_of(lists, asked, name, "lists of rows")]
-    if lists and "columns" in whole:  # pandas, with orient="split"
-        return [dict(zip(whole["columns"], row)) for row in whole[lists[0]]]
-    if lists and not (isinstance(whole[lists[0]][0], dict) and "role" in whole[lists[0]][0]):  # not one conversation
-        return whole[lists[0]]
+        return whole, []
+    if is_one_row(whole):
+        return [whole], []
+    lists = [key for key, value in whole.items() if isinstance(first_of(value), (dict, list))]
+    if lists:
+        key = one_of(lists, asked, name, "lists of rows") if len(lists) > 1 else lists[0]
+        if isinstance(whole.get("columns"), list) and isinstance(whole[key][0], list):  # pandas, with orient="split"
+            return [dict(zip(map(str, whole["columns"]), row)) for row in whole[key]], []
+        return whole[key], [other for other in whole if other != key]
     if not all(isinstance(value, (list, dict)) for value in whole.values()) or len(whole) < 2:
-        return [whole]
+        return [whole], []
     columns = {key: value if isinstance(value, dict) else dict(enumerate(value)) for key, value in whole.items()}
     numbers = {number: None for column in columns.values() for number in column}
-    if all(str(number).isdigit() for number in numbers):
-        return [{key: column.get(number) for key, column in columns.items()} for number in numbers]
-    return list(whole.values())  # each row under its own id
+    if all(str(number).isdigit() for number in numbers) and not all(map(str.isdigit, whole)):
+        rows: dict[Any, dict[str, Any]] = {number: {} for number in numbers}
+        for key, column in columns.items():
+            for number, value in column.items():
+                rows[number][key] = value
+        return list(rows.values()), []
+    return list(whole.values()), []  # each row under its own id
+
+
+def first_of(value: Any) -> Any:
+    return value[0] if isinstance(value, list) and value else None
+
+
+def is_message(value: Any) -> bool:
+    """OpenAI's form has role and content; ShareGPT's has from and value."""
+    return isinstance(value, dict) and ("role" in value or {"from", "value"} <= value.keys())
+
+
+def is_one_row(whole: dict[str, Any]) -> bool:
+    """The lists in a single conversation or annotated text are no lists of rows."""
+    has_text = any(isinstance(whole.get(key), str) for key in ("text", "instruction"))
+    return has_text or "conversation" in whole or any(is_message(first_of(value)) for value in whole.values())
 
 
 def flattened(record: dict[str, Any]) -> dict[str, Any]:

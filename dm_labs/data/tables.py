@@ -8,11 +8,14 @@ import re
 from collections import Counter
 from typing import Any, NamedTuple
 
+from dm_labs.console import some
 from dm_labs.data.sources import MAX_BYTES
 from dm_labs.data.text import lines_of
+from dm_labs.data.unused import Unused
 from dm_labs.errors import LabError
 
 DELIMITERS = {"tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|"}
+EXCEL_ERRORS = {"#N/A", "#VALUE!", "#REF!", "#DIV/0!", "#NUM!", "#NAME?", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!"}
 
 
 class OneColumn(LabError):
@@ -23,13 +26,37 @@ class Row(NamedTuple):
     place: str  # such as "line 3"
     cells: list[str]  # stripped, and without the empty cells at the row's end
     raw: list[Any]  # all its values, as the file has them
+    record: Any = None  # the JSON object that it was made from
 
 
-class Table(NamedTuple):
-    rows: list[Row]  # none is empty
-    description: str
-    delimiter: str = ""  # if it was cut at one
-    is_named: bool = False  # its first row is known to be a header
+class Table:
+    def __init__(self, rows: list[Row], description: str, delimiter: str = "", is_named: bool = False) -> None:
+        self.all_rows = rows
+        self.rows = [row for row in rows if row.cells]
+        self.description = description
+        self.delimiter = delimiter  # if it was cut at one
+        self.is_named = is_named  # its first row is known to be a header
+        self.unused = Unused()
+
+    def note_empty_rows(self) -> None:
+        """A blank line is no row, but a line of commas is one."""
+        for row in self.all_rows:
+            if not row.cells and (len(row.raw) > 1 or not self.delimiter):
+                self.unused.add_row("skipped as empty", row.place)
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, list) and len(value) == 1:
+        return as_text(value[0])
+    if isinstance(value, float) and (value != value or value.is_integer()):
+        return "" if value != value else str(int(value))  # pandas writes NaN for an empty cell
+    return "" if value is None or value == [] else str(value)
+
+
+def one_of(found: list[str], asked: str | None, name: str, kind: str) -> str:
+    if asked in found or len(found) == 1 and not asked:
+        return asked or found[0]
+    raise LabError(f"{name} holds these {kind}: {some(found, 12)}. Choose one of them with --sheet")
 
 
 def make_row(place: str, texts: list[str], raw: list[Any] | None = None) -> Row:
@@ -113,18 +140,21 @@ def parse_table(text: str, name: str, delimiter: str | None) -> Table:
             return spaced
         raise
     rows = parse_tabs(text, name) if delimiter == "tab" else parse_quoted(text, DELIMITERS[delimiter], name)
-    return Table([row for row in rows if row.cells], f"{delimiter}-separated", DELIMITERS[delimiter])
+    while rows and not rows[-1].cells and len(rows[-1].raw) < 2:  # blank lines at the end are no rows
+        rows.pop()
+    return Table(rows, f"{delimiter}-separated", DELIMITERS[delimiter])
 
 
 def parse_label_first(text: str) -> list[Row]:
     """As fastText and TREC have it: "__label__good Lovely soup", "1 Lovely soup" or "LOC:city Where is ..."."""
     rows = []
     for number, line in enumerate(lines_of(text), start=1):
-        if found := re.fullmatch(r"(?:__label__(\S+) ,?|(-?\d{1,2}|[A-Z]+:[a-z]+) (?! *[,;|]))([^\t]+)", line):
-            rows.append(make_row(f"line {number}", [found[1] or found[2], found[3]]))
+        if found := re.fullmatch(r"(?:((?:__label__\S+ +)+),?|(-?\d{1,2}|[A-Z]+:[a-z]+) (?! *[,;|]))([^\t]+)", line):
+            label = found[2] or ",".join(found[1].replace("__label__", "").split())
+            rows.append(make_row(f"line {number}", [label, found[3]]))
         elif line.strip():
             return []
-    return rows if 2 * len({row.cells[0] for row in rows}) <= len(rows) else []
+    return rows if 2 * len({row.cells[0].partition(",")[0] for row in rows if row.cells}) <= len(rows) else []
 
 
 def check_quotes(table: Table, rows: list[Row], name: str, label_at: int | None) -> None:

@@ -7,13 +7,17 @@ from collections import Counter
 from typing import Any, Sequence
 
 from dm_labs.console import say, some
-from dm_labs.data.columns import chosen_columns, column
-from dm_labs.data.corpora import MAX_CHARACTERS, Example
+from dm_labs.data.columns import chosen_columns, column, other_columns
+from dm_labs.data.corpora import Example, check_length
 from dm_labs.data.entities import marks_entities, parts
-from dm_labs.data.records import is_workbook, looks_like_json, open_table
+from dm_labs.data.offsets import offset_keys, read_offsets
+from dm_labs.data.records import looks_like_json, open_table
+from dm_labs.data.scripts import CJK, share_of
 from dm_labs.data.sources import Source, one_or_two, read_bytes
-from dm_labs.data.tables import Row, parse_quoted
+from dm_labs.data.tables import Row, Table, parse_quoted
 from dm_labs.data.text import decode, filled, lines_of, read_text
+from dm_labs.data.unused import Unused
+from dm_labs.data.workbooks import is_workbook
 from dm_labs.errors import LabError
 from dm_labs.options import ReadOptions
 
@@ -30,11 +34,26 @@ def read_tagged(names: Sequence[str], options: ReadOptions) -> list[Example]:
     sentences = (
         len(paths) == 2 and read_matching(paths, options) or [s for path in paths for s in read_file(path, options)]
     )
+    sentences = without_position_digits(sentences)
     tags = Counter(tag for _, sentence_tags in sentences for tag in sentence_tags)
     say(f"  {len(sentences):,} sentences, {sum(tags.values()):,} words, {len(tags)} tags: {some(sorted(tags), 20)}")
     if all(map(str.isdigit, tags)) or "O" in tags and not marks_entities(tags):
         say("  words will be scored, not entities: for those, the tags must be such as B-PER, I-PER and O")
     return sentences
+
+
+def without_position_digits(sentences: list[Example]) -> list[Example]:
+    """In the Weibo corpus, each character is followed by its place in its word: 北0 京1."""
+    numbered = re.compile(r"(\D+|\d)\d+")
+    sample = [numbered.fullmatch(word) for words, _ in sentences[:1000] for word in words]
+    characters = "".join(found[1] for found in sample if found)
+    if sum(map(bool, sample)) < 0.95 * len(sample) or share_of(CJK, characters) < 0.5:
+        return sentences
+    say(f"  the digit after each character is left out: {sentences[0][0][0]} is read as {characters[0]}")
+    return [
+        ([found[1] if (found := numbered.fullmatch(word)) else word for word in words], tags)
+        for words, tags in sentences
+    ]
 
 
 def read_matching(paths: list[Source], options: ReadOptions) -> list[Example]:
@@ -44,32 +63,39 @@ def read_matching(paths: list[Source], options: ReadOptions) -> list[Example]:
     if len({len(line.split()) for line in tags} - {0}) < 2 or 2 * distinct[1] > distinct[0] or len(words) != len(tags):
         return []
     say(f"{paths[0]} and {paths[1]}: sentences and their tags, matched line by line")
-    return [
-        matched(*pair, f"{paths[0]}, line {n}") for n, pair in enumerate(zip(words, tags), start=1) if pair[0].strip()
-    ]
+    pairs = enumerate(zip(words, tags), start=1)
+    return [matched(*pair, f"{paths[0]}, line {n}") for n, pair in pairs if "".join(pair).strip()]
 
 
 def read_file(path: Source, options: ReadOptions) -> list[Example]:
     data, name = read_bytes(path), str(path)
-    text, form = ("", "") if is_workbook(data) else decode(data, name, options.encoding)
-    if not form or looks_like_json(filled(text, name)):
-        rows, form, _, is_named = open_table(data, name, options)
+    text, encoding = ("", "") if is_workbook(data) else decode(data, name, options.encoding)
+    if not encoding or looks_like_json(filled(text, name)):
+        table = open_table(data, name, options)
+        if keys := offset_keys(table, options.columns):
+            return read_offsets(table, name, *keys)
     elif not options.columns and (sentences := with_slashes(text)):
-        say(f"{name}: {form}, word/TAG with a sentence on each line")
+        say(f"{name}: {encoding}, word/TAG with a sentence on each line")
         return sentences
     else:
-        rows, is_named = without_comments(rows_of(text, name)), False
-    if not is_named:
-        rows = without_title(rows, name)
-    header = take_header(rows, options, is_named)
+        table = Table(rows_of(text, name), encoding)
+        table.all_rows = without_comments(table.all_rows, table.unused)
+    return read_columns(table, name, options)
+
+
+def read_columns(table: Table, name: str, options: ReadOptions) -> list[Example]:
+    rows = list(table.all_rows if table.is_named else without_title(table.all_rows, name))
+    header = take_header(rows, options, table.is_named)
     filled_rows = [row for row in rows if row.cells]
     if not filled_rows:
         raise LabError(f"{name} has no tagged words")
     word_at, tag_at = find_columns(filled_rows, header, name, options)
-    by_line = 2 * sum(len(items(row.raw[tag_at])) > 1 for row in filled_rows if len(row.raw) > tag_at) > len(
-        filled_rows
+    with_several = sum(len(items(row.raw[tag_at])) > 1 for row in filled_rows if len(row.raw) > tag_at)
+    by_line = 2 * with_several > len(filled_rows)
+    say(
+        f"{name}: {table.description}, {'sentence' if by_line else 'word'} in column {word_at + 1}, "
+        f"tag in column {tag_at + 1}"
     )
-    say(f"{name}: {form}, {'sentence' if by_line else 'word'} in column {word_at + 1}, tag in column {tag_at + 1}")
     width = len(header or filled_rows[0].cells)
     for row in filled_rows:
         if len(row.cells) <= max(word_at, tag_at) or not header and len(row.cells) != width:
@@ -79,12 +105,21 @@ def read_file(path: Source, options: ReadOptions) -> list[Example]:
                 else f"{len(row.cells)} column(s) where the first row has {width}"
             )
             raise LabError(f"{name}, {row.place}: {found}")
-        if len(row.cells[word_at]) > MAX_CHARACTERS:
-            raise LabError(f"{name}, {row.place}: a text is over the limit of {MAX_CHARACTERS:,} characters")
-    if by_line:
-        return [matched(row.raw[word_at], row.raw[tag_at], f"{name}, {row.place}") for row in filled_rows]
+        if not row.cells[tag_at]:
+            raise LabError(f"{name}, {row.place}: its tag is empty")
+        check_length(row.cells[word_at], f"{name}, {row.place}")
     id_at = next((i for i, cell in enumerate(header) if SENTENCE_ID.fullmatch(cell) and i != word_at), None)
-    return gathered(rows, word_at, tag_at, id_at)
+    table.unused.add_fields(other_columns(filled_rows, header, [word_at, tag_at, None if by_line else id_at]))
+    if by_line:
+        sentences = [matched(row.raw[word_at], row.raw[tag_at], f"{name}, {row.place}") for row in filled_rows]
+        for row in rows if table.is_named else ():
+            if row.place and not row.cells:
+                table.unused.add_row("skipped as empty", row.place)
+    else:
+        sentences = gathered(rows, word_at, tag_at, id_at, table.unused)
+    if table.unused.fields or table.unused.rows:
+        table.unused.report(f"{len(filled_rows):,} rows")
+    return sentences
 
 
 def with_slashes(text: str) -> list[Example]:
@@ -115,7 +150,7 @@ def rows_of(text: str, name: str) -> list[Row]:
     return rows
 
 
-def without_comments(rows: list[Row]) -> list[Row]:
+def without_comments(rows: list[Row], unused: Unused) -> list[Row]:
     """A word can start with "#" too, but then its line is like the others."""
     plain = [row for row in rows if row.cells and not row.cells[0].startswith("#")]
     width, tags = len(plain[0].cells) if plain else 2, {row.cells[-1] for row in plain}
@@ -127,7 +162,13 @@ def without_comments(rows: list[Row]) -> list[Row]:
         )
         return has_numbers or len(cells) != width or is_remark
 
-    return [row for row in rows if not (row.cells and row.cells[0].startswith("#") and is_comment(row.cells))]
+    kept = []
+    for row in rows:
+        if row.cells and row.cells[0].startswith("#") and is_comment(row.cells):
+            unused.add_row("skipped as comments", row.place)
+        else:
+            kept.append(row)
+    return kept
 
 
 def without_title(rows: list[Row], name: str) -> list[Row]:
@@ -183,7 +224,7 @@ def find_columns(rows: list[Row], header: list[str], name: str, options: ReadOpt
     return word_at, max(types)
 
 
-def gathered(rows: list[Row], word_at: int, tag_at: int, id_at: int | None) -> list[Example]:
+def gathered(rows: list[Row], word_at: int, tag_at: int, id_at: int | None, unused: Unused) -> list[Example]:
     """A sentence ends at a blank line, or where its id changes."""
     sentences: list[Example] = [([], [])]
     current = ""
@@ -192,8 +233,9 @@ def gathered(rows: list[Row], word_at: int, tag_at: int, id_at: int | None) -> l
         if not row.cells or number not in ("", current):
             sentences.append(([], []))
             current = number
-        # CoNLL-U also lists a contraction, whose words follow, and words that are only implied.
-        if row.cells and not (len(row.cells) == 10 and re.fullmatch(r"\d+[-.]\d+", row.cells[0])):
+        if len(row.cells) == 10 and re.fullmatch(r"\d+[-.]\d+", row.cells[0]):  # in CoNLL-U
+            unused.add_row("skipped as contractions, whose words follow, or as implied words", row.place)
+        elif row.cells:
             sentences[-1][0].append(row.cells[word_at] or " ")
             sentences[-1][1].append(row.cells[tag_at])
     return [sentence for sentence in sentences if sentence[0]]

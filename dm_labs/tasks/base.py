@@ -11,7 +11,7 @@ from collections import Counter
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Iterable, Iterator, NamedTuple, Sequence
+from typing import Any, Iterable, Iterator, Mapping, NamedTuple, Sequence
 
 import torch
 import torch.nn as nn
@@ -174,6 +174,10 @@ class Task(ReleasedNames, nn.Module, ABC):
         """Every label or tag in the examples, with repeats. Labs that write text have none."""
         return []
 
+    def training_notes(self, examples: list[Example], options: Options) -> dict[str, Any]:
+        """What the model remembers of a new run: its columns, so that `score` reads a file alike."""
+        return {"columns": options.columns}
+
     def augmented(self, examples: list[Example], config: Config) -> list[Example]:
         """The examples to train on."""
         return examples
@@ -292,6 +296,8 @@ class Task(ReleasedNames, nn.Module, ABC):
             raise LabError('give either texts, or a file to read them from, as in input="reviews.csv", column="text"')
         if path:
             texts = read_questions(path, column, reading, "labels" in self.vocabulary)
+        if hasattr(texts, "columns") or isinstance(texts, Mapping):  # Python would walk through its names
+            raise LabError('give the texts, and not a whole table: one column, as in model.run(table["text"])')
         texts = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, (str, bytes)) else [texts]
         for number, text in enumerate(texts, start=1):
             if not isinstance(text, str):

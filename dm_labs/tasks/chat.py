@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import Any, Sequence
 
@@ -12,12 +12,12 @@ import torch
 
 from dm_labs.bleu import bleu
 from dm_labs.config import Config
-from dm_labs.console import counting, say
-from dm_labs.conversation import Conversation, shared_start
+from dm_labs.console import counting, quiet, say
+from dm_labs.conversation import Conversation, lost_turns
 from dm_labs.data import dialogues, swapping, toy
 from dm_labs.data.batching import MOST_HELD_OUT, hold_out, length_batches, pad
 from dm_labs.data.corpora import Example
-from dm_labs.data.templates import Message, Template
+from dm_labs.data.templates import Message, Reasoned, Template, has_thinking, shared_start
 from dm_labs.errors import LabError
 from dm_labs.losses import evaluate
 from dm_labs.models.cache import Stepper
@@ -37,6 +37,11 @@ NEEDS_A_MODEL = (
 )
 
 
+def cuts_in(asked: Sequence[Message], kept: Sequence[Message]) -> list[str]:
+    cuts = ["earlier turns are left out"] if lost_turns(asked, kept) else []
+    return cuts if kept[-1] == asked[-1] else [*cuts, "a message's middle is left out"]
+
+
 class Chat(Task):
     lab = "chat"
     own_options = (
@@ -50,6 +55,7 @@ class Chat(Task):
         "repetition_penalty",
         "stop",
         "max_new_tokens",
+        "thinking",
     )
 
     def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
@@ -72,11 +78,12 @@ class Chat(Task):
 
     @staticmethod
     def for_imported(suggested: Options, given: Options) -> Options:
+        suggested = replace(suggested, batch_tokens=300, swap_words=0.0)
         if given.lora_rank == 0:
-            return replace(suggested, batch_tokens=300)
+            return suggested
         optimizer = given.optimizer or "muon"
         lr = 3e-3 if optimizer == "muon" else 1e-3
-        return replace(suggested, batch_tokens=300, lora_rank=16, optimizer=optimizer, lr=lr)
+        return replace(suggested, lora_rank=16, optimizer=optimizer, lr=lr)
 
     @classmethod
     def check_takes(cls, options: Checked) -> None:
@@ -111,9 +118,26 @@ class Chat(Task):
         output = "output weights tied to the embedding" if self.settings.tied else "a linear output layer"
         return [f"embeddings of {len(self.tokens):,} subwords", output]
 
+    def training_notes(self, examples: list[Example], options: Options) -> dict[str, Any]:
+        """`run` must prompt the model as training did."""
+        notes = super().training_notes(examples, options)
+        thinks = any(has_thinking(answer) for _, answer in examples)
+        notes["answers_directly"] = self.template.can_think and not thinks
+        systems = {messages[0].content if messages[0].role == "system" else None for messages, _ in examples}
+        if options.system is not None:
+            notes["system"] = options.system
+            if systems - {None, options.system}:
+                say("  a row with its own system prompt keeps it; --system is for the other rows, and for `run`")
+        elif len(systems) > 1:
+            say("  the rows differ in their system prompt, so `run` uses none of theirs: give it --system")
+        elif systems != {None}:
+            notes["system"] = systems.pop()
+            say("  every row has the same system prompt, which the model keeps for `run`")
+        return notes
+
     def augmented(self, examples: list[Example], config: Config) -> list[Example]:
         share = config.swap_words
-        if share is None:  # only where the answers mostly restate their prompts
+        if share is None:  # see Config
             share = 0.5 if swapping.copied_share(examples) > 1 / 3 else 0
         if not share:
             return examples
@@ -123,14 +147,22 @@ class Chat(Task):
         say(f"  to teach copying, words that the answer repeats are swapped in {share:.0%} of examples (--swap-words)")
         return swapping.with_swaps(examples, share, words, ANSWERS_TOGETHER, config.seed)
 
+    def with_system(self, messages: Sequence[Message], options: RunOptions) -> list[Message]:
+        system = self.vocabulary.get("system") if options.system is None else options.system
+        if system is None or messages[0].role == "system":
+            return list(messages)
+        return [Message("system", system), *messages]
+
+    def prompt(self, messages: Sequence[Message], options: RunOptions) -> list[int]:
+        if self.vocabulary.get("answers_directly") and options.thinking != "yes":
+            return self.template.encode(self.template.lead(messages))
+        return self.template.prompt(messages, options.thinking)
+
     def fitted(self, messages: Sequence[Message], options: RunOptions) -> tuple[list[Message], list[int]]:
         """The messages that leave room for a reply, and their prompt. The oldest turns go first."""
-        context, messages = self.settings.max_length, list(messages)
-        system = self.vocabulary.get("system") if options.system is None else options.system
-        if system is not None and messages[0].role != "system":
-            messages.insert(0, Message("system", system))
+        context, messages = self.settings.max_length, self.with_system(messages, options)
         room = context - min(options.max_new_tokens or REPLY_TOKENS, context // 4)
-        prompt = self.template.prompt(messages)
+        prompt = self.prompt(messages, options)
         if len(prompt) > room:
             # Dropping a turn spoils the cache, so drop more than is needed, and seldom.
             while (
@@ -138,25 +170,39 @@ class Chat(Task):
                 and len(turns := [n for n, m in enumerate(messages) if m.role == "user"]) > 1
             ):
                 del messages[turns[0] : turns[1]]
-                prompt = self.template.prompt(messages)
+                prompt = self.prompt(messages, options)
         if len(prompt) >= context:
             while len(prompt) > room and (text := messages[-1].content):
                 half = int(len(text) * min(0.95, room / len(prompt))) // 2
                 messages[-1] = messages[-1]._replace(content=text[:half] + text[len(text) - half :])
-                prompt = self.template.prompt(messages)
+                prompt = self.prompt(messages, options)
             if len(prompt) > room:
                 raise LabError(f"a context of {context:,} tokens has no room beside the template and the system prompt")
-            say(f"  a message is too long for the context of {context:,} tokens: its middle is left out")
         return messages, prompt
 
     def encode(self, examples: list[Example], options: RunOptions = RunOptions()) -> list[Item]:  # noqa: B008 (frozen)
-        prompts = {messages: self.fitted(messages, options)[1] for messages in dict(examples)}
-        items = [Item(prompts[messages], self.template.answer(text)) for messages, text in examples]
-        room = self.settings.max_length
-        self.say_shortened(
-            sum(self.length(item) > room for item in items), "their answers' ends are cut off", len(items)
-        )
-        return [Item(prompt, target[: room + 1 - len(prompt)]) for prompt, target in items]
+        items, all_cuts = [], []
+        for messages, answer in examples:
+            item, cuts = Item(*self.template.example(self.with_system(messages, options), answer)), []
+            if self.length(item) > self.settings.max_length:
+                kept = self.fitted(messages, options)[0]
+                item, cuts = Item(*self.template.example(kept, answer)), cuts_in(messages, kept)
+            if (surplus := self.length(item) - self.settings.max_length) > 0:
+                item = Item(item.inputs, item.target[:-surplus])
+                cuts.append("the answer's end is cut off")
+            items.append(item)
+            all_cuts.append(cuts)
+        self.say_cuts(all_cuts)
+        reasoned = sum(isinstance(answer, Reasoned) for _, answer in examples)
+        if reasoned and not self.template.writes_reasoning():
+            say(f"  not read: the reasoning_content of {reasoned:,} answers, as the template has no place for it")
+        return items
+
+    def say_cuts(self, cuts: list[list[str]]) -> None:
+        """Given what was cut from each conversation."""
+        counts = Counter(cut for found in cuts for cut in found)
+        how = "; ".join(f"in {count:,}, {cut}" for cut, count in counts.items())
+        self.say_shortened(sum(map(bool, cuts)), how, len(cuts))
 
     def length(self, item: Item) -> int:
         return len(item.inputs) + len(item.target) - 1
@@ -211,10 +257,16 @@ class Chat(Task):
         self.check_takes(chosen)
         return Conversation(self, chosen)
 
-    @torch.no_grad()
     def replies(self, conversations: Sequence[Sequence[Message]], options: RunOptions) -> list[str]:
+        return [writing.text for writing in self.writings(conversations, options)]
+
+    @torch.no_grad()
+    def writings(self, conversations: Sequence[Sequence[Message]], options: RunOptions) -> list[Writing]:
         """In batches. Prompts are padded on the left, so that all end together; rotary positions do not mind."""
-        prompts, choose = [self.fitted(messages, options)[1] for messages in conversations], self.sampler(options)
+        fitted = [self.fitted(messages, options) for messages in conversations]
+        self.say_cuts([cuts_in(asked, kept) for asked, (kept, _) in zip(conversations, fitted)])
+        prompts = [prompt for _, prompt in fitted]
+        choose = self.sampler(options)
         writings = [self.writing(prompt, options) for prompt in prompts]
         for batch in counting(length_batches(list(map(len, prompts)), PROMPT_TOKENS)):
             ids = pad([prompts[i][::-1] for i in batch], -1, self.device).flip(1)
@@ -227,17 +279,21 @@ class Chat(Task):
                 for i, token in zip(batch, tokens):
                     writings[i].add(token)
                 ids = torch.cat([ids, ids.new_tensor(tokens)[:, None]], dim=1)
-        return [writing.text for writing in writings]
+        if cut := sum(writing.is_truncated for writing in writings):
+            say(f"  {cut:,} of {len(writings):,} replies are cut off at the limit; see --max-new-tokens")
+        return writings
 
     def answers(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
-        replies = iter(self.replies([[Message("user", text)] for text in texts if text.strip()], options))
-        return [{"text": next(replies) if text.strip() else ""} for text in texts]
+        writings = iter(self.writings([[Message("user", text)] for text in texts if text.strip()], options))
+        found = (next(writings) if text.strip() else None for text in texts)
+        return [{"text": one.text if one else "", "truncated": bool(one and one.is_truncated)} for one in found]
 
     def as_line(self, answer: dict[str, Any]) -> str:
         return answer["text"].replace("\n", "\\n")  # so that a file's answers stay beside its lines
 
     def prediction(self, text: str) -> str:
-        return self.run([text], RunOptions(max_new_tokens=24))[0]["text"]
+        with quiet():
+            return self.run([text], RunOptions(max_new_tokens=24))[0]["text"]
 
     def examined(self, examples: list[Example], options: RunOptions) -> tuple[dict[str, Any], list[Any]]:
         references = defaultdict(list)
@@ -251,10 +307,13 @@ class Chat(Task):
 
     def shown(self, example: Example) -> tuple[str, str, str]:
         messages, expected = example
-        return messages[-1].content, self.eval().replies([messages], RunOptions(max_new_tokens=60))[0], expected
+        with quiet():
+            (writing,) = self.eval().writings([messages], RunOptions(max_new_tokens=60))
+        return messages[-1].content, writing.text + (" ..." if writing.is_truncated else ""), expected
 
     def look_at(self, text: str) -> dict[str, tuple[list[str], list[str]]]:
-        prompt = self.fitted([Message("user", text)], RunOptions())[1]
+        kept, prompt = self.fitted([Message("user", text)], RunOptions())
+        self.say_cuts([cuts_in([Message("user", text)], kept)])
         self.model(torch.tensor([prompt], device=self.device))
         tokens = [self.tokens.tokenizer.decode([number], skip_special_tokens=False) for number in prompt]
         return {"decoder.self_attn": (tokens, tokens)}

@@ -113,6 +113,14 @@ class Classify(Labelling):
             embedding.embed.weight.data[words.numbers(vectors)] = table * scale
         return task
 
+    @classmethod
+    def starting_from(cls, start: Task) -> Task:
+        start = super().starting_from(start)
+        if tokens := start.encoder_tokens():  # only now: an imported model answers just as the published one does
+            start.vocabulary = {**start.vocabulary, "words": {**tokens, "retries_unknown": True}}
+            start.words = open_tokens(start.vocabulary["words"])
+        return start
+
     @staticmethod
     def labels_in(examples: list[Example]) -> list[str]:
         return [label for _, label in examples]

@@ -12,7 +12,7 @@ import torch
 
 from dm_labs.config import Config
 from dm_labs.console import answer
-from dm_labs.data import corpora, toy
+from dm_labs.data import documents, toy
 from dm_labs.data.batching import MOST_HELD_OUT, pad
 from dm_labs.data.corpora import Example
 from dm_labs.data.tokens import Characters
@@ -40,7 +40,7 @@ class Generate(Task):
 
     @staticmethod
     def read(paths: Sequence[str], options: ReadOptions) -> list[Example]:
-        return [(corpora.read_plain_text(paths, options), "")]
+        return [(documents.read_documents(paths, options), "")]
 
     @staticmethod
     def built_in() -> list[Example]:
@@ -132,6 +132,8 @@ class Generate(Task):
     def answers(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
         usual = RunOptions(temperature=USUAL_TEMPERATURE, repetition_penalty=self.vocabulary.get("repetition_penalty"))
         choose = Sampler(options, usual, self.tokens.unwritable)
+        too_long = sum(len(self.tokens.encode(text)) > self.settings.max_length for text in texts)
+        self.say_shortened(too_long, "the model reads only their ends", len(texts))
         return [{"text": text + self.continued(text, choose, options)} for text in texts]
 
     def continued(self, text: str, choose: Sampler, options: RunOptions) -> str:

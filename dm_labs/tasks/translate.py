@@ -12,7 +12,7 @@ import torch
 from dm02_encoder_element import padding_mask, subsequent_mask
 from dm_labs.bleu import bleu
 from dm_labs.config import Config
-from dm_labs.console import counting
+from dm_labs.console import counting, say
 from dm_labs.data import corpora, toy
 from dm_labs.data.batching import length_batches, pad
 from dm_labs.data.corpora import Example
@@ -157,6 +157,8 @@ class Translate(Task):
     def answers(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
         sources = [item.inputs for item in self.encode([(text, "") for text in texts])]
         found = self.search(sources, options)
+        if cut := sum(len(ids) == options.max_new_tokens for ids in found):
+            say(f"  {cut:,} of {len(found):,} translations reach --max-new-tokens, and may be cut off")
         return [{"text": self.target.decode(ids) if text.strip() else ""} for text, ids in zip(texts, found)]
 
     def examined(self, examples: list[Example], options: RunOptions) -> tuple[dict[str, Any], Iterable[Any]]:

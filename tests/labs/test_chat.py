@@ -385,3 +385,107 @@ def test_the_projects_llama_gives_the_same_reply_as_a_lab_model(cli):
     assert cli("import", folder, "--out", "ours")[0] == 0
     reply = dm_labs.load("ours", device="cpu").predict("Hi", max_new_tokens=8)[0]["text"]
     assert reply and p5_llama.reply(*p5_llama.load_pretrained(str(folder)), "Hi").startswith(reply)
+
+
+# The two ways in which reasoning models lay out a turn: an empty block before every last answer, as in Qwen3;
+# and a block that the prompt opens and a finished turn leaves out, as in DeepSeek's R1.
+EMPTY_BLOCK = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{% if loop.last and m.role == 'assistant' %}"
+    "<think>\n{{ m.reasoning_content }}\n</think>\n\n{% endif %}{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n"
+    "{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}{% endif %}"
+)
+OPEN_BLOCK = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}:{{ m.content.split('</think>')[-1] }}<|im_end|>{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant:<think>\n{% endif %}"
+)
+TRIMMING = "{% for m in messages %}[{{ m.role }}] {{ m.content | trim }} <|im_end|>{% endfor %}" + (
+    "{% if add_generation_prompt %}[assistant]{% endif %}"
+)
+
+
+def conversation_file(*messages, **last):
+    listed = [{"role": role, "content": text} for role, text in messages]
+    rows = [
+        {"messages": [*listed[:-2], {**listed[-2], "content": f"soup {n}"}, {**listed[-1], **last}]} for n in range(20)
+    ]
+    Path("rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    return rows[0]["messages"]
+
+
+def tuned_a_little(**options):
+    return dm_labs.train("chat", data="rows.jsonl", start_from="ours", steps=1, device="cpu", **options)
+
+
+@pytest.mark.parametrize("template", [CHATML, EMPTY_BLOCK, OPEN_BLOCK, TRIMMING])
+def test_an_example_is_what_the_template_writes_and_run_prompts_alike(cli, template):
+    tokenizer = make(template=template)[1]
+    imported(cli)
+    messages = conversation_file(("system", "Be brief"), ("user", ""), ("assistant", " Hi\n"))
+    task = tuned_a_little()
+    ((prompt, target),) = task.encode(read("chat", "rows.jsonl")[:1])
+    theirs = tokenizer.apply_chat_template(messages, return_dict=True)["input_ids"]
+    assert (
+        prompt + target == theirs[: len(prompt + target)]
+        and target[-1] == 2
+        and 2 not in theirs[len(prompt + target) :]
+    )
+    assert "soup" not in tokenizer.decode(target) and "Hi" in tokenizer.decode(target)
+    asked = task.fitted([Message("user", "soup 0")], dm_labs.options.RunOptions())[1]
+    assert asked == (prompt + target)[: len(asked)] and len(asked) >= len(prompt)  # with the rows' system prompt
+
+
+@pytest.mark.parametrize(
+    "template, last",
+    [
+        (EMPTY_BLOCK, {"reasoning_content": "hm"}),
+        (OPEN_BLOCK, {"reasoning_content": "hm"}),
+        (OPEN_BLOCK, {"content": "<think>\nhm\n</think>\n\nHi"}),
+    ],
+)
+def test_the_thinking_in_a_file_is_learnt_and_closed(cli, template, last):
+    tokenizer = make(template=template)[1]
+    imported(cli)
+    conversation_file(("user", ""), ("assistant", "Hi"), **last)
+    task = tuned_a_little()
+    ((prompt, target),) = task.encode(read("chat", "rows.jsonl")[:1])
+    text = tokenizer.decode(prompt + target)
+    assert text.endswith("<think>\nhm\n</think>\n\nHi<|im_end|>") and text.count("<think>") == 1
+    assert task.fitted([Message("user", "soup 0")], dm_labs.options.RunOptions())[1] == prompt
+
+
+@pytest.mark.parametrize("template", [EMPTY_BLOCK, OPEN_BLOCK])
+def test_thinking_can_be_turned_off(cli, template):
+    tokenizer, task = make(template=template)[1], imported(cli)
+    for thinking in (None, "yes", "no"):
+        prompt = task.fitted([Message("user", "Hi")], dm_labs.options.RunOptions(thinking=thinking))[1]
+        assert tokenizer.decode(prompt).endswith("<think>\n\n</think>\n\n") == (thinking == "no")
+
+
+def test_thinking_that_the_template_cannot_hold_and_turns_that_do_not_fit_are_named(chat, capsys):
+    turns = [("user", "Café 很好 " * 9), ("assistant", "Hi"), ("user", ""), ("assistant", "Hi")]
+    conversation_file(*turns, reasoning_content="hm")
+    examples = read("chat", "rows.jsonl")[1::2]
+    chat.encode(examples)
+    assert "not read: the reasoning_content of 20 answers" in (said := capsys.readouterr().err) and "longer" not in said
+    chat.reading_at_most(40).encode(examples)
+    assert "20 of 20 longer than 40 tokens (--max-length): in 20, earlier turns are left out" in capsys.readouterr().err
+
+
+def test_words_are_swapped_only_when_asked(chat, monkeypatch):
+    Path("rows.jsonl").write_text(json.dumps([{"question": f"the soup {n}", "answer": "the soup"} for n in range(20)]))
+    shares = []
+    monkeypatch.setattr(
+        "dm_labs.data.swapping.with_swaps", lambda examples, share, *_: shares.append(share) or examples
+    )
+    tuned_a_little(out="as written")
+    tuned_a_little(out="swapped", swap_words=0.3)
+    assert shares == [0.3]
+
+
+def test_a_reply_that_is_cut_off_says_so(chat, cli):
+    _, printed, said = cli("run", "ours", "Hi", "--max-new-tokens", 2, "--json")
+    assert json.loads(printed)["truncated"] and "--max-new-tokens" in said
+    assert "--max-new-tokens" in cli("run", "ours", "Hi", "--max-new-tokens", 2)[2]
+    _, printed, said = cli("run", "ours", "Hi", "--stop", chat.predict("Hi")[0]["text"][-1], "--json")
+    assert not json.loads(printed)["truncated"] and "--max-new-tokens" not in said

@@ -226,7 +226,12 @@ def test_sentences_may_be_tagged_by_character_or_in_a_second_file(read_back, tmp
         ("a b\tO O\nc d e\tO O\n", r"line 2: 3 word\(s\) but 2 tag"),
         ("a NN x\nb VB y\n", "--columns"),
         ("1 a B-ORG B-LOC\n2 b B-LOC O\n", "--columns"),
-        ('{"text": "北京", "label": {"place": {"北京": [[0, 1]]}}}\n' * 2, "--columns|each word needs one tag"),
+        (
+            '{"text": "北京", "label": {"place": {"北京": [[1, 2]]}}}\n' * 2,
+            "line 1: the offsets of the entity '北京' point at '京'",
+        ),
+        ('{"text": "北京", "label": [[0, 3, "place"]]}\n' * 2, "does not fit a text of 2"),
+        ('{"text": "北京", "label": [{"type": "place"}]}\n' * 2, "needs a start, an end and a type"),
         ("# only\n# remarks here\n", "no tagged words"),
     ],
 )

@@ -190,6 +190,15 @@ def test_an_encoder_says_what_to_do_instead_and_can_be_fine_tuned(cli):
     assert dm_labs.train("classify", steps=61, resume=True, **options).labels == ["bad", "good"]
 
 
+def test_a_classifier_is_tuned_on_lower_case_where_the_vocabulary_has_no_capitals(cli):
+    make("BertModel")
+    write_json("tokenizer_config.json", {"do_lower_case": False})
+    assert imported(cli).words.framed_tokens("很SOUP")[2] == "[UNK]"  # as in `transformers`
+    Path("rows.csv").write_text("text,label\n" + "".join(f"{'很' * n}SOUP,{n % 2}\n" for n in range(20)), "utf-8")
+    dm_labs.train("classify", data="rows.csv", start_from="ours", steps=1, out="tuned")
+    assert dm_labs.load("tuned").words.framed_tokens("很SOUP，Good")[1:-1] == ["很", "soup", ",", "good"]
+
+
 def test_an_encoder_starts_a_tagger_that_tags_each_word_at_its_first_piece(cli):
     model = make("BertModel")
     imported(cli)

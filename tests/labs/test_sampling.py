@@ -76,7 +76,7 @@ def test_each_answer_of_a_conversation_is_an_example(read_back):
         == expected
     )
     with pytest.raises(LabError, match="item 1: each message needs a role"):
-        read_back('{"messages": [{"role": "tool", "content": "x"}]}', "chat")
+        read_back('{"messages": [{"role": "narrator", "content": "x"}]}', "chat")
 
 
 def test_a_swap_changes_a_copied_phrase_in_the_prompt_and_every_answer_alike():

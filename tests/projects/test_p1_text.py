@@ -112,3 +112,23 @@ def test_labels_that_no_font_has_are_numbered_with_a_line(tmp_path, monkeypatch,
 @pytest.mark.parametrize("name, rows", [("eng-fra-v2.txt", 63594), ("cmn.txt", 23610)])
 def test_the_public_files_are_read_whole(name, rows):
     assert len(read_pairs(SHARED / "data" / "tatoeba" / name)) == rows
+
+
+def test_a_spreadsheets_quotes_are_removed_and_a_speakers_are_kept(tmp_path):
+    rows = "".join(f'"Yes, ""{n}""."\tOui {n}\n' for n in range(10))
+    (tmp_path / "a.tsv").write_text(rows)
+    assert read_pairs(tmp_path / "a.tsv")[0] == ('Yes, "0".', "Oui 0")
+    (tmp_path / "a.tsv").write_text(f'"Hi."\tSalut\n"No," he said.\tNon\n{rows}')
+    assert read_pairs(tmp_path / "a.tsv")[0] == ('"Hi."', "Salut")
+
+
+def test_fractions_are_not_cut_to_whole_numbers():
+    with pytest.raises(TypeError, match="whole numbers"):
+        next(iter(make_loader([([4, 5], [0.7])], 1)))
+    assert next(iter(make_loader([([4, 5], [1.0])], 1)))[1].dtype == torch.long
+
+
+def test_a_grid_too_large_to_read_is_not_drawn(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    p1_text.draw_grid(torch.zeros(200, 200), ["a"] * 200, ["a"] * 200, "grid.png")
+    assert "not drawn" in capsys.readouterr().out and not list(tmp_path.iterdir())

@@ -115,3 +115,9 @@ def test_a_full_disk_gets_one_line_and_leaves_no_cut_file(tmp_path, monkeypatch)
     with pytest.raises(SystemExit, match="disk full"):
         save("model", run=1)
     assert not list(tmp_path.glob("runs/*"))
+
+
+def test_float_targets_are_refused():
+    batches = [(torch.ones(2, 3), torch.tensor([[0.5], [1.5]]))]
+    with pytest.raises(TypeError, match="class numbers"):
+        train(torch.nn.Linear(3, 1), lambda model, x, y: (model(x), y), batches, batches, 1, 0.1)

@@ -68,3 +68,10 @@ def test_another_format_gets_its_cause_and_the_format_expected(tmp_path, content
     (tmp_path / "a.csv").write_bytes(content.encode())
     with pytest.raises(SystemExit, match=f"{cause}.*expected .*label,review"):
         read_reviews(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("row, cause", [("1.0,fine", "each spelt one way"), ("\ufefflabel,review", "header twice")])
+def test_a_label_spelt_as_a_float_or_a_second_header_gets_one_line(tmp_path, row, cause):
+    (tmp_path / "a.csv").write_text("label,review\n" + "1,good\n0,bad\n" * 9 + row, encoding="utf-8")
+    with pytest.raises(SystemExit, match=cause):
+        read_reviews(tmp_path / "a.csv")

@@ -103,7 +103,7 @@ def test_a_project_runs_by_its_path_and_its_numbers_show_what_it_claims(project,
 @pytest.mark.parametrize("project", PROJECTS)
 def test_a_project_runs_as_a_module_on_a_users_chinese_file(project, course):
     rows = {
-        "p1": [f"{a}\t猫{b}" for a, b in p1_text.toy_pairs()[:60]],
+        "p1": [f"{a}\t猫{b}" for a, b in p1_text.toy_pairs()[:60]] + [f"{n} {'long ' * 99}\t猫" for n in range(30)],
         "p3": ["label,review", *(f"{label},好{text}" for text, label in p3_sentiment.toy_reviews()[:40])],
         "p4": ["猫", p4_gpt.toy_text()[:700]],
         "p6": ["问,答", *(f"{n},猫{n}" for n in range(20))],
@@ -118,6 +118,8 @@ def test_a_project_runs_as_a_module_on_a_users_chinese_file(project, course):
     status, output, errors = python("-m", f"dm_projects.{project}", *files, cwd=course)
     assert status == 0, errors
     assert (course / "runs" / f"{name}_数据.pt").exists() == (name not in ("p1", "p5"))
+    assert name != "p2" or re.search(r"too long, repeated +\[30, ", output)
+    assert name != "p3" or "too few test texts" in output
     if name == "p6":  # the saved adapter gives the answer that the script printed
         question, after = (re.search(f"\n{label} +(.*)", output)[1] for label in ("question", "after"))
         again = " ".join(NAMES["reply"](*p6_lora.load(course / "runs" / "p6_数据.pt"), question).split())

@@ -1,0 +1,154 @@
+"""Turn entities that are given by their places in a text into a tag for each word.
+
+CLUENER has {"label": {"address": {"北京": [[3, 4]]}}}, doccano and spaCy have [[3, 5, "address"]], and many others
+have [{"start": 3, "end": 5, "type": "address"}].
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NamedTuple, Sequence
+
+from dm_labs.console import say, some
+from dm_labs.data.corpora import Example, check_length
+from dm_labs.data.records import first_of
+from dm_labs.data.scripts import UNSPACED, share_of
+from dm_labs.data.tables import Row, Table
+from dm_labs.data.tokens import TOKEN, VERSION
+from dm_labs.errors import LabError
+
+TEXTS = ("text", "sentence", "content", "originalText", "tokens")
+SPANS = ("entities", "label", "labels", "spans", "entity_list", "ner", "annotations")
+TYPES = ("type", "label", "labels", "entity_type", "label_type", "tag", "entity")
+SURFACES = ("text", "entity", "mention", "word", "span", "value")
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    type: str
+    surface: str = ""  # the entity's own text, if the file repeats it
+
+
+def record_of(row: Row) -> dict[str, Any]:
+    """spaCy's rows are lists: [text, {"entities": ...}]."""
+    is_spacy = row.record is None and len(row.raw) == 2 and isinstance(row.raw[1], dict)
+    return {"text": row.raw[0], **row.raw[1]} if is_spacy else row.record or {}
+
+
+def offset_keys(table: Table, asked: Sequence[str] | None) -> tuple[str, str] | None:
+    """The keys of the text and of its entities, if they are given as offsets."""
+    for record in map(record_of, table.rows):
+        for key in asked[1:] if asked else SPANS:
+            value = record.get(key)
+            first = first_of(list(value.values()) if isinstance(value, dict) else value)
+            text_key = next((each for each in (asked[:1] if asked else TEXTS) if each in record), None)
+            if text_key and isinstance(first, (list, dict)):
+                return text_key, key
+    return None
+
+
+def read_offsets(table: Table, name: str, text_key: str, spans_key: str) -> list[Example]:
+    marked = []
+    for row in table.all_rows[table.is_named :]:
+        record, place = record_of(row), f"{name}, {row.place}"
+        table.unused.add_fields(key for key in record if key not in (text_key, spans_key))
+        text = record.get(text_key)
+        if not isinstance(text, (str, list)) or not "".join(map(str, text)).strip() or spans_key not in record:
+            table.unused.add_row(f"skipped for lack of {text_key} or {spans_key}", row.place)
+            continue
+        check_length(text, place)
+        marked.append((row.place, text, spans_in(record[spans_key] or [], place)))
+    includes_end = any(ends_inside(text, span) for _, text, spans in marked for span in spans)
+    by_character = share_of(UNSPACED, "".join("".join(map(str, text)) for _, text, _ in marked[:1000])) > 0.3
+    sentences, samples = [], []
+    for row_place, text, spans in marked:
+        spans = [span._replace(end=span.end + includes_end) for span in spans]
+        check_spans(text, spans, f"{name}, {row_place}")
+        kept = without_overlaps(spans)
+        if len(kept) < len(set(spans)):
+            table.unused.add_row("read without an entity that overlaps a longer one", row_place)
+        sentences.append(tagged(text, kept, by_character))
+        samples += [f"{surface_of(text, span.start, span.end)!r} ({span.type})" for span in kept]
+    say(f"{name}: {table.description}, {spans_key} as offsets into {text_key}, such as {some(samples, 3)}")
+    table.unused.report(f"{len(sentences):,} rows")
+    return sentences
+
+
+def spans_in(value: Any, place: str) -> list[Span]:
+    try:
+        if isinstance(value, dict):
+            return [
+                Span(int(start), int(end), kind, surface)
+                for kind, entities in value.items()
+                for surface, places in entities.items()
+                for start, end in places
+            ]
+        return [span_of(entry) for entry in value]
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise LabError(f"{place}: each entity needs a start, an end and a type, not {str(value)[:60]}") from None
+
+
+def span_of(entry: Any) -> Span:
+    if isinstance(entry, list):
+        start, end, kind = entry[:3]
+        return Span(int(start), int(end), str(kind))
+    start, end = ([entry[key] for key in entry if re.match(side, key)][0] for side in ("start|begin", "end"))
+    type_key = [key for key in TYPES if key in entry][0]
+    (kind,) = entry[type_key] if isinstance(entry[type_key], list) else [entry[type_key]]
+    surfaces = [entry[key] for key in SURFACES if key != type_key and isinstance(entry.get(key), str)]
+    return Span(int(start), int(end), str(kind), *surfaces[:1])
+
+
+def surface_of(text: Any, start: int, end: int) -> str:
+    """The offsets count characters; or words, if the text is a list of them."""
+    return text[start:end] if isinstance(text, str) else " ".join(map(str, text[start:end]))
+
+
+def matches(text: Any, span: Span, end: int) -> bool:
+    return "".join(surface_of(text, span.start, end).split()) == "".join(span.surface.split())
+
+
+def ends_inside(text: Any, span: Span) -> bool:
+    """Whether the span shows that this file's `end` is the entity's last character, and not the one after it."""
+    if span.surface:
+        return matches(text, span, span.end + 1) and not matches(text, span, span.end)
+    return span.start == span.end
+
+
+def check_spans(text: Any, spans: list[Span], place: str) -> None:
+    for span in spans:
+        if not 0 <= span.start < span.end <= len(text):
+            raise LabError(f"{place}: an entity from {span.start} to {span.end} does not fit a text of {len(text)}")
+        if span.surface and not matches(text, span, span.end):
+            found = surface_of(text, span.start, span.end)
+            raise LabError(f"{place}: the offsets of the entity {span.surface[:30]!r} point at {found[:30]!r}")
+
+
+def without_overlaps(spans: list[Span]) -> list[Span]:
+    """A word has one tag, so the longer entity wins."""
+    kept: list[Span] = []
+    taken: set[int] = set()
+    for span in sorted(spans, key=lambda span: span.start - span.end):
+        if taken.isdisjoint(range(span.start, span.end)):
+            kept.append(span)
+            taken.update(range(span.start, span.end))
+    return sorted(kept)
+
+
+def tagged(text: Any, spans: list[Span], by_character: bool) -> Example:
+    def cut(part: Any) -> list[str]:
+        if isinstance(part, list):
+            return list(map(str, part))
+        return list("".join(part.split())) if by_character else TOKEN[VERSION].findall(part)
+
+    words: list[str] = []
+    tags: list[str] = []
+    done = 0
+    for span in spans:
+        before, inside = cut(text[done : span.start]), cut(text[span.start : span.end])
+        words += before + inside
+        tags += ["O"] * len(before) + [f"{'I' if n else 'B'}-{span.type}" for n in range(len(inside))]
+        done = span.end
+    rest = cut(text[done:])
+    return words + rest, tags + ["O"] * len(rest)
