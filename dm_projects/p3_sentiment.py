@@ -140,9 +140,6 @@ def read_csv(path: str, expected: str) -> "list[tuple[str, str]]":
         sys.exit(f"{path}, line {line}: expected {expected}")
     if len(rows) < 2:
         sys.exit(f"{path} has no examples: expected {expected}")
-    header, *others = ({cell.lstrip("\ufeff") for cell in row} for row in rows)
-    if header in others:
-        sys.exit(f"{path} has its header twice: delete the second. We expected {expected}")
     return rows
 
 
@@ -158,6 +155,8 @@ def read_reviews(path: str) -> "list[tuple[str, str]]":
     if "" in labels or spelt_twice or not 2 <= len(labels) <= len(reviews) / 2:
         found = [label[:12] for label in labels[:6]]
         sys.exit(f"{path} has the labels {found}: expected two or more that repeat, each spelt one way, in {expected}")
+    if any(label.lstrip("\ufeff") in header for _, label in reviews):
+        sys.exit(f"{path} has its header twice: delete the second. We expected {expected}")
     return reviews
 
 

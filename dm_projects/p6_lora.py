@@ -146,6 +146,8 @@ if __name__ == "__main__":
             path, "two columns: a header such as question,answer and then rows such as Hi!,Hello."
         )
         show("question and answer columns", header)
+        if header in pairs:
+            sys.exit(f"{path} has its header twice: delete the second")
         model, chat = load_pretrained(name)
     else:
         model, chat, pairs = toy_task()
