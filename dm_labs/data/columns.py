@@ -221,5 +221,6 @@ def guess_columns(rows: list[Row], header: list[str], width: int, name: str, lab
         raise LabError(
             f"{name}: cannot tell which columns to use among {some(header or samples, 12)}. "
             f"Give --columns {roles}, by name or number"
+            + (". Only one text and one label are read from a row: to use two texts, join them" if labelled else "")
         )
     return first[0], second[0]

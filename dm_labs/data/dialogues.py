@@ -17,6 +17,7 @@ from dm_labs.data.templates import Message, Reasoned
 from dm_labs.errors import LabError
 from dm_labs.options import ReadOptions
 
+USUAL_FORM = 'Save each conversation as {"messages": [{"role": "user", "content": "..."}, {"role": "assistant", ...}]}'
 CONVERSATION_IDS = ("conversation_id", "dialogue_id", "dialog_id", "session_id", "chat_id", "conv_id")
 
 
@@ -28,7 +29,10 @@ def read_dialogues(names: Sequence[str], options: ReadOptions) -> list[Example]:
     table = open_table(read_bytes(paths[0]), name, options)
     records = [] if options.columns else records_in(table, name, options)
     if not records:
-        return asked(corpora.read_table(table, name, options, labelled=False))
+        try:
+            return asked(corpora.read_table(table, name, options, labelled=False))
+        except LabError as error:
+            raise LabError(f"{error}.\n{USUAL_FORM}") if table.is_named else error from None
     examples: list[Example] = []
     rows, keys = 0, Keys()
     for place, record in records:
@@ -40,7 +44,9 @@ def read_dialogues(names: Sequence[str], options: ReadOptions) -> list[Example]:
             examples += found
             rows += 1
     if not examples:
-        raise LabError(f"{name} has no question with an answer. Its rows are {some(list(table.unused.rows))}")
+        raise LabError(
+            f"{name} has no question with an answer. Its rows are {some(list(table.unused.rows))}.\n{USUAL_FORM}"
+        )
     say(f"{name}: {table.description}, conversations made of {some(list(keys.read), 12)}")
     table.unused.add_fields(keys.unread)
     table.unused.report(f"{rows:,} rows, {len(examples):,} answers")
@@ -54,7 +60,7 @@ def records_in(table: Table, name: str, options: ReadOptions) -> list[tuple[str,
     if all(map(is_message, table.rows[0].raw)):  # each row is a bare list of messages
         return [(row.place, {"messages": row.raw}) for row in table.all_rows]
     if table.is_named:
-        records = [(row.place, row.record) for row in table.all_rows[1:]]
+        records = [(row.place, record) for row in table.all_rows[1:] for record in instances_of(row.record)]
         names = {key.casefold() for _, record in records for key in record}
         if not (
             any(key_of_messages(record) for _, record in records) or usual_pair(names) or is_message_table(records)
@@ -63,6 +69,14 @@ def records_in(table: Table, name: str, options: ReadOptions) -> list[tuple[str,
     else:
         records = records_of_cells(table, name, options)
     return gathered(records) if is_message_table(records) else records
+
+
+def instances_of(record: dict[str, Any]) -> list[dict[str, Any]]:
+    """Self-Instruct's files have several inputs and outputs under one instruction."""
+    instances = record.get("instances")
+    if not (instances and isinstance(instances, list) and all(isinstance(each, dict) for each in instances)):
+        return [record]
+    return [{**record, "instances": None, **instance} for instance in instances]
 
 
 def usual_pair(names: set[str]) -> list[str]:

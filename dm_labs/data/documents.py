@@ -36,13 +36,14 @@ def text_of_file(file: Source, text: str, encoding: str, options: ReadOptions) -
     as_table = replace(options, encoding=encoding)
     if options.columns:
         return texts_of_table(file, as_table)
-    first_cells = {cell.strip(' "').casefold() for cell in re.split("[,;|\t]", text.partition("\n")[0])}
+    first_lines = "\n".join(text.split("\n", 10)[:10])
+    first_cells = {cell.strip(' "').casefold() for cell in re.split("[,;|\t\n]", first_lines)}
     is_json = looks_like_json(text)
     if JSON_NAME.fullmatch(file.name) and is_json or CSV_NAME.fullmatch(file.name) and first_cells & TEXT:
         try:
             return texts_of_table(file, as_table)
         except LabError as error:
-            say(str(error))
+            raise LabError(f"{error}. To learn the whole file as plain text, rename it to .txt") from None
     say(f"{file}: {encoding}, {len(text):,} characters")
     if is_json or CSV_NAME.fullmatch(file.name):
         say("  it looks like a table, but is read as plain text. To learn only one column, give --columns NAME")
@@ -63,7 +64,7 @@ def texts_of_table(file: Source, options: ReadOptions) -> str:
         else:
             table.unused.add_row("skipped for lack of a text", row.place)
     if not texts:
-        raise LabError(f"{name} has no column of texts")
+        raise LabError(f'{name} has no column of texts, as in {{"text": "..."}}: nested objects are not read')
     used = ", ".join(header[index] if index < len(header) else f"column {index + 1}" for index in chosen)
     say(f"{name}: {table.description}, the texts in {used}")
     table.unused.add_fields(other_columns(rows, header, chosen))
@@ -77,8 +78,8 @@ def header_and_rows(table: Table, name: str, options: ReadOptions) -> tuple[list
     """A header is known by the columns that are asked for, or by a usual name for a text."""
     if not table.rows:
         raise LabError(f"{name} is empty")
-    known = [cell for cell in table.rows[0].cells if cell.casefold() in TEXT and not cell.isdigit()]
-    asked = [each for each in options.columns or [] if not each.isdigit()] or known
+    known = [cell for row in table.rows[: 1 if table.is_named else 10] for cell in row.cells if cell.casefold() in TEXT]
+    asked = [each for each in options.columns or [] if not each.isdigit()] or known[:1]
     if not (table.is_named or options.header == "yes" or asked and options.header is None):
         return [], table.rows
     titles, header, rows = split_at_header(table, name, replace(options, columns=asked, header="yes"), labelled=False)

@@ -39,13 +39,27 @@ def record_of(row: Row) -> dict[str, Any]:
 def offset_keys(table: Table, asked: Sequence[str] | None) -> tuple[str, str] | None:
     """The keys of the text and of its entities, if they are given as offsets."""
     for record in map(record_of, table.rows):
-        for key in asked[1:] if asked else SPANS:
-            value = record.get(key)
-            first = first_of(list(value.values()) if isinstance(value, dict) else value)
-            text_key = next((each for each in (asked[:1] if asked else TEXTS) if each in record), None)
-            if text_key and isinstance(first, (list, dict)):
-                return text_key, key
+        texts = [key for key in TEXTS if key in record] + [key for key in record if isinstance(record[key], str)]
+        found = [key for key in SPANS if is_nested(record.get(key))]
+        found += [key for key in record if key != "tokens" and is_nested(record[key]) and reads_as_spans(record[key])]
+        if asked and len(asked) == 2:
+            texts = [key for key in record if key.casefold() == asked[0].casefold()]
+            found = [key for key in record if key.casefold() == asked[1].casefold() and is_nested(record[key])]
+        if texts and found:
+            return texts[0], found[0]
     return None
+
+
+def is_nested(value: Any) -> bool:
+    """Tags are a flat list; entities have an inner list or object each."""
+    return isinstance(first_of(list(value.values()) if isinstance(value, dict) else value), (list, dict))
+
+
+def reads_as_spans(value: Any) -> bool:
+    try:
+        return bool(spans_in(value, ""))
+    except LabError:
+        return False
 
 
 def read_offsets(table: Table, name: str, text_key: str, spans_key: str) -> list[Example]:
@@ -54,11 +68,16 @@ def read_offsets(table: Table, name: str, text_key: str, spans_key: str) -> list
         record, place = record_of(row), f"{name}, {row.place}"
         table.unused.add_fields(key for key in record if key not in (text_key, spans_key))
         text = record.get(text_key)
-        if not isinstance(text, (str, list)) or not "".join(map(str, text)).strip() or spans_key not in record:
-            table.unused.add_row(f"skipped for lack of {text_key} or {spans_key}", row.place)
+        if not isinstance(text, (str, list)) or not "".join(map(str, text)).strip():
+            table.unused.add_row("skipped for lack of a text", row.place)
             continue
+        if record.get("answer") in ("reject", "ignore"):  # Prodigy's marks
+            table.unused.add_row("skipped, as marked bad", row.place)
+            continue
+        if spans_key not in record:
+            table.unused.add_row(f"have no {spans_key}, and are read as texts with no entity", row.place)
         check_length(text, place)
-        marked.append((row.place, text, spans_in(record[spans_key] or [], place)))
+        marked.append((row.place, text, spans_in(record.get(spans_key) or [], place)))
     includes_end = any(ends_inside(text, span) for _, text, spans in marked for span in spans)
     by_character = share_of(UNSPACED, "".join("".join(map(str, text)) for _, text, _ in marked[:1000])) > 0.3
     sentences, samples = [], []
@@ -85,7 +104,7 @@ def spans_in(value: Any, place: str) -> list[Span]:
                 for start, end in places
             ]
         return [span_of(entry) for entry in value]
-    except (AttributeError, LookupError, TypeError, ValueError):
+    except (AttributeError, LookupError, OverflowError, TypeError, ValueError):
         raise LabError(f"{place}: each entity needs a start, an end and a type, not {str(value)[:60]}") from None
 
 
@@ -140,6 +159,7 @@ def tagged(text: Any, spans: list[Span], by_character: bool) -> Example:
     def cut(part: Any) -> list[str]:
         if isinstance(part, list):
             return list(map(str, part))
+        part = part.replace("\ufeff", "")
         return list("".join(part.split())) if by_character else TOKEN[VERSION].findall(part)
 
     words: list[str] = []

@@ -15,14 +15,14 @@ from dm_labs.data.workbooks import is_workbook, parse_workbook
 from dm_labs.errors import LabError
 from dm_labs.options import ReadOptions
 
-BETWEEN_VALUES = re.compile(r"(?:[\s,]|(?:```|//|#).*)*")  # with comments, and the fence that a chat puts round code
+BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff]|(?:```|//|#).*)*")  # with comments, and a chat's code fence
 MANY_KEYS = 100
 
 
-def open_table(data: bytes, name: str, options: ReadOptions) -> Table:
+def open_table(data: bytes, name: str, options: ReadOptions, keep_marks: bool = False) -> Table:
     if is_workbook(data):
         return parse_workbook(data, name, options.sheet)
-    text, encoding = decode(data, name, options.encoding)
+    text, encoding = decode(data, name, options.encoding, keep_marks)
     is_json = looks_like_json(filled(text, name)) and not options.delimiter
     table = parse_json(text, name, options.sheet) if is_json else parse_table(text, name, options.delimiter)
     table.description = f"{encoding}, {table.description}"

@@ -11,7 +11,7 @@ from dm_labs.data.columns import chosen_columns, column, other_columns
 from dm_labs.data.corpora import Example, check_length
 from dm_labs.data.entities import marks_entities, parts
 from dm_labs.data.offsets import offset_keys, read_offsets
-from dm_labs.data.records import looks_like_json, open_table
+from dm_labs.data.records import first_of, looks_like_json, open_table
 from dm_labs.data.scripts import CJK, share_of
 from dm_labs.data.sources import Source, one_or_two, read_bytes
 from dm_labs.data.tables import Row, Table, parse_quoted
@@ -72,8 +72,8 @@ def read_file(path: Source, options: ReadOptions) -> list[Example]:
     text, encoding = ("", "") if is_workbook(data) else decode(data, name, options.encoding)
     if not encoding or looks_like_json(filled(text, name)):
         table = open_table(data, name, options)
-        if keys := offset_keys(table, options.columns):
-            return read_offsets(table, name, *keys)
+        if (options.columns or not has_tag_lists(table)) and (keys := offset_keys(table, options.columns)):
+            return read_offsets(open_table(data, name, options, keep_marks=True), name, *keys)
     elif not options.columns and (sentences := with_slashes(text)):
         say(f"{name}: {encoding}, word/TAG with a sentence on each line")
         return sentences
@@ -81,6 +81,12 @@ def read_file(path: Source, options: ReadOptions) -> list[Example]:
         table = Table(rows_of(text, name), encoding)
         table.all_rows = without_comments(table.all_rows, table.unused)
     return read_columns(table, name, options)
+
+
+def has_tag_lists(table: Table) -> bool:
+    """Some files give their entities both as tags and as offsets."""
+    record = table.rows[-1].record if table.rows else None
+    return any(key.casefold() in TAG and isinstance(first_of(record[key]), (str, int)) for key in record or ())
 
 
 def read_columns(table: Table, name: str, options: ReadOptions) -> list[Example]:
@@ -105,6 +111,8 @@ def read_columns(table: Table, name: str, options: ReadOptions) -> list[Example]
                 else f"{len(row.cells)} column(s) where the first row has {width}"
             )
             raise LabError(f"{name}, {row.place}: {found}")
+        if isinstance(row.raw[tag_at], dict) or isinstance(first_of(row.raw[tag_at]), (list, dict)):
+            raise LabError(f"{name}, {row.place}: {row.cells[tag_at][:40]} is no tag. Give --columns TEXT TAGS")
         if not row.cells[tag_at]:
             raise LabError(f"{name}, {row.place}: its tag is empty")
         check_length(row.cells[word_at], f"{name}, {row.place}")

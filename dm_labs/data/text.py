@@ -41,7 +41,8 @@ def check_is_text(data: bytes, name: str) -> None:
         raise LabError(f"{name} is a tar archive: unpack it, and give the folder or file inside")
 
 
-def decode(data: bytes, name: str, encoding: str | None = None) -> tuple[str, str]:
+def decode(data: bytes, name: str, encoding: str | None = None, keep_marks: bool = False) -> tuple[str, str]:
+    """Byte order marks are removed, as joined files have one each. Offsets into a text may need them kept."""
     check_is_text(data, name)
     encoding = encoding or detect_encoding(data, name)
     try:
@@ -56,7 +57,7 @@ def decode(data: bytes, name: str, encoding: str | None = None) -> tuple[str, st
         raise LabError(f"{name} does not look like text: line {line} has a NUL. Remove it, or give --encoding")
     # Only these end a line. str.splitlines would also break at U+0085 and others, in the middle of a row.
     text = re.sub("\r+\n", "\n", text) if "\n" in text else text.replace("\r", "\n")
-    return text.replace("\ufeff", "").rstrip("\x1a"), encoding
+    return (text if keep_marks else text.replace("\ufeff", "")).rstrip("\x1a"), encoding
 
 
 def filled(text: str, name: object) -> str:

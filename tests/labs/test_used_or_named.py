@@ -98,6 +98,7 @@ def test_what_is_not_used_is_named(read_back, capsys, lab, content, said):
         (lines({"turns": [ASKED, ANSWERED]}), PLAIN),
         ("chat_id,role,content\n1,user,q\n1,assistant,a\n2,user,unanswered\n", PLAIN),
         (lines({"messages": [{"role": "developer", "content": "s"}, ASKED, ANSWERED]}), WITH_SYSTEM),
+        (lines({"instruction": "q", "instances": [{"input": "", "output": "a"}]}), PLAIN),
         (lines({"prompt": [ASKED], "completion": [ANSWERED]}), PLAIN),
         (lines({"prompt": "q", "chosen": [ASKED, ANSWERED]}), PLAIN),
         (lines({"conversations": [ASKED], "chosen": ANSWERED}), PLAIN),
@@ -141,6 +142,8 @@ def test_an_answer_of_weight_0_stays_as_context(read_back):
         ({"text": "我在北京", "entities": [{"start": 2, "end": 4, "label": "LOC", "text": "北京"}]}, IN_BEIJING),
         ({"text": "in New York.", "label": [[3, 11, "LOC"]]}, IN_NEW_YORK),
         ({"text": "in New York.", "label": [{"start": 3, "end": 11, "labels": ["LOC"]}]}, IN_NEW_YORK),
+        ({"tokens": IN_NEW_YORK[0], "ner_tags": IN_NEW_YORK[1], "spans": [[0, 1, "OTHER"]]}, IN_NEW_YORK),
+        ({"data": "in New York.", "marks": [[3, 11, "LOC"]]}, IN_NEW_YORK),
         (["in New York.", {"entities": [[3, 11, "LOC"]]}], IN_NEW_YORK),
         ({"tokens": IN_NEW_YORK[0], "entities": [{"type": "LOC", "start": 1, "end": 3}]}, IN_NEW_YORK),
     ],
@@ -152,6 +155,13 @@ def test_offsets_become_tags(read_back, record, expected):
 def test_a_text_with_no_entity_is_all_outside(read_back):
     rows = lines({"text": "我在", "label": {}}, {"text": "我在北京", "label": {"LOC": {"北京": [[2, 3]]}}})
     assert read_back(rows, "tag") == [(["我", "在"], ["O", "O"]), IN_BEIJING]
+    assert read_back(rows + lines({"text": "我"}, {"text": "在", "answer": "reject"}), "tag")[2:] == [(["我"], ["O"])]
+
+
+def test_a_byte_order_mark_inside_a_text_counts_in_its_offsets(read_back):
+    assert (
+        read_back('\ufeff{"text": "\ufeffin New York.", "label": [[4, 12, "LOC"]]}\n' * 2, "tag") == [IN_NEW_YORK] * 2
+    )
 
 
 def test_weibos_position_digits_are_no_part_of_a_word(read_back, capsys):
@@ -168,6 +178,7 @@ def test_weibos_position_digits_are_no_part_of_a_word(read_back, capsys):
         ("a.json", json.dumps(["a, b", "c"]), {}),
         ("a.csv", 'id,text\n1,"a, b"\n2,c\n', {}),
         ("a.csv", "text\na, b\nc\n", {}),
+        ("a.csv", 'Poems,\nid,text\n1,"a, b"\n2,c\n', {}),
         ("a.txt", "poem\tby\na, b\tx\nc\ty\n", {"columns": ["poem"]}),
     ],
 )
@@ -180,6 +191,13 @@ def test_generate_says_when_it_takes_a_table_for_plain_text(tmp_path, capsys):
     for name, content in (("a.txt", lines({"text": "a"})), ("a.csv", "poem,by\na,x\n")):
         (tmp_path / name).write_text(content)
         assert read("generate", tmp_path / name) == [(content, "")] and "--columns" in capsys.readouterr().err
+
+
+def test_generate_refuses_json_whose_texts_it_cannot_find(tmp_path):
+    for content in (lines({"book": [{"verses": ["a"]}], "text": None}) * 2, '{"text": "a",}'):
+        (tmp_path / "a.json").write_text(content)
+        with pytest.raises(LabError, match="rename it to .txt"):
+            read("generate", tmp_path / "a.json")
 
 
 def test_a_workbook_is_read_as_its_user_sees_it(read_back, capsys):
