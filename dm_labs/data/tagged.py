@@ -85,8 +85,8 @@ def read_file(path: Source, options: ReadOptions) -> list[Example]:
 
 def has_tag_lists(table: Table) -> bool:
     """Some files give their entities both as tags and as offsets."""
-    record = table.rows[-1].record if table.rows else None
-    return any(key.casefold() in TAG and isinstance(first_of(record[key]), (str, int)) for key in record or ())
+    record = table.rows and table.rows[-1].record or {}
+    return any(key.casefold() in TAG and isinstance(first_of(record[key]), (str, int)) for key in record)
 
 
 def read_columns(table: Table, name: str, options: ReadOptions) -> list[Example]:
