@@ -19,7 +19,9 @@ def test_a_model_of_format_1_opens_and_answers_as_when_it_was_saved(lab, plain):
     """Never regenerate these files: they stand for the models that users have saved."""
     saved = json.loads((FIXTURES / "answers.json").read_text(encoding="utf-8"))[lab]
     task = dm_labs.load(FIXTURES / f"{lab}.pt", plain=plain)
-    for answer, expected in zip(task.predict(saved["texts"], **saved["options"]), saved["answers"]):
+    answers = task.predict(saved["texts"], **saved["options"])
+    assert len(answers) == len(saved["answers"]) > 0
+    for answer, expected in zip(answers, saved["answers"]):
         assert answer.pop("confidence", 0) == pytest.approx(expected.pop("confidence", 0), abs=1e-4)
         assert {key: answer[key] for key in expected} == expected
 

@@ -91,6 +91,7 @@ def test_the_page_holds_the_models_weights_and_the_text_as_data_only(lab, tmp_pa
     text = task.plot(HOSTILE, tmp_path / "a.html", layer=2)[0].read_text(encoding="utf-8")
     data = json.loads(re.search(r'type="application/json">([^<]*)</script>', text)[1])
     assert data["text"] == HOSTILE and data["layers"] == [2] and not re.search("<img|https?:", text)
+    assert len(data["stacks"]) == (3 if lab == "translate" else 1)
     for stack, (weights, queries, keys) in zip(data["stacks"], attention_maps(task, HOSTILE).values()):
         found = np.frombuffer(base64.b64decode(stack["weights"]), "<u2") / 65535
         assert np.allclose(found, weights[1].flatten(), atol=1e-5) and [stack["queries"], stack["keys"]] == [

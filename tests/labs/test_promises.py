@@ -19,11 +19,14 @@ from dm_labs.models import cache, fast, variants
 from dm_labs.options import Options, RunOptions
 
 RELEASED = ROOT / "tests/fixtures/released"
-NAMES, SAVED = (json.loads((RELEASED / f"{name}.json").read_text(encoding="utf-8")) for name in ("names", "answers"))
-
-for later in ("../format2", "../format3"):
-    answers = json.loads((RELEASED / later / "answers.json").read_text(encoding="utf-8"))
-    SAVED.update({f"{later}/{name}": saved for name, saved in answers.items()})
+NAMES, SAVED = {"modules": {}, "models": {}, "flags": {}}, {}  # each under its folder's name and its own
+for folder in ("released", "format2", "format3", "6c461b7"):
+    answers = json.loads((RELEASED.parent / folder / "answers.json").read_bytes())
+    SAVED.update({f"../{folder}/{name}": saved for name, saved in answers.items()})
+for folder in ("released", "6c461b7"):
+    listed = json.loads((RELEASED.parent / folder / "names.json").read_bytes())
+    for kind, found in NAMES.items():
+        found.update({f"../{folder}/{name}": names for name, names in listed[kind].items()})
 
 
 def assert_offers(owner, names):
@@ -47,7 +50,7 @@ def load(name):
 
 @pytest.mark.parametrize("module", NAMES["modules"])
 def test_a_public_module_keeps_its_names(module):
-    assert_offers(importlib.import_module(module), NAMES["modules"][module])
+    assert_offers(importlib.import_module(module.rpartition("/")[2]), NAMES["modules"][module])
 
 
 @pytest.mark.parametrize("lab", NAMES["models"])
@@ -55,10 +58,16 @@ def test_a_loaded_model_keeps_its_attributes(lab):
     assert_offers(load(lab), NAMES["models"][lab])
 
 
+def test_a_conversation_keeps_its_attributes():
+    assert_offers(load("../6c461b7/chat_tuned").conversation(), listed["conversation"])
+
+
 def test_each_command_keeps_its_flags():
     commands = cli.make_parsers()[1]
     for command, flags in NAMES["flags"].items():
-        assert set(flags.split()) <= {flag for action in commands[command]._actions for flag in action.option_strings}
+        assert set(flags.split()) <= {
+            flag for action in commands[command.rpartition("/")[2]]._actions for flag in action.option_strings
+        }
 
 
 @pytest.mark.parametrize("plain", [False, True])
@@ -66,7 +75,9 @@ def test_each_command_keeps_its_flags():
 def test_a_saved_model_gives_the_same_answers(name, plain):
     task, saved = load(name), SAVED[name]
     task.set_plain(plain)
-    for answer, expected in zip(task.predict(saved["texts"], **saved["options"]), saved["answers"]):
+    answers = task.predict(saved["texts"], **saved["options"])
+    assert len(answers) == len(saved["answers"]) > 0
+    for answer, expected in zip(answers, saved["answers"]):
         if "entities" in answer:  # an entity could start with I then
             expected = (
                 {**expected, "tags": answer["tags"]}

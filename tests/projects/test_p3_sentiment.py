@@ -31,7 +31,9 @@ def test_pooling_averages_the_real_tokens_alone():
 def test_a_prediction_depends_on_neither_dropout_nor_the_rest_of_the_batch():
     vocab, texts = Vocabulary([list("abc")]), ["a b", "", "c zebra a b", "b " * 6000]
     model = Classifier(len(vocab), 3, N=2, d_model=8, d_ff=8, head=2, dropout=0.5, max_length=9)
-    for text, (label, probability) in zip(texts, predict(model.train(), vocab, list("xyz"), texts)):
+    answers = predict(model.train(), vocab, list("xyz"), texts)
+    assert len(answers) == len(texts)
+    for text, (label, probability) in zip(texts, answers):
         assert predict(model, vocab, list("xyz"), text) == [(label, pytest.approx(probability, abs=1e-5))]
 
 
