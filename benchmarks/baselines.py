@@ -7,11 +7,11 @@ import math
 from collections import Counter, defaultdict
 from typing import Any
 
-from dm_labs.bleu import bleu
 from dm_labs.data.corpora import Example
-from dm_labs.data.tokens import split_words
-from dm_labs.options import ReadOptions
+from dm_labs.reporting.bleu import bleu
+from dm_labs.settings.options import ReadOptions
 from dm_labs.tasks import LABS, lab_class
+from dm_labs.tokenization.tokens import split_words
 
 
 def tf_idf(train: list[Example], test: list[Example]) -> tuple[Any, Any]:

@@ -11,8 +11,8 @@ import torch
 
 import dm_labs
 from benchmarks.harness import make_parser, median_seconds, print_ratio, run_sides
-from dm_labs.hardware import tune_process
 from dm_labs.pretrained.importing import import_model
+from dm_labs.system.hardware import tune_process
 
 QUESTION, TOKENS = "Write a long story about a lighthouse keeper who finds a map.", 100
 SIDES = ["labs float32", "transformers float32", "ctranslate2 float32", "labs int8", "ctranslate2 int8"]

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from ctranslate2 import specs
 
-from dm_labs.data.tokens import END, START, UNKNOWN
+from dm_labs.tokenization.tokens import END, START, UNKNOWN
 
 
 def fill_linear(spec: Any, *linears: Any) -> None:

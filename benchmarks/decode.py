@@ -10,10 +10,10 @@ import torch
 
 import dm_labs
 from benchmarks.harness import make_parser, median_seconds, print_ratio, run_sides
-from dm_labs.bleu import bleu
-from dm_labs.console import quiet
-from dm_labs.hardware import tune_process
-from dm_labs.options import ReadOptions
+from dm_labs.reporting.bleu import bleu
+from dm_labs.settings.options import ReadOptions
+from dm_labs.system.console import quiet
+from dm_labs.system.hardware import tune_process
 
 SIDES = ["labs float32", "labs int8", "ctranslate2 float32", "ctranslate2 int8"]
 

@@ -10,13 +10,13 @@ from typing import Any, Callable
 import torch
 
 from benchmarks.harness import make_parser, print_ratio, run_sides
-from dm_labs.data.batching import pad
-from dm_labs.hardware import tune_process
-from dm_labs.options import Options
-from dm_labs.parallel import join_world
-from dm_labs.runs import prepare
+from dm_labs.settings.options import Options
+from dm_labs.system.hardware import tune_process
 from dm_labs.tasks import lab_class
-from dm_labs.tasks.base import Item
+from dm_labs.tasks.lab import Item
+from dm_labs.tokenization.batching import pad
+from dm_labs.training.parallel import join_world
+from dm_labs.training.runs import prepare
 
 RANK, CPU = 16, torch.device("cpu")
 
@@ -45,7 +45,7 @@ def measure(side: str) -> dict[str, Any]:
     tune_process()
     given = {"start_from": str(arguments.model), "data": [arguments.data], "lora_layers": arguments.layers}
     with join_world(CPU) as world:
-        options = Options(lora_rank=RANK, precision="float32").filled(given)
+        options = Options(lora_rank=RANK, precision="float32", **given)
         trainer = prepare(lab_class("chat"), options, {}, world)[0]
         first, *batches = itertools.islice(trainer.batches(), 1 + arguments.steps)
         items, step = sorted(itertools.chain(*batches), key=trainer.task.length), trainer.step

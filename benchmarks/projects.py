@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import dm_labs
-from dm_labs.bleu import bleu
+from dm_labs.reporting.bleu import bleu
 from dm_projects import p1_text, p2_translate, p3_sentiment, p5_llama, p6_lora
 
 QUESTIONS = [p5_llama.QUESTION, "Explain attention in two sentences.", "Write a poem about rain.", "你好，你是谁？"]

@@ -4,8 +4,8 @@ import argparse
 import random
 from pathlib import Path
 
-from dm_labs.options import ReadOptions
-from dm_labs.outputs import csv_text
+from dm_labs.reporting.outputs import csv_text
+from dm_labs.settings.options import ReadOptions
 from dm_labs.tasks import lab_class
 
 if __name__ == "__main__":

@@ -10,11 +10,12 @@ from pathlib import Path
 import torch
 
 from benchmarks.harness import make_parser, peak_megabytes, run_sides, spread
-from dm_labs import runs
-from dm_labs.config import resolve
+from dm_labs.data.corpora import count_characters
 from dm_labs.data.text import lines_of, read_text
-from dm_labs.options import Options
+from dm_labs.settings.config import resolve
+from dm_labs.settings.options import Options
 from dm_labs.tasks import lab_class
+from dm_labs.training import runs
 
 
 def measure(side: str) -> dict[str, float]:
@@ -28,7 +29,7 @@ def measure(side: str) -> dict[str, float]:
         options = Options(data=paths, seed=0)
         lab = lab_class("translate")
         examples, _ = runs.read_data(lab, options)
-        config = resolve(lab, options, examples, torch.device("cpu"), None)
+        config = resolve(lab, options, examples, count_characters(examples), torch.device("cpu"), None)
         task = lab.new(examples, config)
         task.batches(task.encode(examples), config.batch_tokens, random.Random(0))
         return {"seconds": time.perf_counter() - start, "added megabytes": peak_megabytes() - before}

@@ -4,7 +4,7 @@ import argparse
 import csv
 from pathlib import Path
 
-from dm_labs.options import ReadOptions
+from dm_labs.settings.options import ReadOptions
 from dm_labs.tasks import lab_class
 
 if __name__ == "__main__":

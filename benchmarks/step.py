@@ -11,9 +11,10 @@ import torch.nn as nn
 from benchmarks.harness import make_parser, median_seconds, print_ratio, run_sides
 from dm02_encoder_element import subsequent_mask
 from dm09_transformer import make_model
-from dm_labs.hardware import native_bfloat16, tune_process
 from dm_labs.models.fast import set_fast
-from dm_labs.models.networks import Settings, make_translator
+from dm_labs.models.networks import make_translator
+from dm_labs.settings.design import Settings
+from dm_labs.system.hardware import native_bfloat16, tune_process
 
 
 def measure(side: str) -> dict[str, float]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 import torch.nn as nn
 
-from dm_labs.data.batching import pad
-from dm_labs.data.tokens import END, PAD, START, UNKNOWN
+from dm_labs.tokenization.batching import pad
+from dm_labs.tokenization.tokens import END, PAD, START, UNKNOWN
 
 
 class TorchTranslator(nn.Module):

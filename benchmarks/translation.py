@@ -1,4 +1,4 @@
-"""Multi30k German to English: BLEU on test2016 after so many minutes, beside an earlier commit or the usual recipe."""
+"""Multi30k German to English: BLEU on test2016 after so many minutes, beside the usual recipe or an earlier commit."""
 
 from __future__ import annotations
 
@@ -19,13 +19,14 @@ import torch.nn.functional as F
 from benchmarks.harness import make_parser, run_sides, spread
 from benchmarks.torch_translator import TorchTranslator
 from dm01_input import Embedding, PositionEncoding
-from dm_labs.bleu import bleu
-from dm_labs.config import resolve
-from dm_labs.data.batching import pad
-from dm_labs.data.tokens import PAD
-from dm_labs.hardware import tune_process
-from dm_labs.options import Options, ReadOptions
+from dm_labs.data.corpora import count_characters
+from dm_labs.reporting.bleu import bleu
+from dm_labs.settings.config import resolve
+from dm_labs.settings.options import Options, ReadOptions
+from dm_labs.system.hardware import tune_process
 from dm_labs.tasks import lab_class
+from dm_labs.tokenization.batching import pad
+from dm_labs.tokenization.tokens import PAD
 
 
 def files(part: str) -> list[str]:
@@ -37,7 +38,8 @@ def usual_recipe(minutes: float) -> float | None:
     tune_process()
     lab = lab_class("translate")
     examples = lab.read(files("train"), ReadOptions())
-    task: Any = lab.new(examples, resolve(lab, Options(minutes=minutes), examples, torch.device("cpu"), None))
+    config = resolve(lab, Options(minutes=minutes), examples, count_characters(examples), torch.device("cpu"), None)
+    task: Any = lab.new(examples, config)
     torch.manual_seed(0)
     embeds = [nn.Sequential(Embedding(len(v), 256), PositionEncoding(256)) for v in (task.source, task.target)]
     core = nn.Transformer(256, 4, 3, 3, 512, batch_first=True)
@@ -92,7 +94,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--sides",
         nargs="+",
-        default=["ab3d469=10", "labs=3", "labs=10"],
+        default=["torch=10", "labs=3", "labs=10"],
         metavar="NAME=MINUTES",
         help="`labs` is this checkout, `torch` the usual recipe, any other name a commit; the first is the baseline",
     )

@@ -11,10 +11,10 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Mapping, Sequence
 
-from dm_labs.errors import LabError
-from dm_labs.folders import user_path
-from dm_labs.language import speaking
-from dm_labs.options import Options, from_keywords, switch
+from dm_labs.homework.language import speaking
+from dm_labs.settings.options import Options, from_keywords, keywords_for, switch
+from dm_labs.system.errors import LabError
+from dm_labs.system.folders import user_path
 
 if TYPE_CHECKING:
     from dm_labs.homework.grading import Grade
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from dm_labs.tasks.base import Task
 
 __all__ = ["LabError", "check", "compare", "download", "exercises", "grade", "import_", "load", "train"]
+
+LabError.notebook_hints = staticmethod(keywords_for)  # type: ignore[method-assign]
 
 # torch is imported inside the functions, so that `--help` answers at once.
 
@@ -31,7 +33,7 @@ def train(lab: str, **options: Any) -> Task:
 
     The usual ones are data, out, overwrite, and minutes or steps. `python -m dm_labs train --help` has them all.
     """
-    from dm_labs import runs
+    from dm_labs.training import runs
 
     return runs.train(lab, from_keywords(Options, options))
 
@@ -47,8 +49,8 @@ def compare(
 
 def load(folder: str | os.PathLike[str], *, device: str | None = None, plain: bool = False) -> Task:
     """Open a trained model, to `run`, `score` or `plot` with. Its network is the attribute `model`."""
-    from dm_labs.checkpoint import load_task
-    from dm_labs.hardware import pick_device
+    from dm_labs.system.hardware import pick_device
+    from dm_labs.training.checkpoint import load_task
 
     task = load_task(folder).to(pick_device(device)).eval()
     task.set_plain(switch("plain", plain))
@@ -99,8 +101,8 @@ def grade(
     overwrite: bool = False,
 ) -> list[Grade]:
     """Check each entry of a folder, and write the table. Each grade has a `student` and their `results`."""
-    from dm_labs import notebook
     from dm_labs.homework import grading
+    from dm_labs.reporting import notebook
 
     required = [require] if isinstance(require, str) else require
     with speaking(lang):

@@ -13,15 +13,14 @@ from dataclasses import fields
 from typing import Any, ContextManager, NoReturn, Sequence
 
 import dm_labs
-from dm_labs import answering
-from dm_labs.console import answer, answer_json, say, silence, write_progress
 from dm_labs.data.download import CORPORA
 from dm_labs.data.questions import read_questions
-from dm_labs.errors import LabError
-from dm_labs.folders import user_path
-from dm_labs.language import LANGUAGES, shows_chinese, speaking
-from dm_labs.options import READING, SCORING, Options, ReadOptions, RunOptions, ScoreOptions, flag
-from dm_labs.tasks import LABS
+from dm_labs.homework.language import LANGUAGES, shows_chinese, speaking
+from dm_labs.settings.options import READING, SCORING, Options, ReadOptions, RunOptions, ScoreOptions, flag
+from dm_labs.system.console import answer, answer_json, say, silence, write_progress
+from dm_labs.system.errors import LabError
+from dm_labs.system.folders import user_path
+from dm_labs.tasks import LABS, answering
 
 
 class Parser(argparse.ArgumentParser):
@@ -142,7 +141,7 @@ def start_torch() -> None:
             import torch  # noqa: F401
         finally:
             signal.signal(signal.SIGINT, before)
-    from dm_labs.hardware import tune_process
+    from dm_labs.system.hardware import tune_process
 
     tune_process()
 

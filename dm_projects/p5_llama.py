@@ -65,9 +65,12 @@ class RotaryPositions(nn.Module):
         super().__init__()
         self.base = base
 
+    def frequencies(self, d_k: int, device: torch.device) -> torch.Tensor:
+        return 1 / self.base ** (torch.arange(0, d_k, 2, device=device) / d_k)
+
     def forward(self, x: torch.Tensor, start: int = 0) -> torch.Tensor:
         length, d_k = x.shape[-2:]  # [batch, head, length, d_k]
-        frequency = 1 / self.base ** (torch.arange(0, d_k, 2, device=x.device) / d_k)
+        frequency = self.frequencies(d_k, x.device)
         angle = torch.arange(start, start + length, device=x.device).unsqueeze(1) * frequency  # [length, d_k / 2]
         cos, sin = angle.cos().to(x.dtype), angle.sin().to(x.dtype)
         first, second = x.chunk(2, dim=-1)

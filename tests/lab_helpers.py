@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from dm_labs.config import resolve
-from dm_labs.options import Options, ReadOptions
-from dm_labs.parallel import World
+from dm_labs.data.corpora import count_characters
+from dm_labs.settings.config import resolve
+from dm_labs.settings.options import Options, ReadOptions
 from dm_labs.tasks import lab_class
+from dm_labs.training.parallel import World
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
@@ -25,7 +26,9 @@ def untrained(lab, **options):
     """A small random model on a little of the built-in set, its examples, and its config."""
     examples = lab_class(lab).built_in()[:60]
     examples = [(examples[0][0][:2000], "")] if lab == "generate" else examples
-    config = resolve(lab_class(lab), Options(**{**TINY, **options}), examples, CPU.device, None)
+    config = resolve(
+        lab_class(lab), Options(**{**TINY, **options}), examples, count_characters(examples), CPU.device, None
+    )
     return lab_class(lab).new(examples, config).eval(), examples, config
 
 

@@ -10,22 +10,22 @@ from typing import Any, Mapping, Sequence
 
 import torch
 
-import dm_labs
-from dm_labs import checkpoint, notebook, resuming, runs, tuning
 from dm_labs.comparing import summary
 from dm_labs.comparing.plan import RESULT_FILE, Plan, read_json, write_json
 from dm_labs.comparing.variants import Variant, variants_of
-from dm_labs.console import quiet, say, some
-from dm_labs.data.batching import MOST_HELD_OUT
 from dm_labs.data.corpora import Example
-from dm_labs.errors import Diverged, LabError
-from dm_labs.folders import claimed, user_path
-from dm_labs.hardware import pick_device
-from dm_labs.options import Options, RunOptions
-from dm_labs.parallel import World
-from dm_labs.reports import model_text
+from dm_labs.data.splitting import MOST_HELD_OUT
+from dm_labs.reporting import notebook
+from dm_labs.settings import tuning
+from dm_labs.settings.options import Options, RunOptions, merge
+from dm_labs.system.console import quiet, say, some
+from dm_labs.system.errors import Diverged, LabError
+from dm_labs.system.folders import claimed, user_path
+from dm_labs.system.hardware import pick_device
 from dm_labs.tasks import lab_class
 from dm_labs.tasks.base import Task
+from dm_labs.training import checkpoint, resuming, runs
+from dm_labs.training.parallel import World
 
 FIGURES = ("accuracy", "precision", "recall", "f1", "bleu", "exact_match", "loss", "examples")
 
@@ -40,7 +40,7 @@ def compare(
         raise LabError("compare runs in one process: start it without torchrun")
     first_seed = given.seed or 0
     shared = replace(resuming.absolute(given), out=None, resume=None, overwrite=None, seed=None)
-    shared = shared.over(Options(split_seed=first_seed))
+    shared = merge(shared, Options(split_seed=first_seed))
     variants = variants_of(vary, shared)
     examples, valid, held_out = shared_split(lab, variants)
     test_paths = Options(data=test).data or []
@@ -133,7 +133,8 @@ def run_once(
     try:
         with quiet():
             if figures:
-                task = dm_labs.load(folder, device=options.device)
+                task = checkpoint.load_task(folder).to(pick_device(options.device))
+                task.set_plain(False)
             else:
                 task, progress, _ = runs.run(name, replace(options, resume=is_begun, overwrite=not is_begun), held_out)
                 figures = {"steps_run": progress.steps, "minutes_run": progress.minutes}
@@ -144,7 +145,7 @@ def run_once(
     found = {name: scores[name] for name in FIGURES if name in scores}
     found.update({f"majority_{name}": scores["majority"][name] for name in ("accuracy", "f1") if "majority" in scores})
     found.update({name: figures[name] for name in ("steps_run", "minutes_run")})
-    found.update(parameters=sum(map(torch.numel, task.parameters())), model=model_text(task))
+    found.update(parameters=sum(map(torch.numel, task.parameters())), model=task.describe())
     measure = "bleu" if found.get("bleu") is not None else "f1" if options.class_weights else task.best_by
     say(f"  {measure} {found[measure]:{summary.FORMATS[measure]}}")
     return {"measure": measure, "figures": found}

@@ -7,12 +7,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-from dm_labs import checkpoint
-from dm_labs.atomic import replacing
-from dm_labs.console import say
-from dm_labs.errors import LabError
-from dm_labs.folders import user_path
-from dm_labs.options import Options
+from dm_labs.settings.options import Options
+from dm_labs.system.atomic import replacing
+from dm_labs.system.console import say
+from dm_labs.system.errors import LabError
+from dm_labs.system.folders import user_path
+from dm_labs.training import checkpoint
 
 PLAN_FILE, RESULT_FILE = "compare.json", "result.json"
 DEFAULTS = 3  # counts the changes to the labs' defaults

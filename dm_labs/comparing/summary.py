@@ -6,10 +6,10 @@ from pathlib import Path
 from statistics import mean, stdev
 from typing import Any
 
-from dm_labs import plots
 from dm_labs.comparing.noise import within_noise
-from dm_labs.outputs import Output, csv_text, table_form
-from dm_labs.reports import dispensable
+from dm_labs.reporting import figures
+from dm_labs.reporting.outputs import Output, csv_text, table_form
+from dm_labs.reporting.reports import dispensable
 
 FORMATS = {
     "accuracy": ".1%",
@@ -111,7 +111,7 @@ def write_summary(rows: list[dict[str, Any]], measure: str, part: str, page: Out
 
 def draw_scores(rows: list[dict[str, Any]], measure: str, part: str, path: Path) -> None:
     scores = scores_by_variant(rows, measure)
-    figure = plots.new_figure(5.5 + 0.07 * min(80, max(map(len, scores))), 1.6 + 0.45 * len(scores))
+    figure = figures.new_figure(5.5 + 0.07 * min(80, max(map(len, scores))), 1.6 + 0.45 * len(scores))
     axes = figure.subplots()
     for place, values in enumerate(scores.values()):
         if values:
@@ -126,7 +126,7 @@ def draw_scores(rows: list[dict[str, Any]], measure: str, part: str, path: Path)
     if FORMATS[measure].endswith("%"):
         axes.xaxis.set_major_formatter(lambda value, _: f"{100 * value:.4g}%")
     figure.legend(marks.values(), marks, loc="lower left", ncol=3, frameon=False, fontsize=8)
-    plots.Ticks(list(scores), 80).put(axes.yaxis, list(scores), 10)
+    figures.Ticks(list(scores), 80).put(axes.yaxis, list(scores), 10)
     axes.set(title=f"{part} {measure}", xlabel=" ", ylim=(len(scores) - 0.4, -0.5))
     axes.grid(axis="x", alpha=0.3)
-    plots.save(figure, path)
+    figures.save(figure, path)

@@ -8,8 +8,8 @@ import re
 from dataclasses import fields
 from typing import Any, Mapping, NamedTuple, Sequence
 
-from dm_labs.errors import LabError
-from dm_labs.options import Options, ReadOptions, flag
+from dm_labs.settings.options import Options, ReadOptions, flag, merge
+from dm_labs.system.errors import LabError
 
 RULES = {each.name: each.metadata for each in fields(Options)}
 # Variants must share their data and its split, or their scores could not be compared.
@@ -65,7 +65,10 @@ def variants_of(vary: Mapping[str, Sequence[Any]] | Sequence[str], shared: Optio
     if not axes:
         raise LabError("give something to vary, as in --vary norm=pre,post")
     return [
-        Variant(dict(zip(axes, texts)), shared.filled({name: axes[name][text] for name, text in zip(axes, texts)}))
+        Variant(
+            dict(zip(axes, texts)),
+            merge(shared, Options(**{name: axes[name][text] for name, text in zip(axes, texts)})),
+        )
         for texts in itertools.product(*axes.values())
     ]
 

@@ -1,1 +1,1 @@
-"""Reading files, vocabularies, batches, built-in sets and downloads."""
+"""From files to examples: the readers, the built-in sets and the downloads."""

@@ -6,11 +6,11 @@ import re
 from collections import Counter
 from typing import Container, NamedTuple
 
-from dm_labs.console import some
 from dm_labs.data.labels import label_key
 from dm_labs.data.tables import Row, Table, as_text, usual_width
-from dm_labs.errors import LabError
-from dm_labs.options import ReadOptions
+from dm_labs.settings.options import ReadOptions
+from dm_labs.system.console import some
+from dm_labs.system.errors import LabError
 
 TEXT = set(
     "text text_a texts review reviews sentence comment content message tweet 文本 评论 内容 句子 评价 评论内容".split()

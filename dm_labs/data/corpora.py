@@ -8,17 +8,17 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from typing import Any, Sequence, Tuple
 
-from dm_labs.console import say, some
 from dm_labs.data.columns import column, find_layout, other_columns
-from dm_labs.data.encodings import decode_name
 from dm_labs.data.labels import joined_labels, unify_labels
 from dm_labs.data.records import open_table
 from dm_labs.data.sources import Source, not_a_file, one_or_two, read_bytes, visible, visible_files
 from dm_labs.data.tables import EXCEL_ERRORS, Table, check_quotes
 from dm_labs.data.text import filled, lines_of, read_text, read_texts
 from dm_labs.data.unused import Unused
-from dm_labs.errors import LabError
-from dm_labs.options import ReadOptions
+from dm_labs.settings.options import ReadOptions
+from dm_labs.system.console import say, some
+from dm_labs.system.encodings import decode_name
+from dm_labs.system.errors import LabError
 
 Example = Tuple[Any, Any]
 Located = Tuple[object, str, str]  # a line number or a file's name, and the two cells found there

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, Sequence
 
-from dm_labs.console import say, some
 from dm_labs.data import corpora
 from dm_labs.data.columns import find_layout
 from dm_labs.data.corpora import Example
@@ -13,9 +12,10 @@ from dm_labs.data.messages import ANSWERS, QUESTIONS, SPEAKERS, Keys, Skipped, T
 from dm_labs.data.records import is_message, open_table
 from dm_labs.data.sources import one_or_two, read_bytes
 from dm_labs.data.tables import EXCEL_ERRORS, Table, as_text, check_quotes
-from dm_labs.data.templates import Message, Reasoned
-from dm_labs.errors import LabError
-from dm_labs.options import ReadOptions
+from dm_labs.settings.options import ReadOptions
+from dm_labs.system.console import say, some
+from dm_labs.system.errors import LabError
+from dm_labs.tokenization.templates import Message, Reasoned
 
 USUAL_FORM = 'Save each conversation as {"messages": [{"role": "user", "content": "..."}, {"role": "assistant", ...}]}'
 CONVERSATION_IDS = ("conversation_id", "dialogue_id", "dialog_id", "session_id", "chat_id", "conv_id")

@@ -6,14 +6,14 @@ import re
 from dataclasses import replace
 from typing import Any, Sequence
 
-from dm_labs.console import say
 from dm_labs.data.columns import TEXT, column_number, other_columns, split_at_header
 from dm_labs.data.records import looks_like_json, open_any_table
 from dm_labs.data.sources import Source, one_or_two, read_bytes, visible_files
 from dm_labs.data.tables import Row, Table
 from dm_labs.data.text import filled, read_texts
-from dm_labs.errors import LabError
-from dm_labs.options import ReadOptions
+from dm_labs.settings.options import ReadOptions
+from dm_labs.system.console import say
+from dm_labs.system.errors import LabError
 
 JSON_NAME = re.compile(r".*\.(jsonl?|ndjson)(\.gz)?", re.IGNORECASE)
 CSV_NAME = re.compile(r".*\.[ct]sv(\.gz)?", re.IGNORECASE)

@@ -12,10 +12,10 @@ import urllib.request
 from pathlib import Path
 from typing import Iterator, NamedTuple
 
-from dm_labs.atomic import replacing
-from dm_labs.console import ProgressLine, answer, quoted, say
-from dm_labs.errors import LabError
-from dm_labs.folders import user_path
+from dm_labs.system.atomic import replacing
+from dm_labs.system.console import ProgressLine, answer, quoted, say
+from dm_labs.system.errors import LabError
+from dm_labs.system.folders import user_path
 
 
 class Corpus(NamedTuple):

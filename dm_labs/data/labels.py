@@ -7,8 +7,8 @@ import unicodedata
 from collections import Counter, defaultdict
 from typing import Any, Callable, Sequence
 
-from dm_labs.console import say, some
-from dm_labs.errors import LabError
+from dm_labs.system.console import say, some
+from dm_labs.system.errors import LabError
 
 MAX_LABELS = 5000
 UNKNOWN_LABEL = -100  # what torch's losses ignore

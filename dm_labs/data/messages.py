@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from dm_labs.data.corpora import check_length, check_single
 from dm_labs.data.records import first_of, is_message
 from dm_labs.data.tables import as_text
-from dm_labs.data.templates import Message
-from dm_labs.errors import LabError
+from dm_labs.system.errors import LabError
+from dm_labs.tokenization.templates import Message
 
 # Of several keys in a group, the first that holds something is read.
 LISTS = ("messages", "conversations", "conversation", "dialogue", "dialog")

@@ -9,13 +9,13 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple, Sequence
 
-from dm_labs.console import say, some
 from dm_labs.data.corpora import Example, check_length
 from dm_labs.data.records import first_of
-from dm_labs.data.scripts import UNSPACED, share_of
 from dm_labs.data.tables import Row, Table
-from dm_labs.data.tokens import TOKEN, VERSION
-from dm_labs.errors import LabError
+from dm_labs.system.console import say, some
+from dm_labs.system.errors import LabError
+from dm_labs.tokenization.scripts import UNSPACED, share_of
+from dm_labs.tokenization.tokens import TOKEN, VERSION
 
 TEXTS = ("text", "sentence", "content", "originalText", "tokens")
 SPANS = ("entities", "label", "labels", "spans", "entity_list", "ner", "annotations")

@@ -7,7 +7,6 @@ import sys
 from dataclasses import replace
 from typing import Any
 
-from dm_labs.console import say
 from dm_labs.data.columns import SOURCE, TEXT, column, column_number, other_columns, split_at_header
 from dm_labs.data.corpora import check_single
 from dm_labs.data.records import looks_like_json, open_any_table
@@ -15,8 +14,9 @@ from dm_labs.data.sources import find, read_bytes
 from dm_labs.data.tables import usual_width
 from dm_labs.data.text import decode, lines_of
 from dm_labs.data.workbooks import is_workbook
-from dm_labs.errors import LabError
-from dm_labs.options import ReadOptions
+from dm_labs.settings.options import ReadOptions
+from dm_labs.system.console import say
+from dm_labs.system.errors import LabError
 
 
 def read_questions(path: Any, asked: Any, options: ReadOptions, labelled: bool) -> list[str]:

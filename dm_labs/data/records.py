@@ -12,8 +12,8 @@ from typing import Any
 from dm_labs.data.tables import DELIMITERS, OneColumn, Table, as_text, make_row, one_of, parse_table
 from dm_labs.data.text import decode, filled
 from dm_labs.data.workbooks import is_workbook, parse_workbook
-from dm_labs.errors import LabError
-from dm_labs.options import ReadOptions
+from dm_labs.settings.options import ReadOptions
+from dm_labs.system.errors import LabError
 
 BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff]|(?:```|//|#).*)*")  # with comments, and a chat's code fence
 MANY_KEYS = 100

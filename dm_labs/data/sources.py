@@ -13,10 +13,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Iterator, Sequence, Union
 
-from dm_labs.console import some
-from dm_labs.data.encodings import decode_name
-from dm_labs.errors import LabError
-from dm_labs.folders import user_path
+from dm_labs.system.console import some
+from dm_labs.system.encodings import member_name
+from dm_labs.system.errors import LabError
+from dm_labs.system.folders import user_path
 
 MAX_BYTES = 500 * 2**20
 LITTER = re.compile(r"\..*|thumbs\.db|desktop\.ini|__macosx", re.IGNORECASE)  # what operating systems leave
@@ -45,11 +45,6 @@ class Packed:
 
 
 Source = Union[Path, Packed]
-
-
-def member_name(member: zipfile.ZipInfo) -> str:
-    """Unless a flag says UTF-8, zipfile reads a name as cp437; Chinese Windows writes GBK."""
-    return member.filename if member.flag_bits & 0x800 else decode_name(member.orig_filename.encode("cp437"))
 
 
 def find(name: Any) -> Source:

@@ -8,11 +8,11 @@ import re
 from collections import Counter
 from typing import Any, NamedTuple
 
-from dm_labs.console import some
 from dm_labs.data.sources import MAX_BYTES
 from dm_labs.data.text import lines_of
 from dm_labs.data.unused import Unused
-from dm_labs.errors import LabError
+from dm_labs.system.console import some
+from dm_labs.system.errors import LabError
 
 DELIMITERS = {"tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|"}
 EXCEL_ERRORS = {"#N/A", "#VALUE!", "#REF!", "#DIV/0!", "#NUM!", "#NAME?", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!"}

@@ -6,20 +6,20 @@ import re
 from collections import Counter
 from typing import Any, Sequence
 
-from dm_labs.console import say, some
 from dm_labs.data.columns import chosen_columns, column, other_columns
 from dm_labs.data.corpora import Example, check_length
 from dm_labs.data.entities import marks_entities, parts
 from dm_labs.data.offsets import offset_keys, read_offsets
 from dm_labs.data.records import first_of, looks_like_json, open_table
-from dm_labs.data.scripts import CJK, share_of
 from dm_labs.data.sources import Source, one_or_two, read_bytes
 from dm_labs.data.tables import Row, Table, parse_quoted
 from dm_labs.data.text import decode, filled, lines_of, read_text
 from dm_labs.data.unused import Unused
 from dm_labs.data.workbooks import is_workbook
-from dm_labs.errors import LabError
-from dm_labs.options import ReadOptions
+from dm_labs.settings.options import ReadOptions
+from dm_labs.system.console import say, some
+from dm_labs.system.errors import LabError
+from dm_labs.tokenization.scripts import CJK, share_of
 
 WORD = (
     "tokens words token word form chars char text text_a sentence 词 字 词语 文本 句子".split()

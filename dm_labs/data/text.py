@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from typing import Sequence
 
-from dm_labs.data.encodings import detect_encoding, detect_together
 from dm_labs.data.sources import Source, check_size, read_bytes
-from dm_labs.errors import LabError
+from dm_labs.system.console import say
+from dm_labs.system.encodings import detect_encoding, is_wide, lines_beyond_ascii
+from dm_labs.system.errors import LabError
 
 
 def read_text(path: Source, encoding: str | None = None) -> tuple[str, str]:
@@ -23,8 +24,20 @@ def read_texts(files: Sequence[Source], folder: Source, encoding: str | None = N
         check_is_text(contents[-1], str(file))
         size += len(contents[-1])
         check_size(folder, size)
-    encodings = [encoding] * len(files) if encoding else detect_together(contents, folder)
-    return [decode(data, str(file), each) for data, file, each in zip(contents, files, encodings)]
+    # One short file tells too little, so the files in an older encoding are judged together.
+    older = {data for data in contents if not is_wide(data) and data.decode("utf-8", "replace").encode() != data}
+    shared = encoding or (guess_encoding(b"\n".join(sorted(older)), folder) if older else None)
+    return [decode(data, str(file), shared if data in older else encoding) for data, file in zip(contents, files)]
+
+
+def guess_encoding(data: bytes, name: object) -> str:
+    """A guess can be wrong, so show the user some of the text that it gives."""
+    encoding = detect_encoding(data, name)
+    if not encoding.startswith("utf"):
+        line = lines_beyond_ascii(data)[0].decode(encoding, "replace")
+        start = max(0, len(re.split("[^\0-\x7f]", line)[0]) - 15)
+        say(f"{name} seems to be {encoding}. If {line[start : start + 30].strip()!r} looks wrong, give --encoding")
+    return encoding
 
 
 def check_is_text(data: bytes, name: str) -> None:
@@ -44,7 +57,7 @@ def check_is_text(data: bytes, name: str) -> None:
 def decode(data: bytes, name: str, encoding: str | None = None, keep_marks: bool = False) -> tuple[str, str]:
     """Byte order marks are removed, as joined files have one each. Offsets into a text may need them kept."""
     check_is_text(data, name)
-    encoding = encoding or detect_encoding(data, name)
+    encoding = encoding or guess_encoding(data, name)
     try:
         text = data.decode(encoding)
     except LookupError:

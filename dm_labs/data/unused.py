@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Iterable
 
-from dm_labs.console import say, some
+from dm_labs.system.console import say, some
 
 MOST_NAMED = 30
 

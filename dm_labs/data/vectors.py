@@ -8,9 +8,9 @@ from typing import Container, Iterator
 
 import torch
 
-from dm_labs.console import say
 from dm_labs.data.sources import opened
-from dm_labs.errors import LabError
+from dm_labs.system.console import say
+from dm_labs.system.errors import LabError
 
 
 def entries(path: Path) -> Iterator[tuple[int, str, list[str]]]:

@@ -8,10 +8,10 @@ import warnings
 import zipfile
 from typing import Any
 
-from dm_labs.console import some
 from dm_labs.data.sources import check_size
 from dm_labs.data.tables import EXCEL_ERRORS, Row, Table, as_text, make_row, one_of
-from dm_labs.errors import LabError, extra
+from dm_labs.system.console import some
+from dm_labs.system.errors import LabError, extra
 
 
 def is_workbook(data: bytes) -> bool:

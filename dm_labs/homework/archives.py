@@ -11,10 +11,10 @@ import zlib
 from pathlib import Path, PureWindowsPath
 from typing import Iterator
 
-from dm_labs.data.sources import member_name
-from dm_labs.errors import LabError
+from dm_labs.homework.language import tr
 from dm_labs.homework.sources import SUFFIXES
-from dm_labs.language import tr
+from dm_labs.system.encodings import member_name
+from dm_labs.system.errors import LabError
 
 MOST_FILES = 10_000
 MOST_BYTES = 200 * 2**20  # unpacked, in all

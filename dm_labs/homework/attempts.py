@@ -14,12 +14,12 @@ from dm_labs.homework import roles
 from dm_labs.homework.bench import Bench, Findings, Way
 from dm_labs.homework.building import as_passed
 from dm_labs.homework.definitions import Definition
+from dm_labs.homework.language import tr
 from dm_labs.homework.loading import Homework
 from dm_labs.homework.pieces import PIECES
 from dm_labs.homework.results import VERDICTS, LengthFirst, Misfit, Stopped, Unchecked, Wrong, is_plain_slip
 from dm_labs.homework.stand_ins import stand_ins
 from dm_labs.homework.values import global_values, live_sizes, own_sizes, replaced
-from dm_labs.language import tr
 
 MOST_ATTEMPTS = 48
 

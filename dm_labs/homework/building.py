@@ -21,11 +21,11 @@ from torch import Tensor
 from dm_labs.homework import roles
 from dm_labs.homework.bench import Bench
 from dm_labs.homework.definitions import Definition
+from dm_labs.homework.language import tr
 from dm_labs.homework.pieces import BY_NAME, Piece
 from dm_labs.homework.results import Misfit, Unchecked
 from dm_labs.homework.stand_ins import stand_in
 from dm_labs.homework.values import MISSING, Config
-from dm_labs.language import tr
 
 STREAMS = ("x", "query", "key", "value", "memory", "source", "target", "labels")
 IN_ANY_CONSTRUCTOR = ["config", "norm_first", "as_passed", "flag", *roles.NUMBERS]

@@ -10,6 +10,7 @@ import torch.nn as nn
 
 from dm_labs.homework.bench import Findings
 from dm_labs.homework.exercises import EXERCISE_MARK
+from dm_labs.homework.language import tr
 from dm_labs.homework.loading import Guard, Homework, unguarded
 from dm_labs.homework.pieces import PIECES
 from dm_labs.homework.recognition import recognise
@@ -17,7 +18,6 @@ from dm_labs.homework.results import Result, at
 from dm_labs.homework.sources import Chunk, homework_files
 from dm_labs.homework.values import literals_in
 from dm_labs.homework.verdicts import judge
-from dm_labs.language import tr
 
 
 def check(path: Path, guard: Guard = unguarded) -> list[Result]:

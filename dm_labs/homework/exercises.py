@@ -6,12 +6,12 @@ import ast
 import re
 from typing import Iterator
 
-from dm_labs.console import answer, quoted
-from dm_labs.errors import LabError
-from dm_labs.folders import user_path
+from dm_labs.homework.language import LANGUAGE, tr
+from dm_labs.homework.passages import mark, paragraphs, translations, words_in
 from dm_labs.homework.pieces import BY_NAME, LESSON_MODULES, LESSONS_FOLDER
-from dm_labs.language import LANGUAGE, tr
-from dm_labs.passages import mark, paragraphs, translations, words_in
+from dm_labs.system.console import answer, quoted
+from dm_labs.system.errors import LabError
+from dm_labs.system.folders import user_path
 
 GIVEN = ("align_mask", "check_ids")  # they only check their input
 EXERCISE_MARK = "# Once the pieces above pass, `check` runs this demo too."

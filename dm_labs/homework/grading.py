@@ -11,15 +11,15 @@ from contextvars import copy_context
 from pathlib import Path
 from typing import NamedTuple, Sequence
 
-from dm_labs.console import say, some
-from dm_labs.data.encodings import decode_name
-from dm_labs.errors import LabError
 from dm_labs.homework.command import report_lines, results_and_note
+from dm_labs.homework.language import tr
 from dm_labs.homework.pieces import BY_NAME, piece_called
 from dm_labs.homework.results import VERDICTS, Result, at
 from dm_labs.homework.sources import SUFFIXES, is_clutter, place
-from dm_labs.language import tr
-from dm_labs.outputs import BOM, Output, csv_text, table_form
+from dm_labs.reporting.outputs import BOM, Output, csv_text, table_form
+from dm_labs.system.console import say, some
+from dm_labs.system.encodings import decode_name
+from dm_labs.system.errors import LabError
 
 SECONDS_EACH = 90.0
 MOST_AT_ONCE = 4  # each child may take gigabytes

@@ -12,15 +12,15 @@ from typing import Any
 import torch
 import torch.nn as nn
 
-from dm_labs.errors import LabError
 from dm_labs.homework.bench import Findings
 from dm_labs.homework.checker import in_order, judge_all, not_judged
 from dm_labs.homework.definitions import Definition
+from dm_labs.homework.language import tr
 from dm_labs.homework.loading import Homework
 from dm_labs.homework.results import Result
 from dm_labs.homework.sources import Chunk
 from dm_labs.homework.values import literals_in
-from dm_labs.language import tr
+from dm_labs.system.errors import LabError
 
 
 def check_object(subject: Any) -> list[Result]:

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any, Callable
 
 from dm_labs.homework.landlock import allow_writes_only_in
-from dm_labs.language import tr
+from dm_labs.homework.language import tr
 
 MEMORY_BYTES = 4 * 2**30  # beyond what torch itself has taken
 

@@ -6,7 +6,7 @@ import functools
 import re
 from typing import NamedTuple, Sequence
 
-from dm_labs.language import tr
+from dm_labs.homework.language import tr
 
 VERDICTS = ("ok", "differs", "unchecked", "unwritten", "wrong")  # from best to worst
 

@@ -13,10 +13,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-from dm_labs.errors import LabError
+from dm_labs.homework.language import LANGUAGE, tr
 from dm_labs.homework.pieces import LESSONS_FOLDER
 from dm_labs.homework.results import Result, at, sentences
-from dm_labs.language import LANGUAGE, tr
+from dm_labs.system.errors import LabError
 
 LIMITS = {"statement": 4.0, "piece": 6.0, "import": 20.0}  # seconds of processor time for one step
 START_SECONDS = 180.0  # the first `import torch` can be slow under a virus scanner

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import codecs
 import json
 import os
 import re
@@ -11,11 +10,11 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
-from dm_labs.data.encodings import decode_name
-from dm_labs.errors import LabError
+from dm_labs.homework.language import tr
 from dm_labs.homework.pieces import Piece, piece_called
 from dm_labs.homework.results import Result
-from dm_labs.language import tr
+from dm_labs.system.encodings import decode_name, detect_encoding
+from dm_labs.system.errors import LabError
 
 SUFFIXES = (".py", ".ipynb")
 CLUTTER = ("__pycache__", "__MACOSX", "node_modules", "site-packages", "Thumbs.db", "desktop.ini")
@@ -182,23 +181,9 @@ def read_chunks(path: Path, label: str) -> list[Chunk]:
 
 
 def decode(data: bytes) -> str:
-    """UTF-8, else the declared encoding, else GBK. Only comments and strings can suffer from a wrong guess."""
-    encodings = ["utf-8-sig", "gb18030"]
-    declared = re.search(rb"#.*coding[:=][ \t]*([-\w.]+)", b"\n".join(data.split(b"\n")[:2]))
-    if declared:
-        encodings.insert(1, declared.group(1).decode("ascii"))
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encodings.insert(0, "utf-32")
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings.insert(0, "utf-16")
-    elif b"\0" in data[:2]:
-        encodings.insert(0, "utf-16-be" if data[0] == 0 else "utf-16-le")
-    for encoding in encodings:
-        try:
-            text = data.decode(encoding)
-            break
-        except (UnicodeError, LookupError):
-            continue
-    else:
-        text = data.decode("latin-1")
-    return re.sub(r"\r\n?", "\n", text).rstrip("\x1a")
+    """Only comments and strings can suffer from a wrong encoding, so a file is read even if it cannot be told."""
+    try:
+        encoding = detect_encoding(data, "")
+    except LabError:
+        encoding = "utf-8"
+    return re.sub(r"\r\n?", "\n", data.decode(encoding, "replace")).lstrip("\ufeff").rstrip("\x1a")

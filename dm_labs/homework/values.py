@@ -8,7 +8,7 @@ from typing import Any, Iterable, Iterator
 
 from dm_labs.homework import roles
 from dm_labs.homework.bench import Bench, Sizes
-from dm_labs.language import tr
+from dm_labs.homework.language import tr
 
 MISSING: Any = object()
 COURSE_SIZES = Sizes(width=512, heads=8, d_ff=2048, vocab=1000)

@@ -13,9 +13,9 @@ import torch.nn as nn
 from dm_labs.homework.attempts import Attempt, best_way, has_fixed_sizes, is_own_slip, never_set
 from dm_labs.homework.bench import Findings
 from dm_labs.homework.definitions import Definition
+from dm_labs.homework.language import tr
 from dm_labs.homework.loading import Homework
 from dm_labs.homework.results import Misfit, Stopped, Unchecked, Wrong, at, sentences
-from dm_labs.language import tr
 
 
 def judge(subject: Definition, findings: Findings, homework: Homework) -> tuple[str, str]:

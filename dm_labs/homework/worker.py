@@ -18,9 +18,9 @@ import warnings
 from pathlib import Path
 from typing import Any, Iterator, NamedTuple, TextIO
 
+from dm_labs.homework.language import LANGUAGE, tr
 from dm_labs.homework.protection import protect
 from dm_labs.homework.results import Stopped
-from dm_labs.language import LANGUAGE, tr
 
 ORPHAN_SECONDS = 5.0  # past a step's patience. By then, a parent that is alive has ended this process
 

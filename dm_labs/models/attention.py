@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import functools
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any, Iterator, NamedTuple
 
 import torch
 import torch.nn as nn
@@ -22,41 +19,41 @@ def torch_is_at_least(version: str) -> bool:
 
 
 class Cache(KeyValueCache):
-    """Project 4's, with spare room, so that a new token does not copy all the earlier ones."""
+    """Project 4's cache, in buffers with spare capacity, so that a new token does not copy all the earlier ones."""
 
     def __init__(self, grows: bool) -> None:
         super().__init__()
         self.grows = grows  # self-attention gains keys at each step; cross-attention has them all at the first
-        self.rooms: list[torch.Tensor] = []  # for the keys and the values, each [batch, head, capacity, d_k]
+        self.buffers: list[torch.Tensor] = []  # for the keys and the values, each [batch, head, capacity, d_k]
 
     @property
     def stored(self) -> list[torch.Tensor]:
         return [self.key, self.value] if self.length else []
 
     def extend(self, key: torch.Tensor, value: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        start, end = self.length, self.length + key.size(2)
-        # A backward pass needs the earlier keys untouched, so it gets new rooms each time.
-        is_writable = start and (torch.is_inference_mode_enabled() or not self.rooms[0].is_inference())
-        if not is_writable or end > self.rooms[0].size(2) or torch.is_grad_enabled():
-            capacity = end + (3 + end // 8) * self.grows
-            self.rooms = [new.new_empty(*new.shape[:2], capacity, new.size(3)) for new in (key, value)]
-            for room, old in zip(self.rooms, self.stored):
-                room[:, :, :start] = old
-        self.rooms[0].narrow(2, start, end - start).copy_(key)
-        self.rooms[1].narrow(2, start, end - start).copy_(value)
+        start = self.length
+        end = start + key.size(2)
+        is_writable = start and (torch.is_inference_mode_enabled() or not self.buffers[0].is_inference())
+        # A backward pass needs the earlier keys unchanged, so with gradients each step gets new buffers.
+        if not is_writable or end > self.buffers[0].size(2) or torch.is_grad_enabled():
+            capacity = end + 3 + end // 8 if self.grows else end
+            self.buffers = [new.new_empty(*new.shape[:2], capacity, new.size(3)) for new in (key, value)]
+            for buffer, old in zip(self.buffers, self.stored):
+                buffer[:, :, :start] = old
+        self.buffers[0].narrow(2, start, end - start).copy_(key)
+        self.buffers[1].narrow(2, start, end - start).copy_(value)
         self.keep(end)
         return self.key, self.value
 
     def keep(self, length: int) -> None:
-        self.key, self.value, self.length = (
-            self.rooms[0].narrow(2, 0, length),
-            self.rooms[1].narrow(2, 0, length),
-            length,
-        )
+        self.key = self.buffers[0].narrow(2, 0, length)
+        self.value = self.buffers[1].narrow(2, 0, length)
+        self.length = length
 
     def select(self, rows: torch.Tensor) -> None:
+        """Keep only these rows of the batch, in this order."""
         if self.length:
-            self.rooms = [room.index_select(0, rows) for room in self.rooms]
+            self.buffers = [buffer.index_select(0, rows) for buffer in self.buffers]
             self.keep(self.length)
 
     def rewind(self, length: int) -> None:
@@ -65,38 +62,10 @@ class Cache(KeyValueCache):
             self.keep(length)
 
 
-class Packing(NamedTuple):
-    """Sequences laid in one row, without padding, and with a beginning that they share only once. See packing.py."""
-
-    places: torch.Tensor  # [sequences, length]: where each one's tokens lie in the row
-    sources: torch.Tensor  # [row]: for each token of the row, its first mention in `places`, flattened
-
-    def spread(self, x: torch.Tensor) -> torch.Tensor:
-        return x[0].index_select(0, self.places.flatten()).view(*self.places.shape, -1)
-
-    def gather(self, x: torch.Tensor) -> torch.Tensor:
-        return x.flatten(0, 1).index_select(0, self.sources)[None]
-
-
-# What the lessons' layers have no argument for.
-CACHES: ContextVar[dict[nn.Module, Cache]] = ContextVar("caches", default={})  # noqa: B039 (it is never changed)
-PACKING: ContextVar[Packing | None] = ContextVar("packing", default=None)
-
-
-@contextmanager
-def using(value: Any, variable: ContextVar[Any] = CACHES) -> Iterator[None]:
-    """Give attentions their caches or their packing, in this thread only: two answers at once must not share any."""
-    before = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(before)
-
-
 class Attention(MultiHeadAttention):
     """`head` query heads share `kv_head` key-value heads, each of width `d_k`. A `base` turns rotary positions on."""
 
-    fused = False  # then no table of weights is made, so `attn` is not filled in
+    fused = False  # a fused kernel makes no table of weights, so it does not fill in `attn`
 
     def __init__(
         self,
@@ -112,33 +81,36 @@ class Attention(MultiHeadAttention):
         if head % (kv_head or 1):
             raise ValueError(f"kv_head={kv_head} must divide head={head}")
         if kv_head or d_k:
-            self.q_proj, self.out_proj = nn.Linear(embed_dim, head * self.d_k), nn.Linear(head * self.d_k, embed_dim)
-            self.k_proj, self.v_proj = (nn.Linear(embed_dim, (kv_head or head) * self.d_k) for _ in range(2))
+            self.q_proj = nn.Linear(embed_dim, head * self.d_k)
+            self.out_proj = nn.Linear(head * self.d_k, embed_dim)
+            self.k_proj = nn.Linear(embed_dim, (kv_head or head) * self.d_k)
+            self.v_proj = nn.Linear(embed_dim, (kv_head or head) * self.d_k)
         if qk_norm:  # as in Qwen3: no score can grow without bound
             self.q_norm, self.k_norm = RMSNorm(self.d_k), RMSNorm(self.d_k)
         if base:
             self.rotary = RotaryPositions(base)
 
     def forward(
-        self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor | None = None
+        self,
+        query: torch.Tensor,
+        key: torch.Tensor,
+        value: torch.Tensor,
+        mask: torch.Tensor | None = None,
+        cache: Cache | None = None,
     ) -> torch.Tensor:
-        cache, packing = CACHES.get().get(self), PACKING.get()
         start = cache.length if cache is not None and cache.grows else 0  # the first new token's position
 
-        def heads(x: torch.Tensor, norm: str = "") -> torch.Tensor:
-            x = self.split_heads(packing.spread(x) if packing else x)
-            return getattr(self, norm)(x) if norm in self._modules else x
-
-        batch, is_known = query.size(0), cache is not None and cache.length and not cache.grows
-        if cache is not None and is_known:  # a sentence's beams share its keys, as if they were tokens of one sequence
-            query = query.reshape(cache.key.size(0), -1, query.size(2))
-        query = self.rotate(heads(self.q_proj(query), "q_norm"), start)  # [batch, head, new tokens, d_k]
-        if cache is not None and is_known:
+        query = self.split_heads(self.q_proj(query))  # [batch, head, new tokens, d_k]
+        query = self.rotate(self.normalise("q_norm", query), start)
+        if cache is not None and cache.length and not cache.grows:  # cross-attention, after its first step
             key, value = cache.key, cache.value
         else:
-            key, value = self.rotate(heads(self.k_proj(key), "k_norm"), start), heads(self.v_proj(value))
+            key = self.split_heads(self.k_proj(key))  # [batch, kv_head, new tokens, d_k]
+            key = self.rotate(self.normalise("k_norm", key), start)
+            value = self.split_heads(self.v_proj(value))
             if cache is not None:
                 key, value = cache.extend(key, value)  # [batch, kv_head, all tokens, d_k]
+
         if mask is not None:
             mask = self.align_mask(mask, query.size(0), query.size(2), key.size(2))
         if self.fused:
@@ -146,8 +118,10 @@ class Attention(MultiHeadAttention):
         else:
             context, weights = plain_attention(query, key, value, mask, self.dropout)
             self.attn = weights.detach()
-        context = self.merge_heads(context)
-        return self.out_proj(packing.gather(context) if packing else context.reshape(batch, -1, context.size(2)))
+        return self.out_proj(self.merge_heads(context))
+
+    def normalise(self, name: str, x: torch.Tensor) -> torch.Tensor:
+        return getattr(self, name)(x) if name in self._modules else x
 
     def rotate(self, x: torch.Tensor, start: int) -> torch.Tensor:
         return self.rotary(x, start) if hasattr(self, "rotary") else x
@@ -167,11 +141,11 @@ def plain_attention(
 def fused_attention(
     query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor | None, dropout: nn.Dropout
 ) -> torch.Tensor:
-    # The kernel would add a mask that is not bool, and older ones give NaN for a fully hidden row.
-    is_grouped = key.dim() == 4 and key.size(1) < query.size(1)
+    # torch's kernel would add a mask that is not bool. Before torch 2.5, it gives NaN for a fully hidden row.
     # On MPS it gives wrong values for some layouts and masks (pytorch issues 163597, 181133 and 184180).
     if not torch_is_at_least("2.5") or query.device.type == "mps" or (mask is not None and mask.dtype != torch.bool):
         return plain_attention(query, key, value, mask, dropout)[0]
+    is_grouped = key.dim() == 4 and key.size(1) < query.size(1)
     mask = None if mask is None else mask.to(query.device)
     p = dropout.p if dropout.training else 0.0  # it would apply dropout in eval mode too
     kernel = functools.partial(F.scaled_dot_product_attention, attn_mask=mask, dropout_p=p, enable_gqa=is_grouped)

@@ -10,34 +10,37 @@ import torch.nn.functional as F
 
 from dm01_input import Embedding
 from dm02_encoder_element import subsequent_mask
-from dm04_encoder_layer import EncoderLayer
-from dm05_encoder import Encoder
-from dm06_decoder_layer import DecoderLayer
-from dm07_decoder import Decoder
 from dm08_output import Generator
-from dm_labs.models.attention import Attention, Cache, using
+from dm_labs.models.attention import Attention, Cache
 from dm_labs.models.fast import CheapDropout, is_untouched
 from dm_labs.models.linear import PRECISION
 from dm_labs.models.one_token import Step, flat_stack, is_llama
-from dm_labs.models.released import CachedAttention as CachedAttention
-from dm_labs.models.released import RotaryLinear
-from dm_labs.models.released import with_parts as with_parts
+from dm_labs.models.released import CachedAttention, RotaryLinear, using
 from dm_labs.models.variants import UnscaledEmbedding
+from dm_labs.models.views import can_be_cached, runs_as, with_attentions, with_parts
+
+__all__ = ["Cache", "Stepper"]
+__all__ += ["CachedAttention", "RotaryLinear", "using", "with_parts"]  # earlier releases offered these too
 
 TOKENWISE = (Embedding, UnscaledEmbedding, nn.Dropout, CheapDropout)  # these need neither positions nor neighbours
 
 
-def runs_as(module: nn.Module, *kinds: type[nn.Module]) -> bool:
-    return any(getattr(module.forward, "__func__", None) is kind.forward for kind in kinds)
+class WithCache(nn.Module):
+    """Takes an attention's place in a layer, and calls it with a cache."""
 
+    def __init__(self, attn: Attention, cache: Cache) -> None:
+        super().__init__()
+        self.attn = attn
+        self.cache = cache
 
-def can_be_cached(stack: Any, names: list[str]) -> bool:
-    """Not if a layer or an attention has a `forward` of its own, which may need to see every token."""
-    if not (runs_as(stack, Encoder, Decoder) and all(runs_as(one, EncoderLayer, DecoderLayer) for one in stack.layers)):
-        return False
-    attentions = [getattr(layer, name) for layer in stack.layers for name in names]
-    are_plain = all(runs_as(attn, Attention) for attn in attentions) and len(set(attentions)) == len(attentions)
-    return are_plain and not any(isinstance(module, RotaryLinear) for module in stack.modules())
+    def forward(
+        self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor | None
+    ) -> torch.Tensor:
+        if self.cache.grows or not self.cache.length:
+            return self.attn(query, key, value, mask, cache=self.cache)
+        # A sentence's beams share its source keys. So they attend together, as if they were one sequence's tokens.
+        by_sentence = query.reshape(self.cache.key.size(0), -1, query.size(2))  # [sentences, beams * tokens, width]
+        return self.attn(by_sentence, key, value, mask, cache=self.cache).reshape(query.shape)
 
 
 class Stepper:
@@ -57,15 +60,26 @@ class Stepper:
         real: torch.Tensor | None = None,
     ) -> None:
         self.real = None if real is None or real.all() else real
-        self.embed, self.stack, self.generator, self.source = embed, stack, generator, source
-        names = ["self_attn", "src_attn"] if source else ["self_attn"]
-        layers = stack.layers if cached and can_be_cached(stack, names) else []
-        self.owners = {getattr(layer, name): Cache(grows=name == "self_attn") for layer in layers for name in names}
+        self.embed = embed
+        self.stack = stack
+        self.generator = generator
+        self.source = source
+        self.names = ["self_attn", "src_attn"] if source else ["self_attn"]
+        layers = stack.layers if cached and can_be_cached(stack, self.names) else []
+        self.owners = {getattr(one, name): Cache(grows=name == "self_attn") for one in layers for name in self.names}
         self.caches = list(self.owners.values())
+        self.cached_stack = self.with_caches()
         self.seen = 0  # how many tokens the caches hold
-        self.sharing = 1  # how many rows in turn belong to one source
+        self.sharing = 1  # how many consecutive rows belong to one source
         self.flats: dict[str, Step | None] = {}  # by precision
         self.is_tokenwise = isinstance(embed, nn.Sequential) and all(runs_as(part, *TOKENWISE) for part in embed)
+
+    def with_caches(self) -> Any:
+        if not self.caches:
+            return self.stack
+        return with_attentions(
+            self.stack, self.names, lambda attn: WithCache(attn, self.owners[attn]) if attn in self.owners else attn
+        )
 
     def __call__(self, ids: torch.Tensor) -> torch.Tensor:
         """All the tokens so far, [batch, length] -> [batch, vocab_size]."""
@@ -79,13 +93,12 @@ class Stepper:
         if ids.size(0) == 1 and mask is None and (flat := self.flat(ids.device)):
             hidden = flat(new)
         else:
-            with using(self.owners):
-                hidden = self.stack(new, *self.source, mask)
+            hidden = self.cached_stack(new, *self.source, mask)
         self.seen = length if self.caches else 0
         return self.generator(hidden[:, -1]).float()
 
     def unnormalised(self) -> Stepper:
-        """Itself, giving logits where that changes nothing but their common offset."""
+        """Return itself, changed to skip the log-softmax where it can: a search does not need it."""
         if type(self.generator) is Generator and is_untouched(self.generator):
             self.generator = self.generator.linear
         return self
@@ -108,18 +121,21 @@ class Stepper:
             self.select_sources(torch.div(rows, self.sharing, rounding_mode="floor"))
 
     def select_sources(self, sources: torch.Tensor) -> None:
-        """If each comes equally often in turn, as with beams, its keys are kept once."""
+        """If every source is repeated equally often, as in beam search, its keys are kept only once."""
         filled = [cache for cache in self.caches if cache.length and not cache.grows]
         distinct, counts = sources.unique_consecutive(return_counts=True)
         self.sharing = int(counts[0]) if filled and len(set(counts.tolist())) == 1 else 1
-        sources, (memory, mask) = distinct if self.sharing > 1 else sources, self.source
+        sources = distinct if self.sharing > 1 else sources
+        memory, mask = self.source
         self.source = (memory if filled else memory[sources], mask[sources])  # a filled cache stands for the memory
         for cache in filled:
             cache.select(sources)
 
     def rewind(self, length: int) -> None:
         """Go on with sequences that share only their first tokens with those so far."""
-        self.seen, self.flats = min(self.seen, length), {}  # the model may have been changed since
+        self.seen = min(self.seen, length)
+        self.cached_stack = self.with_caches()  # made again, as the user may have changed the model since
+        self.flats = {}
         for cache in self.caches:
             if cache.grows:
                 cache.rewind(self.seen)

@@ -12,12 +12,13 @@ import torch.nn as nn
 import torch.nn.functional as F
 
 from dm02_encoder_element import LayerNorm, MultiHeadAttention
-from dm_labs.models.attention import Attention, torch_is_at_least
-from dm_labs.models.attention import fused_attention as fused_attention
+from dm_labs.models.attention import Attention, fused_attention, torch_is_at_least
 from dm_labs.models.linear import FastLinear
-from dm_labs.models.released import FusedCrossEntropy as FusedCrossEntropy
-from dm_labs.models.released import Masked as Masked
+from dm_labs.models.released import FusedCrossEntropy, Masked
 from dm_projects.p5_llama import RotaryPositions
+
+__all__ = ["set_fast", "fused_attention", "CheapDropout", "FastLinear", "FusedAttention", "FusedLayerNorm"]
+__all__ += ["FusedRotary", "FusedCrossEntropy", "Masked"]
 
 OURS = ("torch.nn.", "dm0", "dm_projects.", "dm_labs.")
 
@@ -29,7 +30,7 @@ class FusedAttention(Attention):
 
 
 class FusedRotary(RotaryPositions):
-    """With its table made once."""
+    """Project 5's rotation, with its sines and cosines computed only once."""
 
     def forward(self, x: torch.Tensor, start: int = 0) -> torch.Tensor:
         length, d_k = x.shape[-2:]
@@ -42,7 +43,7 @@ class FusedRotary(RotaryPositions):
 @functools.lru_cache(maxsize=64)
 def rotary_tables(rows: int, d_k: int, base: float, device: torch.device, dtype: torch.dtype) -> list[torch.Tensor]:
     with torch.inference_mode(False):  # or training could not use them later
-        angle = torch.arange(rows)[:, None, None] * (1 / base ** (torch.arange(0, d_k, 2) / d_k))
+        angle = torch.arange(rows)[:, None, None] * RotaryPositions(base).frequencies(d_k, torch.device("cpu"))
         halves = [(angle.cos(), angle.cos()), (-angle.sin(), angle.sin())]
         return [torch.cat(pair, dim=-1).to(device, dtype) for pair in halves]  # each [rows, 1, d_k]
 

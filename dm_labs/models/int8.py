@@ -15,6 +15,8 @@ from typing import Any, Callable
 import torch
 import torch.nn.functional as F
 
+from dm_labs.system.console import say
+
 FEW, MANY = 16, 64  # tokens: in between, neither kernel is faster than float32
 WIDE = 384  # inputs: from here on, a model is likely to have a few that are a hundred times the others
 OUTLIERS = 16
@@ -88,3 +90,17 @@ def kernels() -> frozenset[str]:
             continue
     # On Windows, torch builds the first one without vector instructions.
     return frozenset(found - {"few"} if sys.platform == "win32" else found)
+
+
+@functools.lru_cache(maxsize=None)  # so that each message is shown once
+def available_precision(precision: str, device: torch.device, plain: bool) -> str:
+    """The precision that was asked for, or else float32, with the reason."""
+    if precision != "int8":
+        return precision
+    if plain or device.type != "cpu" or not kernels():
+        cause = "--plain" if plain else f"torch {torch.__version__} on {device.type}"
+        say(f"--precision int8 has no kernel with {cause}, so float32 is used")
+        return "float32"
+    for kernel in {"few", "many"} - kernels():
+        say(f"torch {torch.__version__} has no int8 kernel here for {kernel} tokens at a time, so those use float32")
+    return precision

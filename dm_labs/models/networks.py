@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, fields
 from typing import Any
 
 import torch
@@ -18,10 +17,9 @@ from dm06_decoder_layer import DecoderLayer
 from dm07_decoder import Decoder
 from dm08_output import Generator
 from dm09_transformer import EncoderDecoder
-from dm_labs.errors import LabError
 from dm_labs.models import variants
 from dm_labs.models.attention import Attention, torch_is_at_least
-from dm_labs.options import Options
+from dm_labs.settings.design import Settings
 
 QKV, FEED_FORWARD = ("q_proj", "k_proj", "v_proj"), ("gate", "linear1", "linear2")
 UNBIASED = {  # for each `bias` setting, a stack's linear layers that have none
@@ -31,52 +29,6 @@ UNBIASED = {  # for each `bias` setting, a stack's linear layers that have none
     "qkv": ("out_proj", *FEED_FORWARD),
     "none": (*QKV, "out_proj", *FEED_FORWARD),
 }
-
-
-@dataclass(frozen=True)
-class Settings:
-    """A network's design, as saved in model.pt. A new field needs a default that keeps older files as they were."""
-
-    width: int
-    heads: int
-    layers: int
-    ff: int
-    max_length: int
-    dropout: float = 0.0
-    norm: str = "pre"
-    activation: str = "relu"
-    positions: str = "sinusoidal"
-    pooling: str = "mean"
-    ngrams: int = 1
-    ngram_rows: int = 0
-    imported: bool = False
-    # Imported models differ from the lessons in these:
-    eps: float = 1e-6
-    scale_embedding: bool = True
-    norm_embedding: bool = False  # BERT has its extra norm after the embedding, and none after the stack
-    tied: bool = False  # a language model's output weights are its embedding
-    head_activation: str = ""  # of a hidden layer in a classifier's head
-    # And Llama in these:
-    normalization: str = "layer"
-    bias: str = "all"
-    kv_heads: int = 0  # 0: as many as `heads`
-    head_width: int = 0  # 0: width / heads
-    qk_norm: bool = False
-    rotary_base: float = 10000.0
-    rotary_scaling: tuple[float, ...] = ()  # the arguments of ScaledRotary
-
-    def __post_init__(self) -> None:
-        if self.width % self.heads and not self.head_width:
-            raise LabError(f"--width {self.width} cannot be split into --heads {self.heads}: it must be a multiple")
-        if self.positions == "rotary" and (self.head_width or self.width // self.heads) % 2:
-            raise LabError(f"rotary positions need an even --width / --heads, not {self.width} / {self.heads}")
-        if self.heads % (self.kv_heads or 1):
-            raise LabError(f"--heads {self.heads} cannot share --kv-heads {self.kv_heads}: it must be a multiple")
-
-    @classmethod
-    def of(cls, options: Options) -> Settings:
-        given = options.given()
-        return cls(**{each.name: given[each.name] for each in fields(cls) if each.name in given})
 
 
 def make_attention(s: Settings, rotary: bool) -> Attention:
@@ -120,8 +72,8 @@ def make_embed(s: Settings, vocab_size: int, kind: type[Embedding] = Embedding) 
     return nn.Sequential(words, positions(s.width, s.dropout, s.max_length))
 
 
-def start_quietly(embed: Any, s: Settings, scale: float = 0.1) -> None:
-    """With no positions to be heard beside, words can start small. Then a rare one adds little noise."""
+def scale_embedding_init(embed: Any, s: Settings, scale: float = 0.1) -> None:
+    """No position vectors are added, so the embeddings can start small. Then a rare word adds little noise."""
     if s.positions == "rotary":
         embed[0].embed.weight.data *= scale
 

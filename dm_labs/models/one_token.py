@@ -12,10 +12,11 @@ from dm02_encoder_element import subsequent_mask
 from dm03_encoder_sublayer import SublayerConnection
 from dm04_encoder_layer import EncoderLayer
 from dm05_encoder import Encoder
-from dm_labs.models.attention import Attention, Cache, torch_is_at_least, using
+from dm_labs.models.attention import Attention, Cache, torch_is_at_least
 from dm_labs.models.fast import CheapDropout, FusedRotary, is_untouched
 from dm_labs.models.linear import PRECISION, FastLinear
 from dm_labs.models.variants import RMSNorm, ScaledRotary, SwiGLU
+from dm_labs.system.context import set_variable
 
 Step = Callable[[torch.Tensor], torch.Tensor]
 STRUCTURE = (Encoder, nn.ModuleList, EncoderLayer, SublayerConnection)
@@ -38,8 +39,9 @@ def is_llama(stack: Any) -> bool:
 def agrees(layer: Any) -> bool:
     """Try two tokens both ways: a student may have edited the lessons or project 5."""
     x = torch.randn(1, 2, layer.d_model, generator=torch.Generator().manual_seed(0))
-    with using("float32", PRECISION):
-        expected, step = layer(x, subsequent_mask(2)), flat_layer(layer, Cache(grows=True), "float32")
+    with set_variable(PRECISION, "float32"):
+        expected = layer(x, subsequent_mask(2))
+    step = flat_layer(layer, Cache(grows=True), "float32")
     for position in range(2):
         step(x[:, position], rotation_at(layer.self_attn, position))
     return bool((x - expected).norm() < 1e-4 * expected.norm())

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-import copy
-from typing import Any
+import functools
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import Any, Iterator
 
 import torch
 import torch.nn as nn
 
 from dm02_encoder_element import MultiHeadAttention
 from dm_labs.models.attention import Attention, fused_attention
+from dm_labs.system.context import set_variable
+from dm_projects.p5_llama import RotaryPositions
 
 
 class RotaryLinear(nn.Linear):
@@ -18,21 +22,14 @@ class RotaryLinear(nn.Linear):
     As `q_proj` and `k_proj`, it makes a score depend on how far apart two words are, wherever they stand.
     """
 
-    cos: torch.Tensor
-    sin: torch.Tensor
-
     def __init__(self, d_model: int, head: int, max_len: int = 512) -> None:
         super().__init__(d_model, d_model)
-        half = d_model // head // 2
-        angle = torch.arange(max_len)[:, None, None] * 10000 ** (-torch.arange(half) / half)  # [max_len, 1, half]
-        self.register_buffer("cos", torch.cat([angle.cos(), angle.cos()], dim=-1), persistent=False)
-        self.register_buffer("sin", torch.cat([-angle.sin(), angle.sin()], dim=-1), persistent=False)
+        self.head = head
+        self.rotary = RotaryPositions()
 
     def forward(self, x: torch.Tensor, start: int = 0) -> torch.Tensor:
-        batch, length, _ = x.shape
-        x = super().forward(x).view(batch, length, -1, self.cos.size(-1))  # [batch, length, head, d_k]
-        cos, sin = self.cos[start : start + length].to(x.dtype), self.sin[start : start + length].to(x.dtype)
-        return torch.addcmul(x * cos, x.roll(x.size(-1) // 2, dims=-1), sin).flatten(2)
+        heads = super().forward(x).unflatten(2, (self.head, -1)).transpose(1, 2)  # [batch, head, length, d_k]
+        return self.rotary(heads, start).transpose(1, 2).flatten(2)
 
 
 class CachedAttention(nn.Module):
@@ -61,11 +58,17 @@ class CachedAttention(nn.Module):
         return attn.out_proj(attn.merge_heads(context))
 
 
-def with_parts(module: nn.Module, **parts: nn.Module) -> Any:
-    """A view of a module with some parts replaced. The weights are shared, and the module is untouched."""
-    view = copy.copy(module)
-    view._modules = {**module._modules, **parts}
-    return view
+@contextmanager
+def using(value: Any, variable: ContextVar[Any] | None = None) -> Iterator[None]:
+    """Set a context variable. Without one, `value` maps attentions to the caches that they are to use."""
+    with ExitStack() as undo:
+        if variable is not None:
+            undo.enter_context(set_variable(variable, value))
+        else:
+            for attn, cache in value.items():
+                attn.forward = functools.partial(attn.forward, cache=cache)
+                undo.callback(delattr, attn, "forward")
+        yield
 
 
 class Masked(torch.autograd.Function):

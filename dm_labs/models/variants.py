@@ -8,14 +8,14 @@ import torch.nn.functional as F
 
 from dm01_input import Embedding
 from dm02_encoder_element import attention
-from dm_labs.models.released import RotaryLinear as RotaryLinear
+from dm_labs.models.released import RotaryLinear
+from dm_projects.p3_sentiment import MeanPooling
+from dm_projects.p4_gpt import LearnedPositions
+from dm_projects.p5_llama import RMSNorm, RotaryPositions, SwiGLU
 
-# The projects teach these.
-from dm_projects.p3_sentiment import MeanPooling as MeanPooling
-from dm_projects.p4_gpt import LearnedPositions as LearnedPositions
-from dm_projects.p5_llama import RMSNorm as RMSNorm
-from dm_projects.p5_llama import RotaryPositions as RotaryPositions
-from dm_projects.p5_llama import SwiGLU as SwiGLU
+__all__ = ["UnscaledEmbedding", "FeatureEmbedding", "NgramEmbedding", "ScaledRotary", "RotaryLinear"]
+__all__ += ["ClsPooling", "MaxPooling", "AttentionPooling"]
+__all__ += ["LearnedPositions", "MeanPooling", "RMSNorm", "RotaryPositions", "SwiGLU"]  # the projects teach these
 
 
 class UnscaledEmbedding(Embedding):
@@ -63,24 +63,21 @@ class NgramEmbedding(Embedding):
 
 
 class ScaledRotary(RotaryPositions):
-    """Turn `factor` times more slowly, so that a longer text fits the angles that were learnt.
+    """Rotate `factor` times more slowly, so that a longer text stays within the angles that were seen in training.
 
-    Llama 3 slows only the pairs that turn fewer than `low` times in the `trained` length. It leaves those that turn
-    more than `high` times, and blends between.
+    Llama 3 slows only the pairs that make fewer than `low` full turns in the `trained` length. It does not slow the
+    pairs that make more than `high` turns, and it interpolates for those in between.
     """
 
     def __init__(self, base: float, factor: float, low: float = 0.0, high: float = 1.0, trained: float = 0.0) -> None:
         super().__init__(base)
         self.factor, self.low, self.high, self.trained = factor, low, high, trained
 
-    def forward(self, x: torch.Tensor, start: int = 0) -> torch.Tensor:
-        length, d_k = x.shape[-2:]  # [batch, head, length, d_k]
-        frequency = 1 / self.base ** (torch.arange(0, d_k, 2, device=x.device) / d_k)
-        kept = ((self.trained * frequency / (2 * math.pi) - self.low) / (self.high - self.low)).clamp(0, 1)
-        frequency = frequency * (kept + (1 - kept) / self.factor)
-        angle = torch.arange(start, start + length, device=x.device).unsqueeze(1) * frequency  # [length, d_k / 2]
-        first, second = x.chunk(2, dim=-1)
-        return x * angle.cos().repeat(1, 2) + torch.cat([-second, first], dim=-1) * angle.sin().repeat(1, 2)
+    def frequencies(self, d_k: int, device: torch.device) -> torch.Tensor:
+        frequency = super().frequencies(d_k, device)
+        turns = self.trained * frequency / (2 * math.pi)
+        kept = ((turns - self.low) / (self.high - self.low)).clamp(0, 1)
+        return frequency * (kept + (1 - kept) / self.factor)
 
 
 # Pooling turns x [batch, length, d_model] and a padding mask [batch, 1, length] into [batch, d_model].

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from dm_labs.console import some
 from dm_labs.pretrained.family import Family
+from dm_labs.system.console import some
 
 
 class EncoderFamily(Family):

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from dm_labs.console import say, some
-from dm_labs.errors import LabError
-from dm_labs.models.networks import Settings
 from dm_labs.pretrained.source import Source
+from dm_labs.settings.design import Settings
+from dm_labs.system.console import say, some
+from dm_labs.system.errors import LabError
 
 
 class Family:

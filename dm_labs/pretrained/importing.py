@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from dm_labs import checkpoint
-from dm_labs.building import holding
-from dm_labs.console import answer, quoted, say
-from dm_labs.data.published import PublishedTokens
-from dm_labs.errors import LabError
-from dm_labs.folders import claimed
-from dm_labs.memory import check_fits
-from dm_labs.models.networks import Settings
 from dm_labs.pretrained.families import FAMILIES
 from dm_labs.pretrained.family import Family
 from dm_labs.pretrained.source import Source
 from dm_labs.pretrained.tokenizing import read_tokenizer
+from dm_labs.settings.design import Settings
+from dm_labs.system.console import answer, quoted, say
+from dm_labs.system.errors import LabError
+from dm_labs.system.folders import claimed
+from dm_labs.system.memory import check_fits
 from dm_labs.tasks import lab_class
 from dm_labs.tasks.base import Task
+from dm_labs.tasks.building import from_state_dict
+from dm_labs.tokenization.published import PublishedTokens
+from dm_labs.training import checkpoint
 
 
 def import_model(name: str, out: Path, overwrite: bool = False) -> None:
@@ -62,7 +62,9 @@ def converted(source: Source, family: Family) -> Task:
         raise LabError(f"{source.name}: the tokenizer has {needed:,} tokens, and the embedding {size:,} rows")
     vocabulary = family.vocabulary(PublishedTokens.describe(tokenizer, size, family.config))
     try:
-        task = holding(lab_class(family.lab), settings, vocabulary, {key: w.contiguous() for key, w in weights.items()})
+        task = from_state_dict(
+            lab_class(family.lab), settings, vocabulary, {key: w.contiguous() for key, w in weights.items()}
+        )
     except ValueError as error:
         raise LabError(f"{source.name}: its weights do not fit its config.json, at {error}") from None
     task.check_ready()

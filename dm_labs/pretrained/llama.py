@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from dm_labs.errors import LabError
 from dm_labs.pretrained.family import Family
 from dm_labs.pretrained.source import Source
+from dm_labs.system.errors import LabError
 
 SCALINGS = {  # the kinds of rotary scaling that are built, and their arguments
     "default": (),

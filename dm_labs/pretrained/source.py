@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from dm_labs.errors import LabError, extra
-from dm_labs.folders import user_path
+from dm_labs.system.errors import LabError, extra
+from dm_labs.system.folders import user_path
 
 
 class Source:

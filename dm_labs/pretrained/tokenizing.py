@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from dm_labs.errors import LabError, extra
 from dm_labs.pretrained.source import Source
+from dm_labs.system.errors import LabError, extra
 
 WORD_PIECE, BYTE_LEVEL = ("Bert", "DistilBert", "Electra"), ("GPT2",)
 WHOLE = ("PreTrained", "TokenizersBackend", "XLMRoberta", "Roberta", "Llama", "Qwen2")  # tokenizer.json says all

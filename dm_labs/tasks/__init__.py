@@ -6,12 +6,9 @@ To add a lab, write its file, and name it below. Only the lab that is asked for 
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING
+from typing import Any
 
-from dm_labs.errors import LabError
-
-if TYPE_CHECKING:
-    from dm_labs.tasks.base import Task
+from dm_labs.system.errors import LabError
 
 LABS = {
     "translate": "dm_labs.tasks.translate:Translate",
@@ -22,7 +19,8 @@ LABS = {
 }
 
 
-def lab_class(name: str) -> type[Task]:
+def lab_class(name: str) -> Any:
+    """The lab's subclass of `Task`."""
     if not isinstance(name, str) or name not in LABS:
         raise LabError(f"there is no lab {name!r}; choose from {', '.join(LABS)}")
     module, _, attribute = LABS[name].partition(":")

@@ -10,22 +10,27 @@ from typing import Any, Iterator, Sequence
 
 import torch
 
-from dm_labs import notebook, plots, reports
-from dm_labs.config import Config
-from dm_labs.console import answer, counting, in_notebook
 from dm_labs.data import corpora, toy
-from dm_labs.data.batching import MOST_HELD_OUT, hold_out, length_batches, pad
 from dm_labs.data.corpora import Example
-from dm_labs.data.tokens import Vocabulary, split_words
+from dm_labs.data.splitting import MOST_HELD_OUT, hold_out
 from dm_labs.data.vectors import read_vectors, vector_width
-from dm_labs.errors import LabError
-from dm_labs.folders import user_path
-from dm_labs.metrics import Pairs
-from dm_labs.models.networks import Classifier, Settings, start_quietly
-from dm_labs.options import Options, ReadOptions, RunOptions
-from dm_labs.tasks.base import EVALUATION_TOKENS, Item, Task, open_tokens
+from dm_labs.models.networks import Classifier, scale_embedding_init
+from dm_labs.reporting import notebook, reports
+from dm_labs.reporting.figures import draw_confusion
+from dm_labs.reporting.metrics import Pairs
+from dm_labs.settings.config import Config
+from dm_labs.settings.design import Settings
+from dm_labs.settings.options import Options, ReadOptions, RunOptions, merge
+from dm_labs.system.console import answer, counting, in_notebook
+from dm_labs.system.errors import LabError
+from dm_labs.system.folders import user_path
+from dm_labs.tasks.base import Task
+from dm_labs.tasks.lab import EVALUATION_TOKENS, Item
 from dm_labs.tasks.labelling import Labelling
 from dm_labs.tasks.ngrams import common_runs
+from dm_labs.tokenization.batching import length_batches, pad
+from dm_labs.tokenization.saved import open_tokens
+from dm_labs.tokenization.tokens import Vocabulary, split_words
 
 CHARACTERS_A_TOKEN, STEPS_A_MINUTE = 4, 1500  # roughly, on two cores
 
@@ -63,7 +68,7 @@ class Classify(Labelling):
         return toy.sample(toy.review)
 
     @staticmethod
-    def suggested(characters: int, minutes: float) -> Options:
+    def suggested_options(characters: int, minutes: float) -> Options:
         large = characters > 5_000_000
         return Options(
             width=64,
@@ -82,9 +87,9 @@ class Classify(Labelling):
         )
 
     @classmethod
-    def refined(cls, suggested: Options, given: Options, examples: list[Example]) -> Options:
+    def refine_options(cls, suggested: Options, given: Options, examples: list[Example]) -> Options:
         characters, labels = corpora.count_characters(examples), len(set(cls.labels_in(examples)))
-        lr = min(suggested.lr or math.inf, lr_against_overfitting(given.over(suggested), characters, labels))
+        lr = min(suggested.lr or math.inf, lr_against_overfitting(merge(given, suggested), characters, labels))
         width = vector_width(user_path(given.vectors)) if given.vectors else suggested.width
         if given.vectors and given.width not in (None, width):
             raise LabError(f"--width {given.width} differs from the width of the vectors, {width}; leave it out")
@@ -95,15 +100,15 @@ class Classify(Labelling):
         return hold_out(examples, seed, by_label=True, most=most)
 
     @classmethod
-    def new(cls, examples: list[Example], config: Config) -> Task:
+    def new(cls, examples: list[Example], config: Config) -> Classify:
         # A word seen once would only be overfitted, unless there is so little data that every word counts.
         least = 2 if len(examples) >= 500 and not config.vectors else 1
         words = Vocabulary.count((word for text, _ in examples for word in split_words(text)), least, config.vocab_size)
         runs = common_runs((words.framed(text) for text, _ in examples), config.design.ngrams)
-        vocabulary = {"words": words.saved(), **cls.habits(examples)}
+        vocabulary = {"words": words.saved(), **cls.dataset_info(examples)}
         task = cls(replace(config.design, ngram_rows=len(runs)), vocabulary)
         embedding = task.model.embed[0]
-        start_quietly(task.model.embed, config.design)
+        scale_embedding_init(task.model.embed, config.design)
         if len(runs):
             embedding.known.copy_(runs)
         if config.vectors:
@@ -128,7 +133,7 @@ class Classify(Labelling):
     def encoder_tokens(self) -> dict[str, Any] | None:
         return self.vocabulary["words"] if self.settings.imported else None
 
-    def parts(self) -> list[str]:
+    def describe_parts(self) -> list[str]:
         hidden = f"a {self.settings.head_activation} layer and " if self.settings.head_activation else ""
         reads = f"embeddings of {len(self.words):,} {'word pieces' if self.settings.imported else 'words'}"
         return [reads, f"{self.settings.pooling} pooling", f"{hidden}a linear head for {len(self.labels)} labels"]
@@ -138,9 +143,9 @@ class Classify(Labelling):
         self.say_shortened(
             sum(len(row) > self.settings.max_length for row in rows), "their middles are left out", len(rows)
         )
-        return [self.shortened(row) for row in rows]
+        return [self.truncate(row) for row in rows]
 
-    def shortened(self, tokens: list[Any]) -> list[Any]:
+    def truncate(self, tokens: list[Any]) -> list[Any]:
         """Keep a long text's start, and more of its end, where verdicts tend to be."""
         room = self.settings.max_length
         return tokens if len(tokens) <= room else tokens[: room // 4] + tokens[-(room - room // 4) :]
@@ -154,7 +159,7 @@ class Classify(Labelling):
 
     def encode(self, examples: list[Example]) -> list[Item]:
         self.check_head()
-        targets = self.numbered([[label] for _, label in examples])
+        targets = self.label_ids([[label] for _, label in examples])
         return [Item(ids, target) for ids, (target,) in zip(self.ids([text for text, _ in examples]), targets)]
 
     def unknown_share(self, examples: list[Example]) -> float:
@@ -164,8 +169,8 @@ class Classify(Labelling):
         ids = pad([item.inputs for item in batch], self.words.pad_id, self.device)
         return self.model(ids, word_dropout), torch.tensor([item.target for item in batch], device=self.device)
 
-    def pairs(self, batch: list[Item], chosen: torch.Tensor) -> Counter[Any]:
-        return self.compared(self.names([item.target for item in batch]), self.names(chosen.tolist()))
+    def label_pairs(self, batch: list[Item], chosen: torch.Tensor) -> Counter[Any]:
+        return self.count_pairs(self.label_names([item.target for item in batch]), self.label_names(chosen.tolist()))
 
     def log_probabilities(self, texts: list[str]) -> torch.Tensor:
         """[texts, labels]"""
@@ -190,15 +195,15 @@ class Classify(Labelling):
         return f"{answer['label']}\t{answer['confidence']:.3f}"
 
     def prediction(self, text: str) -> str:
-        best = self.run([text], RunOptions())[0] if self.labels else {}
+        best = self.answer_one(text) if self.labels else {}
         return f"{best['label']} ({best['confidence']:.0%})" if best else ""
 
-    def shown(self, example: Example) -> tuple[str, str, str]:
+    def example_row(self, example: Example) -> tuple[str, str, str]:
         return example[0], self.prediction(example[0]), example[1]
 
-    def examined(self, examples: list[Example], options: RunOptions) -> tuple[dict[str, Any], list[Any]]:
+    def evaluate_with_mistakes(self, examples: list[Example], options: RunOptions) -> tuple[dict[str, Any], list[Any]]:
         self.check_head()
-        targets = self.numbered([[label] for _, label in examples])
+        targets = self.label_ids([[label] for _, label in examples])
         scores = self.log_probabilities([text for text, _ in examples])
         confidences, chosen = (side.tolist() for side in scores.exp().max(-1))
         mistakes = [
@@ -206,7 +211,7 @@ class Classify(Labelling):
             for (text, label), (target,), choice, confidence in zip(examples, targets, chosen, confidences)
             if choice != target
         ]
-        pairs = self.compared(self.names([target for (target,) in targets]), self.names(chosen))
+        pairs = self.count_pairs(self.label_names([target for (target,) in targets]), self.label_names(chosen))
         figures = self.figures(targets, [[choice] for choice in chosen], scores)
         return {**figures, "confusion": self.confusion(pairs)}, mistakes
 
@@ -227,13 +232,13 @@ class Classify(Labelling):
         confusion = self.confusion(pairs)
         if len(confusion) <= reports.MOST_LABELS_SHOWN:
             with reports.dispensable("confusion.png"):
-                plots.draw_confusion(*reports.confusion_grid(confusion), out / "confusion.png")
+                draw_confusion(*reports.confusion_grid(confusion), out / "confusion.png")
             notebook.show_picture(out / "confusion.png")
         if not in_notebook() or len(confusion) > reports.MOST_LABELS_SHOWN:
             answer(reports.confusion_text(confusion))
         super().report(valid, pairs, out)
 
-    def look_at(self, text: str) -> dict[str, tuple[list[str], list[str]]]:
+    def run_for_attention(self, text: str) -> dict[str, tuple[list[str], list[str]]]:
         self.logits([Item(self.ids([text])[0], 0)])
-        tokens = self.shortened(self.words.framed_tokens(text))
+        tokens = self.truncate(self.words.framed_tokens(text))
         return {"encoder.self_attn": (tokens, tokens)}

@@ -10,20 +10,24 @@ from typing import Any, Sequence
 import numpy as np
 import torch
 
-from dm_labs.config import Config
-from dm_labs.console import answer
 from dm_labs.data import documents, toy
-from dm_labs.data.batching import MOST_HELD_OUT, pad
 from dm_labs.data.corpora import Example
-from dm_labs.data.tokens import Characters
-from dm_labs.errors import LabError
-from dm_labs.metrics import Pairs
+from dm_labs.data.splitting import MOST_HELD_OUT
+from dm_labs.inference.sampling import USUAL_TEMPERATURE, Completion, Sampler, continuation
 from dm_labs.models.cache import Stepper
-from dm_labs.models.networks import LanguageModel, Settings, start_quietly
-from dm_labs.options import Options, ReadOptions, RunOptions
-from dm_labs.sampling import USUAL_TEMPERATURE, Sampler, Writing, continuation
-from dm_labs.tasks.base import MOST_LOGITS, Item, Task, open_tokens
+from dm_labs.models.networks import LanguageModel, scale_embedding_init
+from dm_labs.reporting.metrics import Pairs
+from dm_labs.settings.config import Config
+from dm_labs.settings.design import Settings
+from dm_labs.settings.options import Options, ReadOptions, RunOptions
+from dm_labs.system.console import answer
+from dm_labs.system.errors import LabError
+from dm_labs.tasks.base import Task
+from dm_labs.tasks.lab import MOST_LOGITS, Item
 from dm_labs.tasks.ngrams import common_runs
+from dm_labs.tokenization.batching import pad
+from dm_labs.tokenization.saved import open_tokens
+from dm_labs.tokenization.tokens import Characters
 
 CHARACTERS_AN_EXAMPLE = 100  # to set how many may be held out
 
@@ -47,7 +51,7 @@ class Generate(Task):
         return [("".join(english + "\n" for english, _ in toy.sample(toy.translation)), "")]
 
     @staticmethod
-    def suggested(characters: int, minutes: float) -> Options:
+    def suggested_options(characters: int, minutes: float) -> Options:
         small = characters < 200_000
         return Options(
             width=64 if small else 128,
@@ -77,16 +81,16 @@ class Generate(Task):
         return len(examples[0][0])
 
     @classmethod
-    def new(cls, examples: list[Example], config: Config) -> Task:
+    def new(cls, examples: list[Example], config: Config) -> Generate:
         tokens = Characters.count(examples[0][0])
         runs = common_runs([tokens.encode(examples[0][0])], config.design.ngrams)
         task = cls(replace(config.design, ngram_rows=len(runs)), {"tokens": tokens.saved()})
-        start_quietly(task.model.embed, config.design, 0.3)
+        scale_embedding_init(task.model.embed, config.design, 0.3)
         if len(runs):
             task.model.embed[0].known.copy_(runs)
         return task
 
-    def parts(self) -> list[str]:
+    def describe_parts(self) -> list[str]:
         reads = f"embeddings of {len(self.tokens):,} {'subwords' if self.settings.imported else 'characters'}"
         return [reads, "output weights tied to the embedding" if self.settings.tied else "a linear output layer"]
 
@@ -114,16 +118,16 @@ class Generate(Task):
         # These are log-probabilities already; the cross-entropy's own log-softmax leaves them as they are.
         return self.model(reads)[predicts >= 0], predicts[predicts >= 0]
 
-    def examined(self, examples: list[Example], options: RunOptions) -> tuple[dict[str, Any], list[Any]]:
+    def evaluate_with_mistakes(self, examples: list[Example], options: RunOptions) -> tuple[dict[str, Any], list[Any]]:
         result = self.evaluate(examples)
         return {"examples": result.asked, "loss": result.loss}, []
 
     def prediction(self, text: str) -> str:
-        return self.run([text], RunOptions(temperature=0, max_new_tokens=12))[0]["text"][len(text) :]
+        return self.answer_one(text, temperature=0, max_new_tokens=12)["text"][len(text) :]
 
     def report(self, valid: list[Example], pairs: Pairs | None, out: Path) -> None:
         prompt = valid[0][0][:20]
-        written = self.run([prompt], RunOptions(seed=0, max_new_tokens=200))[0]["text"]
+        written = self.answer_one(prompt, seed=0, max_new_tokens=200)["text"]
         answer(f"continuing the unseen text {prompt!r}:\n{written}")
 
     def stepper(self) -> Stepper:
@@ -134,9 +138,9 @@ class Generate(Task):
         choose = Sampler(options, usual, self.tokens.unwritable)
         too_long = sum(len(self.tokens.encode(text)) > self.settings.max_length for text in texts)
         self.say_shortened(too_long, "the model reads only their ends", len(texts))
-        return [{"text": text + self.continued(text, choose, options)} for text in texts]
+        return [{"text": text + self.continue_text(text, choose, options)} for text in texts]
 
-    def continued(self, text: str, choose: Sampler, options: RunOptions) -> str:
+    def continue_text(self, text: str, choose: Sampler, options: RunOptions) -> str:
         # An empty prompt is the start of a line, or for GPT-2 the end of another document.
         prompt = self.tokens.encode(text) or list(self.tokens.end_ids[:1]) or self.tokens.encode("\n")
         lead = self.tokens.encode("a")  # some tokenizers drop the space that a text starts with
@@ -145,13 +149,13 @@ class Generate(Task):
             return self.tokens.decode(lead + ids)[len(self.tokens.decode(lead)) :]
 
         limit = 300 if options.max_new_tokens is None else options.max_new_tokens
-        writing = Writing(decode, self.tokens.end_ids, options.stop, limit)
+        completion = Completion(decode, self.tokens.end_ids, options.stop, limit)
         tokens = continuation(self.stepper().unnormalised(), prompt, self.settings.max_length, choose, self.device)
-        while not writing.is_done:
-            writing.add(next(tokens))
-        return writing.text
+        while not completion.is_done:
+            completion.add(next(tokens))
+        return completion.text
 
-    def look_at(self, text: str) -> dict[str, tuple[list[str], list[str]]]:
+    def run_for_attention(self, text: str) -> dict[str, tuple[list[str], list[str]]]:
         self.model(torch.tensor([self.tokens.encode(text)[-self.settings.max_length :]], device=self.device))
         tokens = self.tokens.split(text)[-self.settings.max_length :]
         return {"decoder.self_attn": (tokens, tokens)}

@@ -8,10 +8,10 @@ from typing import Any, Iterator, Sequence
 
 import torch
 
-from dm_labs import notebook, reports
 from dm_labs.data.corpora import Example
 from dm_labs.data.labels import UNKNOWN_LABEL, label_key, label_name, label_numbers
-from dm_labs.metrics import MEASURES, Pairs, label_scores
+from dm_labs.reporting import notebook, reports
+from dm_labs.reporting.metrics import MEASURES, Pairs, label_scores
 from dm_labs.tasks.base import Task
 
 
@@ -24,39 +24,39 @@ class Labelling(Task):
         """The same for all spellings of a label."""
         return label_key(label)
 
-    def names(self, numbers: Sequence[int]) -> list[str]:
+    def label_names(self, numbers: Sequence[int]) -> list[str]:
         return [label_name(number, self.labels) for number in numbers]
 
-    def compared(self, right: list[str], chosen: list[str]) -> Counter[Any]:
+    def count_pairs(self, right: list[str], chosen: list[str]) -> Counter[Any]:
         """The pairs of one example's labels."""
         return Counter(zip(right, chosen))
 
     def scores(self, pairs: Pairs) -> dict[str, Any]:
         return label_scores(pairs, self.pooled)
 
-    def numbered(self, labels: list[list[str]]) -> list[list[int]]:
+    def label_ids(self, labels: list[list[str]]) -> list[list[int]]:
         numbers = label_numbers({label for row in labels for label in row}, self.labels, self.key_of)
         return [[numbers[label] for label in row] for row in labels]
 
-    def counted(self, right: list[list[str]], chosen: list[list[str]]) -> tuple[float, Counter[Any]]:
+    def accuracy_and_pairs(self, right: list[list[str]], chosen: list[list[str]]) -> tuple[float, Counter[Any]]:
         """The accuracy and the pairs, from each example's labels."""
         pairs: Counter[Any] = Counter()
         for ours, theirs in zip(right, chosen):
-            pairs.update(self.compared(ours, theirs))
+            pairs.update(self.count_pairs(ours, theirs))
         return sum(a == b for rows in zip(right, chosen) for a, b in zip(*rows)) / sum(map(len, right)), pairs
 
     def majority(self, right: list[list[str]]) -> dict[str, Any]:
         """The scores of always answering the commonest label: a model that does no better has learnt nothing."""
         label = Counter(label for row in right for label in row).most_common(1)[0][0]
-        accuracy, pairs = self.counted(right, [[label] * len(row) for row in right])
+        accuracy, pairs = self.accuracy_and_pairs(right, [[label] * len(row) for row in right])
         return {"label": label, "accuracy": accuracy, **{name: self.scores(pairs)[name] for name in MEASURES}}
 
     def figures(self, targets: list[list[int]], chosen: list[list[int]], scores: torch.Tensor) -> dict[str, Any]:
         """From each example's right and chosen labels, and the log-probabilities [all their labels, labels]."""
         flat = torch.tensor([number for row in targets for number in row])
         loss = torch.nn.functional.nll_loss(scores, flat, ignore_index=UNKNOWN_LABEL).item()
-        right = list(map(self.names, targets))
-        accuracy, pairs = self.counted(right, list(map(self.names, chosen)))
+        right = list(map(self.label_names, targets))
+        accuracy, pairs = self.accuracy_and_pairs(right, list(map(self.label_names, chosen)))
         figures = {"examples": len(targets), "loss": loss, "accuracy": accuracy, **self.scores(pairs)}
         return {**figures, "majority": self.majority(right)}
 

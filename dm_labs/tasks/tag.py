@@ -9,19 +9,22 @@ from typing import Any, Sequence
 
 import torch
 
-from dm_labs.config import Config
-from dm_labs.console import counting
 from dm_labs.data import tagged, toy
-from dm_labs.data.batching import length_batches
 from dm_labs.data.corpora import Example
 from dm_labs.data.entities import Scheme, entities_in, entity_pairs, marks_entities, parts, start_with_inside
-from dm_labs.data.scripts import folded
-from dm_labs.data.tokens import SPECIALS, TOKEN, Vocabulary, tidy
-from dm_labs.data.words import WordFeatures, WordPieces, cut, cutting_of, features, without_clitic
-from dm_labs.models.networks import Settings, Tagger, start_quietly
-from dm_labs.options import Options, ReadOptions, RunOptions
-from dm_labs.tasks.base import EVALUATION_TOKENS, Item, Task, open_tokens
+from dm_labs.models.networks import Tagger, scale_embedding_init
+from dm_labs.settings.config import Config
+from dm_labs.settings.design import Settings
+from dm_labs.settings.options import Options, ReadOptions, RunOptions
+from dm_labs.system.console import counting
+from dm_labs.tasks.base import Task
+from dm_labs.tasks.lab import EVALUATION_TOKENS, Item
 from dm_labs.tasks.labelling import Labelling
+from dm_labs.tokenization.batching import length_batches
+from dm_labs.tokenization.saved import open_tokens
+from dm_labs.tokenization.scripts import folded
+from dm_labs.tokenization.tokens import SPECIALS, TOKEN, Vocabulary, tidy
+from dm_labs.tokenization.words import WordFeatures, WordPieces, cut, cutting_of, features, without_clitic
 
 FEATURES = {
     "word": "word embeddings",
@@ -60,7 +63,7 @@ class Tag(Labelling):
         return toy.sample(toy.tagged)
 
     @staticmethod
-    def suggested(characters: int, minutes: float) -> Options:
+    def suggested_options(characters: int, minutes: float) -> Options:
         return Options(
             width=128 if characters > 100_000 else 64,
             layers=2,
@@ -74,25 +77,29 @@ class Tag(Labelling):
         )
 
     @staticmethod
-    def for_imported(suggested: Options, given: Options) -> Options:
+    def options_for_imported(suggested: Options, given: Options) -> Options:
         """Every word is an example, so a small batch is enough, and leaves time for more steps."""
         return replace(suggested, batch_tokens=min(suggested.batch_tokens or 300, 300), lr=2 * (suggested.lr or 0))
 
     @classmethod
-    def new(cls, examples: list[Example], config: Config) -> Task:
+    def new(cls, examples: list[Example], config: Config) -> Tag:
         rows = (row for words, _ in examples for row in features(list(map(folded, words)), config.features))
         counts = Counter(itertools.chain.from_iterable(rows))
         found = Vocabulary.count(counts.elements(), most=100_000)
         first_rare = len(SPECIALS) + sum(count > 2 for count in counts.values())
         vocabulary = {"features": found.saved(), "feature_kind": config.features, "first_rare": first_rare}
-        task = cls(config.design, {**vocabulary, **cls.habits(examples)})
-        start_quietly(task.model.embed, config.design)
+        task = cls(config.design, {**vocabulary, **cls.dataset_info(examples)})
+        scale_embedding_init(task.model.embed, config.design)
         return task
 
     @classmethod
-    def habits(cls, examples: list[Example]) -> dict[str, Any]:
+    def dataset_info(cls, examples: list[Example]) -> dict[str, Any]:
         cutting = cutting_of([word for words, _ in examples for word in words])
-        return {**super().habits(examples), **cutting, "inside_starts": start_with_inside(tags for _, tags in examples)}
+        return {
+            **super().dataset_info(examples),
+            **cutting,
+            "inside_starts": start_with_inside(tags for _, tags in examples),
+        }
 
     @classmethod
     def starting_from(cls, start: Task) -> Task:
@@ -106,7 +113,7 @@ class Tag(Labelling):
     def labels_in(examples: list[Example]) -> list[str]:
         return [tag for _, tags in examples for tag in tags]
 
-    def parts(self) -> list[str]:
+    def describe_parts(self) -> list[str]:
         reads = "word pieces, each word tagged at its first" if self.settings.imported else FEATURES[self.kind]
         head = f"a linear head for {len(self.labels)} tags"
         return [reads, head, *(["Viterbi decoding of legal sequences"] if self.scheme else [])]
@@ -135,7 +142,7 @@ class Tag(Labelling):
     def encode(self, examples: list[Example]) -> list[Item]:
         sentences = [self.windows(self.ids(words)) for words, _ in examples]
         self.say_shortened(sum(len(windows) > 1 for windows in sentences), "read in parts", len(sentences))
-        tags = itertools.chain.from_iterable(self.numbered([tags for _, tags in examples]))
+        tags = itertools.chain.from_iterable(self.label_ids([tags for _, tags in examples]))
         return [Item(part, [next(tags) for _ in part]) for windows in sentences for part in windows]
 
     def length(self, item: Item) -> int:
@@ -157,12 +164,14 @@ class Tag(Labelling):
         sentences = logits.split([len(item.target) for item in batch])
         return torch.tensor([tag for scores in sentences for tag in self.best_tags(scores)], device=logits.device)
 
-    def compared(self, right: list[str], chosen: list[str]) -> Counter[Any]:
-        return entity_pairs(right, chosen) if self.scheme else super().compared(right, chosen)
+    def count_pairs(self, right: list[str], chosen: list[str]) -> Counter[Any]:
+        return entity_pairs(right, chosen) if self.scheme else super().count_pairs(right, chosen)
 
-    def pairs(self, batch: list[Item], chosen: torch.Tensor) -> Counter[Any]:
+    def label_pairs(self, batch: list[Item], chosen: torch.Tensor) -> Counter[Any]:
         sentences = chosen.split([len(item.target) for item in batch])
-        return self.counted([self.names(item.target) for item in batch], [self.names(s.tolist()) for s in sentences])[1]
+        return self.accuracy_and_pairs(
+            [self.label_names(item.target) for item in batch], [self.label_names(s.tolist()) for s in sentences]
+        )[1]
 
     def log_probabilities(self, sentences: list[list[str]]) -> list[torch.Tensor]:
         """For each sentence, [words, tags]."""
@@ -188,7 +197,7 @@ class Tag(Labelling):
     def answers(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
         sentences, results = [text.split() if options.at_spaces else self.words_of(text) for text in texts], []
         for text, words, scores in zip(texts, sentences, self.log_probabilities(sentences)):
-            tags = self.names(self.best_tags(scores))
+            tags = self.label_names(self.best_tags(scores))
             probabilities = [dict(zip(self.labels, row)) for row in scores.exp().tolist()]
             entities = {"entities": entities_with_text(text, words, tags)} if self.scheme else {}
             results.append({"tokens": words, "tags": tags, **entities, "probabilities": probabilities})
@@ -197,8 +206,11 @@ class Tag(Labelling):
     def as_line(self, answer: dict[str, Any]) -> str:
         return " ".join(f"{word}/{tag}" for word, tag in zip(answer["tokens"], answer["tags"]))
 
-    def examined(self, examples: list[Example], options: RunOptions) -> tuple[dict[str, Any], list[Any]]:
-        targets, scores = self.numbered([tags for _, tags in examples]), self.log_probabilities([*next(zip(*examples))])
+    def evaluate_with_mistakes(self, examples: list[Example], options: RunOptions) -> tuple[dict[str, Any], list[Any]]:
+        targets, scores = (
+            self.label_ids([tags for _, tags in examples]),
+            self.log_probabilities([*next(zip(*examples))]),
+        )
         chosen = list(map(self.best_tags, scores))
         mistakes = [
             (in_context(words, i), words[i], tags[i], self.labels[choice], table[i, choice].exp().item())
@@ -208,14 +220,14 @@ class Tag(Labelling):
         ]
         return self.figures(targets, chosen, torch.cat(scores)), mistakes
 
-    def shown(self, example: Example) -> tuple[str, str, str]:
+    def example_row(self, example: Example) -> tuple[str, str, str]:
         words, tags = example
         with self.inferring(None):
-            chosen = self.names(self.best_tags(self.log_probabilities([words])[0]))
+            chosen = self.label_names(self.best_tags(self.log_probabilities([words])[0]))
         output, expected = (self.as_line({"tokens": words, "tags": side}) for side in (chosen, tags))
         return " ".join(words), output, expected
 
-    def look_at(self, text: str) -> dict[str, tuple[list[str], list[str]]]:
+    def run_for_attention(self, text: str) -> dict[str, tuple[list[str], list[str]]]:
         words = self.words_of(text)
         row = self.windows(self.ids(words))[0]
         self.logits([Item(row, [])])

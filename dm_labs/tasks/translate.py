@@ -10,23 +10,26 @@ import numpy as np
 import torch
 
 from dm02_encoder_element import padding_mask, subsequent_mask
-from dm_labs.bleu import bleu
-from dm_labs.config import Config
-from dm_labs.console import counting, say
 from dm_labs.data import corpora, toy
-from dm_labs.data.batching import length_batches, pad
 from dm_labs.data.corpora import Example
-from dm_labs.data.subwords import Subwords
-from dm_labs.data.tokens import END, PAD, START, as_written
-from dm_labs.decoding import beam_search, greedy
-from dm_labs.losses import confidences
+from dm_labs.inference.decoding import beam_search, greedy
+from dm_labs.inference.workers import in_workers
 from dm_labs.models.cache import Stepper
 from dm_labs.models.fast import is_cpu_autocast, is_untouched
-from dm_labs.models.networks import Settings, make_translator, start_quietly
-from dm_labs.options import Options, ReadOptions, RunOptions
-from dm_labs.sampled_softmax import SampledSoftmax
-from dm_labs.tasks.base import Item, Task, open_tokens
-from dm_labs.workers import in_workers
+from dm_labs.models.networks import make_translator, scale_embedding_init
+from dm_labs.models.sampled_softmax import SampledSoftmax
+from dm_labs.reporting.bleu import bleu
+from dm_labs.settings.config import Config
+from dm_labs.settings.design import Settings
+from dm_labs.settings.options import Options, ReadOptions, RunOptions
+from dm_labs.system.console import counting, say
+from dm_labs.tasks.base import Task
+from dm_labs.tasks.lab import Item
+from dm_labs.tasks.losses import confidences
+from dm_labs.tokenization.batching import length_batches, pad
+from dm_labs.tokenization.saved import open_tokens
+from dm_labs.tokenization.subwords import Subwords
+from dm_labs.tokenization.tokens import END, PAD, START, as_written
 
 SEARCH_TOKENS = 6000  # of the sources in a batch; fewer with a wide beam
 
@@ -50,7 +53,7 @@ class Translate(Task):
         return toy.sample(toy.translation)
 
     @staticmethod
-    def suggested(characters: int, minutes: float) -> Options:
+    def suggested_options(characters: int, minutes: float) -> Options:
         width = 64 if characters < 200_000 else 128 if minutes < 8 else 192 if minutes < 60 else 256
         return Options(
             width=width,
@@ -71,14 +74,14 @@ class Translate(Task):
         )
 
     @classmethod
-    def new(cls, examples: list[Example], config: Config) -> Task:
+    def new(cls, examples: list[Example], config: Config) -> Translate:
         source = Subwords.learn((text for text, _ in examples), 2 * config.vocab_size, lower=True)
         target = Subwords.learn((text for _, text in examples), config.vocab_size)  # smaller: each costs an output row
         written = [[*target.encode(text), END] for _, text in examples]
         surplus = max(len(ids) - 1 - len(source.split(text)) for ids, (text, _) in zip(written, examples))
         task = cls(config.design, {"source": source.saved(), "target": target.saved(), "surplus": surplus})
         for embed in (task.model.source_embed, task.model.target_embed):
-            start_quietly(embed, config.design, 0.3)
+            scale_embedding_init(embed, config.design, 0.3)
         if not config.options.paper:  # start from the words' frequencies, which would take many steps to learn
             counts = (task.word_counts(written) + 1.0).log()
             task.model.generator.linear.bias.data = counts - counts.mean()
@@ -88,7 +91,7 @@ class Translate(Task):
         words = np.fromiter(itertools.chain.from_iterable(sentences), dtype=np.int64)
         return torch.from_numpy(np.bincount(words, minlength=len(self.target)))
 
-    def parts(self) -> list[str]:
+    def describe_parts(self) -> list[str]:
         reads = f"embeddings of {len(self.source):,} lower-case source and {len(self.target):,} target subwords"
         return [reads, "output weights tied to the target embedding"]
 
@@ -139,18 +142,20 @@ class Translate(Task):
     def search(self, sources: list[list[int]], options: RunOptions) -> list[list[int]]:
         beam, penalty = options.beam or 5, 1.0 if options.length_penalty is None else options.length_penalty
         most = min(options.max_new_tokens or 0, self.settings.max_length - 1)
-        is_hurried = not (self.plain or is_cpu_autocast()) and is_untouched(self.model)
+        use_fast_path = not (self.plain or is_cpu_autocast()) and is_untouched(self.model)
 
         def search_batch(batch: list[int]) -> list[list[int]]:
             limits = [most or self.limit(sources[i]) for i in batch]
-            with self.computing(options), torch.inference_mode() if is_hurried else nullcontext():
+            with self.in_precision(options), torch.inference_mode() if use_fast_path else nullcontext():
                 stepper = self.stepper([sources[i] for i in batch]).unnormalised()
                 if beam == 1:
                     return greedy(stepper, self.target.markers, limits, self.device)
                 return beam_search(stepper, self.target.markers, limits, self.device, beam, penalty)
 
         batches = length_batches([len(source) for source in sources], 2 * SEARCH_TOKENS // max(2, beam))
-        results = in_workers(search_batch, batches, self.device) if is_hurried else map(search_batch, counting(batches))
+        results = (
+            in_workers(search_batch, batches, self.device) if use_fast_path else map(search_batch, counting(batches))
+        )
         found = dict(zip(itertools.chain(*batches), itertools.chain(*results)))
         return [found[i][: options.max_new_tokens] for i in range(len(sources))]
 
@@ -161,7 +166,9 @@ class Translate(Task):
             say(f"  {cut:,} of {len(found):,} translations reach --max-new-tokens, and may be cut off")
         return [{"text": self.target.decode(ids) if text.strip() else ""} for text, ids in zip(texts, found)]
 
-    def examined(self, examples: list[Example], options: RunOptions) -> tuple[dict[str, Any], Iterable[Any]]:
+    def evaluate_with_mistakes(
+        self, examples: list[Example], options: RunOptions
+    ) -> tuple[dict[str, Any], Iterable[Any]]:
         sources, references = map(list, zip(*examples))
         outputs = [answer["text"] for answer in self.answers(sources, options)]
         wrong = [row for row in zip(sources, references, outputs) if row[2] != as_written(row[1])]
@@ -174,7 +181,7 @@ class Translate(Task):
         for row, confidence in zip(wrong, confidences(self, [(source, output) for source, _, output in wrong])):
             yield (*row, confidence)
 
-    def look_at(self, text: str) -> dict[str, tuple[list[str], list[str]]]:
+    def run_for_attention(self, text: str) -> dict[str, tuple[list[str], list[str]]]:
         source = self.encode([(text, "")])[0].inputs
         target = [START, *self.search([source], RunOptions())[0], END]
         self.logits([Item(source, target)])

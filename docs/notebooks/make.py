@@ -1,4 +1,4 @@
-"""Make the notebooks from the scripts, docs/answers.md, formulas.md and the Chinese in dm_labs/chinese.
+"""Make the notebooks from the scripts, docs/answers.md, formulas.md and the Chinese in dm_labs/homework/chinese.
 
 python -m docs.notebooks.make
 """
@@ -13,7 +13,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any, Iterator
 
-from dm_labs.passages import by_mark, mark, paragraphs, translations, words_in
+from dm_labs.homework.passages import by_mark, mark, paragraphs, translations, words_in
 from docs.notebooks.layout import PLACES, WORDS
 from docs.notebooks.script import Block, blocks, in_teaching_order
 
@@ -48,7 +48,7 @@ class Notebook:
         unused = [
             f"has a passage that the script no longer has: {key}" for key in self.chinese if key not in self.asked
         ]
-        return [f"dm_labs/chinese/{self.script.stem}.md {fault}" for fault in missing + unused]
+        return [f"dm_labs/homework/chinese/{self.script.stem}.md {fault}" for fault in missing + unused]
 
     def paragraph(self, text: str) -> str:
         if not text.startswith("    "):
@@ -111,7 +111,7 @@ class Notebook:
         english, shown = (text.split("\n- ")[1:] for text in (tries, self.said(tries)))
         if len(shown) != len(english):
             raise ValueError(
-                f"dm_labs/chinese/{self.script.stem}.md needs {len(english)} questions under {mark(tries)}"
+                f"dm_labs/homework/chinese/{self.script.stem}.md needs {len(english)} questions under {mark(tries)}"
             )
         for number, (question, asked) in enumerate(zip(english, shown), start=1):
             answer = self.said(answers[" ".join(question.split())])

@@ -10,9 +10,9 @@ import pytest
 from homework_samples import TAUGHT, copy_of, edit, results_for
 
 import dm_labs
-from dm_labs import language
+from dm_labs.homework import language
+from dm_labs.homework.language import catalogue, speaking
 from dm_labs.homework.pieces import LESSONS_FOLDER
-from dm_labs.language import catalogue, speaking
 
 CHINESE = re.compile("[\u4e00-\u9fff]")
 CALLS = [

@@ -6,8 +6,9 @@ import sys
 import pytest
 from homework_samples import IMPORTS, check_text, pieces_with, results_for, source_of
 
-from dm_labs.errors import LabError
+from dm_labs.homework import sources
 from dm_labs.homework.checker import check
+from dm_labs.system.errors import LabError
 
 NORM = source_of(2, "LayerNorm")
 BELOW_IMPORTS = "hw.py:4"
@@ -202,3 +203,9 @@ def test_a_path_without_homework_is_the_users_mistake(tmp_path, name, words):
     (tmp_path / "hw.docx").touch()
     with pytest.raises(LabError, match=words):
         results_for(tmp_path / name)
+
+
+def test_a_gbk_file_is_checked_without_chardet(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "chardet", None)
+    (tmp_path / "a.py").write_bytes(f"{IMPORTS}title = '正常化'  # 注意力\n{NORM}".encode("gbk"))
+    assert sources.read_chunks(tmp_path / "a.py", "a.py")[0].parse()[1] == []

@@ -13,11 +13,14 @@ import torch
 from lab_helpers import ROOT, TINY, contents, read, start
 
 import dm_labs
-from dm_labs import LabError, checkpoint, memory, plots, reports
+from dm_labs import LabError, plots
 from dm_labs.data.dialogues import asked
-from dm_labs.data.templates import Message
 from dm_labs.models.cache import Stepper
-from dm_labs.training import Trainer
+from dm_labs.reporting import reports
+from dm_labs.system import memory
+from dm_labs.tokenization.templates import Message
+from dm_labs.training import checkpoint
+from dm_labs.training.trainer import Trainer
 
 transformers = pytest.importorskip("transformers")
 tokenizers = pytest.importorskip("tokenizers")
@@ -33,7 +36,7 @@ LLAMA3 = dict(factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0, original_ma
 @pytest.fixture(autouse=True)
 def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(plots, "draw_curves", lambda *_: None)
+    monkeypatch.setattr(reports, "draw_curves", lambda *_: None)
 
 
 def make(family="Llama", template=CHATML, dtype=torch.float32, shard="1GB", **changes):
@@ -228,7 +231,7 @@ def test_at_a_keyboard_ctrl_c_stops_the_reply_and_the_conversation_goes_on(chat,
 
     first = chat.predict("Hi", max_new_tokens=3)[0]["text"]
     messages = [Message("user", "Hi"), Message("assistant", first), Message("user", TEXTS[0])]
-    second = chat.replies([messages], dm_labs.options.RunOptions(max_new_tokens=9))[0]
+    second = chat.replies([messages], dm_labs.settings.options.RunOptions(max_new_tokens=9))[0]
     monkeypatch.setattr(sys, "stdin", keyboard), monkeypatch.setattr(type(layer.feed_forward), "forward", interrupted)
     assert cli("run", "ours", "--max-new-tokens", 9)[:2] == (0, f"{first}\n{second}\n")
 
@@ -375,7 +378,7 @@ def test_options_build_the_same_design_from_scratch(cli):
     design = dict(normalization="rms", activation="swiglu", kv_heads=2, bias="none", qk_norm=True, ngrams=1)
     own = dm_labs.train("generate", steps=2, **{**TINY, "width": 24, "heads": 4, "layers": 2, "ff": 20}, **design)
     own.model.decoder.load_state_dict(imported(cli).model.decoder.state_dict())  # the same parts, of the same sizes
-    assert "RMSNorm, 2 key-value heads, query and key norms, biases: none, swiglu, rotary" in reports.model_text(own)
+    assert "RMSNorm, 2 key-value heads, query and key norms, biases: none, swiglu, rotary" in own.describe()
 
 
 def test_the_projects_llama_gives_the_same_reply_as_a_lab_model(cli):
@@ -431,7 +434,7 @@ def test_an_example_is_what_the_template_writes_and_run_prompts_alike(cli, templ
         and 2 not in theirs[len(prompt + target) :]
     )
     assert "soup" not in tokenizer.decode(target) and "Hi" in tokenizer.decode(target)
-    asked = task.fitted([Message("user", "soup 0")], dm_labs.options.RunOptions())[1]
+    asked = task.fit_to_context([Message("user", "soup 0")], dm_labs.settings.options.RunOptions())[1]
     assert asked == (prompt + target)[: len(asked)] and len(asked) >= len(prompt)  # with the rows' system prompt
 
 
@@ -451,14 +454,14 @@ def test_the_thinking_in_a_file_is_learnt_and_closed(cli, template, last):
     ((prompt, target),) = task.encode(read("chat", "rows.jsonl")[:1])
     text = tokenizer.decode(prompt + target)
     assert text.endswith("<think>\nhm\n</think>\n\nHi<|im_end|>") and text.count("<think>") == 1
-    assert task.fitted([Message("user", "soup 0")], dm_labs.options.RunOptions())[1] == prompt
+    assert task.fit_to_context([Message("user", "soup 0")], dm_labs.settings.options.RunOptions())[1] == prompt
 
 
 @pytest.mark.parametrize("template", [EMPTY_BLOCK, OPEN_BLOCK])
 def test_thinking_can_be_turned_off(cli, template):
     tokenizer, task = make(template=template)[1], imported(cli)
     for thinking in (None, "yes", "no"):
-        prompt = task.fitted([Message("user", "Hi")], dm_labs.options.RunOptions(thinking=thinking))[1]
+        prompt = task.fit_to_context([Message("user", "Hi")], dm_labs.settings.options.RunOptions(thinking=thinking))[1]
         assert tokenizer.decode(prompt).endswith("<think>\n\n</think>\n\n") == (thinking == "no")
 
 
@@ -468,7 +471,7 @@ def test_thinking_that_the_template_cannot_hold_and_turns_that_do_not_fit_are_na
     examples = read("chat", "rows.jsonl")[1::2]
     chat.encode(examples)
     assert "not read: the reasoning_content of 20 answers" in (said := capsys.readouterr().err) and "longer" not in said
-    chat.reading_at_most(40).encode(examples)
+    chat.with_max_length(40).encode(examples)
     assert "20 of 20 longer than 40 tokens (--max-length): in 20, earlier turns are left out" in capsys.readouterr().err
 
 

@@ -8,7 +8,8 @@ import torch
 from lab_helpers import LABS, ROOT, untrained
 
 import dm_labs
-from dm_labs import LabError, checkpoint
+from dm_labs import LabError
+from dm_labs.training import checkpoint
 
 FIXTURES = ROOT / "tests/fixtures/format1"
 

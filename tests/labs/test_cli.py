@@ -10,6 +10,7 @@ from lab_helpers import LABS, ROOT, start
 
 import dm_labs
 from dm_labs import plots
+from dm_labs.reporting import figures
 
 MODELS = {lab: ROOT / f"tests/fixtures/format1/{lab}.pt" for lab in LABS}
 KEYS = {
@@ -55,7 +56,7 @@ def test_score_counts_an_unknown_label_as_wrong(cli):
 
 
 def test_bleu_splits_chinese_and_names_its_extra_when_missing(cli, monkeypatch):
-    from dm_labs.bleu import bleu
+    from dm_labs.reporting.bleu import bleu
 
     assert 50 < bleu(["我今天想去北京看朋友。"], ["我今天想去北京看家人。"]) < 100
     assert bleu(["A Dog runs in the park."], ["a dog runs in the park ."]) == pytest.approx(100)
@@ -120,7 +121,7 @@ def test_plot_draws_real_weights_and_takes_dollars_as_text(cli, lab):
 
 def test_without_a_chinese_font_ticks_are_numbered_and_one_line_says_what_to_install(monkeypatch, capsys):
     fonts = plots.installed_fonts()[:1]
-    monkeypatch.setattr(plots, "installed_fonts", lambda: fonts)
+    monkeypatch.setattr(figures, "installed_fonts", lambda: fonts)
     figure, labels = plots.new_figure(2, 2), [r"$\bad{$", "很", "好"]
     axes = figure.subplots()
     plots.Ticks(labels).put(axes.xaxis, labels)

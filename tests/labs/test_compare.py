@@ -7,16 +7,18 @@ import torch
 from lab_helpers import TINY
 
 import dm_labs
-from dm_labs import LabError, plots, runs
+from dm_labs import LabError
 from dm_labs.comparing import noise, summary
-from dm_labs.training import Trainer
+from dm_labs.reporting import reports
+from dm_labs.training import runs
+from dm_labs.training.trainer import Trainer
 
 OPTIONS = {**TINY, "steps": 4, "batch_tokens": 200}
 
 
 @pytest.fixture(autouse=True)
 def no_curves_picture(monkeypatch):
-    monkeypatch.setattr(plots, "draw_curves", lambda *_: None)
+    monkeypatch.setattr(reports, "draw_curves", lambda *_: None)
 
 
 def test_every_combination_runs_with_each_seed_on_one_split(cli):

@@ -5,11 +5,11 @@ import pytest
 import torch
 from lab_helpers import untrained
 
-from dm_labs.data.tokens import END, START, Vocabulary
-from dm_labs.decoding import beam_search, greedy
+from dm_labs.inference.decoding import beam_search, greedy
+from dm_labs.inference.sampling import draw
 from dm_labs.models.attention import Attention
-from dm_labs.options import RunOptions
-from dm_labs.sampling import draw
+from dm_labs.settings.options import RunOptions
+from dm_labs.tokenization.tokens import END, START, Vocabulary
 
 CPU, MARKERS = torch.device("cpu"), Vocabulary.markers
 

@@ -34,7 +34,7 @@ def zipped(files):
         ("Večeře byla výborná, děkuji", "cp1250"),
         ("Az étel kitűnő volt, köszönöm", "cp1250"),
         ("Yemek çok güzeldi, teşekkürler, sıcak", "cp1254"),
-        ("La crème était très légère", "mac-roman"),
+        ("這家餐廳的菜很好吃，下次還會再來", "big5"),
         ("음식이 정말 맛있어요 배달도 빨라요", "cp949"),
         ("この店の料理はとても美味しい", "cp932"),
         ("この店の料理はとても美味しい", "euc-jp"),
@@ -42,11 +42,25 @@ def zipped(files):
         ("อาหาร อร่อยมาก ส่งเร็ว ราคา ถูก", "cp874"),
     ],
 )
-def test_a_doubtful_encoding_is_a_question(read_back, text, encoding):
+def test_an_older_encoding_is_detected_and_shown(read_back, capsys, text, encoding):
     content = f"text\tlabel\n{text}\ta\nfine\tb\n".encode(encoding)
-    with pytest.raises(LabError, match="--encoding"):
-        read_back(content)
-    assert read_back(content, encoding=encoding)[0][0] == text
+    assert read_back(content)[0][0] == text
+    assert f"If '{text[:9]}" in capsys.readouterr().err
+
+
+def test_one_chinese_line_in_a_long_english_file_is_found(read_back):
+    rows = "".join(f"plain message number {n}\t{n % 2}\n" for n in range(20_000))
+    assert read_back(f"{rows}米饭是凉的\t1\n".encode("gbk"))[-1][0] == "米饭是凉的"
+
+
+def test_without_chardet_only_detection_is_lost(read_back, monkeypatch):
+    monkeypatch.setitem(sys.modules, "chardet", None)
+    content = "text,label\n米饭是凉的,a\n很好,b\n"
+    assert (
+        read_back(content) == read_back(content.encode("gbk"), encoding="gbk") == [("米饭是凉的", "a"), ("很好", "b")]
+    )
+    with pytest.raises(LabError, match="Give --encoding; or, to have it detected"):
+        read_back(content.encode("gbk"))
 
 
 @pytest.mark.parametrize(
@@ -56,14 +70,13 @@ def test_western_languages_are_still_recognised(read_back, text):
     assert read_back(f"text\tlabel\n{text}\ta\nfine\tb\n".encode("cp1252"))[0][0] == text
 
 
-def test_english_with_a_few_garbled_signs_is_read(read_back):
+def test_english_with_a_few_signs_is_read(read_back):
     rows = "".join(f"plain message number {n}\tham\n" for n in range(99))
-    assert read_back(f"win å£100, don‰Û÷t wait\tspam\n{rows}".encode("cp1252"))[0][0] == "win å£100, don‰Û÷t wait"
+    assert read_back(f"win £100, don’t wait\tspam\n{rows}".encode("cp1252"))[0][0] == "win £100, don’t wait"
 
 
 def test_a_folders_encoding_is_judged_as_a_whole(tmp_path):
     texts = {"a/1": "联通", "a/2": "这家的米饭是凉的", "b/3": "好", "b/4": "ok"}  # the first is nearly valid UTF-8
-    texts["b/5"] = "谢谢"  # and this is valid UTF-8
     for name, text in texts.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(text.encode("gb18030"))
@@ -256,7 +269,7 @@ def test_every_awkward_file_holds_the_clean_files_rows():
 @pytest.mark.parametrize(
     "lab, name, right",
     [
-        ("classify", "korean-cp949.csv", "--encoding"),
+        ("classify", "korean-cp949.csv", 6),
         ("classify", "numbered-list-in-quotes.csv", 13),
         ("classify", "conflicting-labels.csv", "too few different texts"),
         ("translate", "stray-quote-pairs.csv", "line 2"),

@@ -11,10 +11,10 @@ from lab_helpers import LABS, ROOT, TINY, untrained
 from running_notebooks import executed, outputs
 
 import dm_labs
-from dm_labs import page
 from dm_labs.cli import make_parsers
-from dm_labs.options import keywords_for
 from dm_labs.plots import attention_maps
+from dm_labs.reporting import page
+from dm_labs.settings.options import keywords_for
 from dm_labs.tasks.base import Task
 
 HOSTILE = 'the </script><img src=x onerror="document.title=1"> <!-- 猫 {DATA} $x$'

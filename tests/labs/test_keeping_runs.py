@@ -14,10 +14,14 @@ import torch
 from lab_helpers import ROOT, TINY, start, weights
 
 import dm_labs
-from dm_labs import LabError, atomic, checkpoint, hardware, losses, plots, training
-from dm_labs.options import Options
-from dm_labs.tasks import LABS, lab_class
+from dm_labs import LabError
+from dm_labs.reporting import reports
+from dm_labs.settings.options import Options
+from dm_labs.system import atomic, hardware
+from dm_labs.tasks import LABS, lab_class, losses
 from dm_labs.tasks.classify import Classify
+from dm_labs.training import checkpoint
+from dm_labs.training import trainer as training
 
 RELEASED = ROOT / "tests/fixtures/released"
 FLAGS = [str(word) for name, value in TINY.items() for word in (f"--{name}", value)]
@@ -26,7 +30,7 @@ needs_signals = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX 
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(plots, "draw_curves", lambda *_: None)
+    monkeypatch.setattr(reports, "draw_curves", lambda *_: None)
     monkeypatch.setattr(atomic, "WAITS", (0, 0))
 
 
@@ -111,7 +115,7 @@ def test_files_that_another_program_holds_open_cost_nothing(tmp_path, monkeypatc
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "replace", as_on_windows)
-        patch.setattr(plots, "draw_curves", lambda *_: 1 / 0)
+        patch.setattr(reports, "draw_curves", lambda *_: 1 / 0)
         train(tmp_path, steps=10, resume=True)
     assert checkpoint.read(tmp_path / "resume.pt")["progress"]["steps"] == 10
     train(tmp_path, steps=11, resume=True)

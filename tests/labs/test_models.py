@@ -4,13 +4,14 @@ import torch.nn as nn
 from lab_helpers import LABS, untrained
 
 from dm02_encoder_element import LayerNorm, MultiHeadAttention, padding_mask
-from dm_labs.hardware import computing_in
-from dm_labs.losses import TrainingLoss
 from dm_labs.models import variants
 from dm_labs.models.attention import Attention
 from dm_labs.models.fast import CheapDropout, FusedAttention, set_fast
-from dm_labs.models.networks import Settings, gelu_tanh, make_translator
-from dm_labs.tasks.base import Item
+from dm_labs.models.networks import gelu_tanh, make_translator
+from dm_labs.settings.design import Settings
+from dm_labs.system.hardware import computing_in
+from dm_labs.tasks.lab import Item
+from dm_labs.tasks.losses import TrainingLoss
 from dm_labs.tasks.ngrams import common_runs
 from dm_projects.p5_llama import GroupedQueryAttention
 

@@ -9,11 +9,12 @@ import pytest
 from lab_helpers import ROOT, TINY, contents
 
 import dm_labs
-from dm_labs import LabError, plots
+from dm_labs import LabError
 from dm_labs.data.labels import label_key
 from dm_labs.homework.results import Result
-from dm_labs.outputs import CHECKSUMS, csv_text
-from dm_labs.training import Trainer
+from dm_labs.reporting import figures
+from dm_labs.reporting.outputs import CHECKSUMS, csv_text
+from dm_labs.training.trainer import Trainer
 
 MODEL = ROOT / "tests/fixtures/released/classify"
 ROWS = "text,label\n" + "".join(f'"good, ""hot""\nsoup {n}",{("positive", "negative")[n % 2]}\n' for n in range(20))
@@ -40,7 +41,7 @@ def run(cli, monkeypatch):
     """Run a command beside a model, a table and a class. The checker itself is tested elsewhere."""
     found = [Result("LayerNorm", "wrong", "its mean is not 0.", "a.py:1", "", "a.py", 1)]
     monkeypatch.setattr("dm_labs.homework.grading.results_and_note", lambda *_: (list(found), ""))
-    monkeypatch.setattr(plots, "save", lambda *_: None)
+    monkeypatch.setattr(figures, "save", lambda *_: None)
     shutil.copytree(MODEL, MODEL.name)
     Path("rows.csv").write_bytes(ROWS.encode())
     Path("class").mkdir()

@@ -16,7 +16,7 @@ from dm09_transformer import make_model
 from dm_labs import cli
 from dm_labs.data.entities import entities_in
 from dm_labs.models import cache, fast, variants
-from dm_labs.options import Options, RunOptions
+from dm_labs.settings.options import Options, RunOptions
 
 RELEASED = ROOT / "tests/fixtures/released"
 NAMES, SAVED = {"modules": {}, "models": {}, "flags": {}}, {}  # each under its folder's name and its own
@@ -155,3 +155,22 @@ def test_the_two_autograd_functions_that_the_labs_dropped_still_work():
     theirs = torch.nn.functional.cross_entropy(2 * x * kept, targets, reduction="sum", label_smoothing=0.1)
     assert torch.allclose(ours, theirs)
     assert torch.allclose(*(torch.autograd.grad(loss, x)[0] for loss in (ours, theirs)), atol=1e-6)
+
+
+def test_using_still_gives_an_attention_its_cache():
+    attn, x = cache.Attention(8, 2, base=100.0), torch.randn(2, 3, 8)
+    with cache.using({attn: cache.Cache(grows=True)}):
+        steps = [attn(*[x[:, n : n + 1]] * 3) for n in range(3)]
+    assert torch.allclose(steps[-1][:, 0], attn(x, x, x)[:, -1], atol=1e-5)
+
+
+def test_a_lab_that_overrides_a_method_by_its_old_name_is_still_heard(tmp_path):
+    task = load("classify")
+
+    class Mine(type(task)):
+        def examined(self, examples, options):
+            return {**super().examined(examples, options)[0], "mine": 1}, []
+
+    task.__class__ = Mine
+    (tmp_path / "rows.csv").write_text("text,label\ngood soup,positive\n")
+    assert {"mine", "accuracy"} <= task.score(tmp_path / "rows.csv").keys()

@@ -9,7 +9,7 @@ from lab_helpers import SHARED, needs_shared, read
 
 from dm_labs import LabError
 from dm_labs.data import corpora, labels, sources
-from dm_labs.data.batching import hold_out
+from dm_labs.data.splitting import hold_out
 
 ROWS = [("A café, at last", "good"), ('"Fresh" it was not', "bad"), ("Größe; fine", "good"), ("None", "bad")]
 CHINESE = [("汤很鲜，分量也足", "好"), ("米饭是凉的", "差"), ("𠮷野家很香", "好"), ("太咸了", "差")]
@@ -71,13 +71,6 @@ def test_the_report_names_what_was_understood_and_skipped(read_back, capsys):
         ("text,a,b\nt,x,p\nu,y,q\nv,x,p\nw,y,q\n", "--columns", {"columns": ["text", "b"]}, ("t", "p")),
         ("s,z\nt,x\nu,x\nv,x\nw,y\n", "--header", {"header": "no"}, ("s", "z")),
         ("a,b;x\nc,d;y\ne,f;x\ng,h;y\n", "--delimiter", {"delimiter": "semicolon"}, ("a,b", "x")),
-        (table(ROWS[3:] + [("очень вкусно", "bad")]).encode("cp1251"), "--encoding", {"encoding": "cp1251"}, ROWS[3]),
-        (
-            "text,label\n這家餐廳很好吃,好\n".encode("big5"),
-            "--encoding",
-            {"encoding": "big5"},
-            ("這家餐廳很好吃", "好"),
-        ),
     ],
 )
 def test_an_ambiguous_file_names_the_option_that_settles_it(read_back, content, option, settled, first):

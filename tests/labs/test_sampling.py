@@ -6,8 +6,8 @@ from lab_helpers import untrained
 
 from dm_labs import LabError
 from dm_labs.data import swapping
-from dm_labs.data.templates import Message
-from dm_labs.sampling import Writing, draw
+from dm_labs.inference.sampling import Completion, draw
+from dm_labs.tokenization.templates import Message
 
 ASKED = (Message("user", "Add\n\n1 and 2"),)
 
@@ -31,7 +31,7 @@ def test_top_p_keeps_the_fewest_tokens_that_reach_it(top_p, drawn):
 )
 def test_text_comes_in_whole_characters_and_never_shows_a_stop_string(stops, limit, pieces):
     writing, tokens = (
-        Writing(lambda ids: bytes(ids).decode(errors="ignore"), [0], stops, limit),
+        Completion(lambda ids: bytes(ids).decode(errors="ignore"), [0], stops, limit),
         iter("a你EnENDb\0c".encode()),
     )
     given = []

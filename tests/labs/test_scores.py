@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 from lab_helpers import TINY, untrained
 
 import dm_labs
-from dm_labs import LabError, plots, reports
-from dm_labs.bleu import bleu
+from dm_labs import LabError, plots
 from dm_labs.data.entities import Scheme, entities_in, entity_pairs, marks_entities
 from dm_labs.data.labels import class_weights
 from dm_labs.data.questions import read_questions
-from dm_labs.losses import TrainingLoss
-from dm_labs.metrics import MEASURES, label_scores
-from dm_labs.options import ReadOptions, RunOptions
+from dm_labs.reporting.bleu import bleu
+from dm_labs.reporting.metrics import MEASURES, label_scores
+from dm_labs.settings.options import ReadOptions, RunOptions
+from dm_labs.tasks.losses import TrainingLoss
 
 BIO = ["O", "B-A", "I-A", "B-B", "I-B"]
 BMES = ["O", "B-A", "M-A", "E-A", "S-A", "B-B", "E-B"]
@@ -102,7 +102,7 @@ def test_a_tagger_of_only_o_scores_nothing_and_an_unknown_type_is_missed(cli):
     assert (figures["accuracy"], figures["f1"]) == (0.9, 0) and figures["labels"]["DATE"]["support"] == 1
     assert figures["majority"] == {"label": "O", "accuracy": 0.9, "precision": 0, "recall": 0, "f1": 0}
     assert (
-        task.scores(task.evaluate(task.read(["test.txt"], dm_labs.options.ReadOptions())).pairs)["labels"]
+        task.scores(task.evaluate(task.read(["test.txt"], dm_labs.settings.options.ReadOptions())).pairs)["labels"]
         == figures["labels"]
     )
     assert {(row["word"], row["tag"], row["predicted"]) for row in rows_of("wrong.csv")} == {
@@ -136,7 +136,7 @@ def test_score_agrees_with_run_and_writes_the_mistakes_most_confident_first(cli)
 def test_a_translators_mistakes_are_its_inexact_outputs(tmp_path):
     task, examples, _ = untrained("translate")
     output = task.predict(examples[0][0])[0]["text"]
-    figures, mistakes = task.examined([(examples[0][0], output), examples[1], examples[2]], RunOptions())
+    figures, mistakes = task.evaluate_with_mistakes([(examples[0][0], output), examples[1], examples[2]], RunOptions())
     mistakes = list(mistakes)
     assert figures["exact_match"] == pytest.approx(1 / 3) and [row[:2] for row in mistakes] == examples[1:3]
     assert all(0 < row[-1] < 1 for row in mistakes)
@@ -200,7 +200,7 @@ def test_identical_text_has_a_bleu_of_100_in_any_script(text):
 
 
 def test_the_model_line_names_the_additions_and_paper_removes_them():
-    ours, paper = (reports.model_text(untrained("classify", paper=flag, ff=None)[0]) for flag in (None, True))
+    ours, paper = (untrained("classify", paper=flag, ff=None)[0].describe() for flag in (None, True))
     assert all(part in ours for part in ("bigram embeddings", "mean pooling", "rotary", "pre-norm"))
     assert "gram" not in paper and all(part in paper for part in ("post-norm", "relu", "sinusoidal", "forward 64"))
     task, examples, config = untrained("tag", paper=True, norm="pre")
@@ -212,14 +212,14 @@ def test_the_model_line_names_the_additions_and_paper_removes_them():
 
 
 def test_an_attention_plot_has_the_chosen_panel_a_colour_bar_and_the_prediction(monkeypatch):
-    figures, task = [], untrained("classify", layers=2)[0]
-    monkeypatch.setattr(plots, "save", lambda figure, path: figures.append(figure))
+    drawn, task = [], untrained("classify", layers=2)[0]
+    monkeypatch.setattr("dm_labs.reporting.figures.save", lambda figure, path: drawn.append(figure))
     plots.draw_attention(task, "good soup", Path("a.png"), [2], [1])
-    panel, bar = figures[0].axes
+    panel, bar = drawn[0].axes
     assert "layer 2, head 1" in panel.get_title() and bar.get_ylabel() == "attention weight"
     assert np.allclose(
         panel.images[0].get_array(), plots.attention_maps(task, "good soup")["encoder.self_attn"][0][1, 0]
     )
-    assert task.predict("good soup")[0]["label"] in figures[0].texts[0].get_text()
+    assert task.predict("good soup")[0]["label"] in drawn[0].texts[0].get_text()
     with pytest.raises(LabError, match="--head must be from 1 to 2"):
         plots.draw_attention(task, "good soup", Path("a.png"), heads=[3])

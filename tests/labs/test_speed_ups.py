@@ -9,17 +9,17 @@ import torch.nn as nn
 import torch.nn.functional as F
 from lab_helpers import untrained
 
-from dm_labs.decoding import best_extensions, log_totals
-from dm_labs.hardware import available
+from dm_labs.inference.decoding import best_extensions, log_totals
+from dm_labs.inference.workers import in_workers
 from dm_labs.models import int8, linear
-from dm_labs.models.attention import using
 from dm_labs.models.cache import Stepper
 from dm_labs.models.fast import set_fast
 from dm_labs.models.linear import PRECISION, FastLinear, shared_out
-from dm_labs.models.networks import LanguageModel, Settings
-from dm_labs.optimisers import schedule
-from dm_labs.sampled_softmax import SampledSoftmax
-from dm_labs.workers import in_workers
+from dm_labs.models.networks import LanguageModel
+from dm_labs.models.sampled_softmax import SampledSoftmax
+from dm_labs.settings.design import Settings
+from dm_labs.system.context import set_variable
+from dm_labs.training.optimisers import schedule
 from dm_projects.p5_llama import RMSNorm
 
 CPU = torch.device("cpu")
@@ -136,7 +136,7 @@ def test_one_huge_feature_does_not_drown_the_others():
 @needs_int8
 def test_int8_follows_changed_weights_and_is_never_saved():
     layer, x = FastLinear(64, 8), torch.randn(100, 64)
-    with torch.no_grad(), using("int8", PRECISION):
+    with torch.no_grad(), set_variable(PRECISION, "int8"):
         layer(x)
         layer.weight.neg_()
         assert error(copy.deepcopy(layer)(x), layer(x)) == 0 < error(layer(x), F.linear(x, *layer.parameters())) < 0.04
@@ -152,7 +152,7 @@ def test_without_a_kernel_int8_says_so_and_answers_in_float32(monkeypatch, capsy
     for kernel in ("weights_only", "inputs_too"):
         monkeypatch.setattr(int8.Int8Product, kernel, removed)
     monkeypatch.setattr(int8, "kernels", int8.kernels.__wrapped__)
-    monkeypatch.setattr("dm_labs.tasks.base.available", available.__wrapped__)
+    monkeypatch.setattr("dm_labs.tasks.lab.available_precision", int8.available_precision.__wrapped__)
     texts = [text for text, _ in examples]
     assert task.predict(texts, precision="int8") == task.predict(texts)
     assert "--precision int8 has no kernel" in capsys.readouterr().err
@@ -173,7 +173,7 @@ def stepped(model, precision="float32"):
     expected = model(ids)[0, 2:]
     set_fast(model, linear=True)
     stepper = Stepper(model.embed, model.decoder, model.generator)
-    with using(precision, PRECISION):
+    with set_variable(PRECISION, precision):
         found = torch.cat([stepper(ids[:, :length]) for length in range(3, 15)])
         return error(found, expected), stepper.flat(CPU) is not None
 
@@ -237,3 +237,14 @@ def test_a_hook_on_a_translator_runs_in_the_callers_thread_and_gets_ordinary_ten
     task.model.generator.register_forward_hook(lambda _, x, y: seen.add((threading.get_ident(), y.is_inference())))
     task.predict([text for text, _ in examples[:6]])
     assert seen == {(threading.get_ident(), False)}
+
+
+def test_a_hook_on_a_cached_layer_gets_the_layer_that_it_was_put_on():
+    model, seen = llama(), []
+    layer = model.decoder.layers[0]
+    for module in (model.decoder, layer, layer.self_attn):
+        module.register_forward_hook(lambda module, x, y: seen.append((module, y.size(1))))
+    stepper = Stepper(model.embed, model.decoder, model.generator)
+    stepper(torch.tensor([[1, 2, 3]]))
+    stepper(torch.tensor([[1, 2, 3, 4]]))
+    assert seen == [(module, new) for new in (3, 1) for module in (layer.self_attn, layer, model.decoder)]

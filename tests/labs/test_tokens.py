@@ -4,10 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dm_labs.data.batching import hold_out, length_batches
-from dm_labs.data.subwords import Subwords
-from dm_labs.data.tokens import UNKNOWN, Characters, as_written, split_words, tidy
-from dm_labs.data.words import cut, cutting_of
+from dm_labs.data.splitting import hold_out
+from dm_labs.tokenization.batching import length_batches
+from dm_labs.tokenization.subwords import Subwords
+from dm_labs.tokenization.tokens import UNKNOWN, Characters, as_written, split_words, tidy
+from dm_labs.tokenization.words import cut, cutting_of
 
 
 def test_chinese_is_split_by_character_and_english_by_word():

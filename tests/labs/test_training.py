@@ -11,12 +11,15 @@ import torch
 from lab_helpers import CPU, LABS, ROOT, SHARED, TINY, needs_shared, start, untrained, weights
 
 import dm_labs
-from dm_labs import LabError, checkpoint, hardware, plots
-from dm_labs.data.batching import hold_out
-from dm_labs.losses import predictions
-from dm_labs.optimisers import Muon, schedule
+from dm_labs import LabError
+from dm_labs.data.splitting import hold_out
+from dm_labs.reporting import reports
+from dm_labs.system import hardware
 from dm_labs.tasks import lab_class
-from dm_labs.training import Progress, Trainer
+from dm_labs.tasks.losses import predictions
+from dm_labs.training import checkpoint
+from dm_labs.training.optimisers import Muon, schedule
+from dm_labs.training.trainer import Progress, Trainer
 
 needs_muon = pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="this torch has no Muon")
 needs_signals = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
@@ -24,7 +27,7 @@ needs_signals = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX 
 
 @pytest.fixture(autouse=True)
 def no_curves_picture(monkeypatch):
-    monkeypatch.setattr(plots, "draw_curves", lambda *_: None)  # slow to draw; test_cli.py has it
+    monkeypatch.setattr(reports, "draw_curves", lambda *_: None)  # slow to draw; test_cli.py has it
 
 
 def train(out, lab="classify", **options):
@@ -52,7 +55,7 @@ def before_step(monkeypatch, number, action):
 def test_each_lab_learns_its_built_in_set(lab, tmp_path):
     task = dm_labs.train(lab, out=tmp_path, steps=120 if lab in ("tag", "generate") else None)
     valid = task.split(lab_class(lab).built_in(), 0)[1]
-    figures = task.score_examples(valid, dm_labs.options.RunOptions())
+    figures = task.score_examples(valid, dm_labs.settings.options.RunOptions())
     if lab == "translate":
         forced = [
             bool((chosen == right).all()) for _, chosen, right in predictions(task, [[i] for i in task.encode(valid)])
@@ -98,7 +101,7 @@ def test_the_vocabulary_comes_from_the_training_part_alone(tmp_path):
 
 
 def test_the_rate_warms_up_then_falls_to_zero():
-    assert [schedule(share) for share in (0, 0.04, 0.08, 0.54, 1)] == pytest.approx([0, 0.5, 1, 0.5, 0])
+    assert [schedule(share, 0.08, 0) for share in (0, 0.04, 0.08, 0.54, 1)] == pytest.approx([0, 0.5, 1, 0.5, 0])
 
 
 def test_minutes_leave_room_for_the_last_validation():

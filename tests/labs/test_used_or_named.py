@@ -13,8 +13,8 @@ import dm_labs
 from dm_labs import LabError
 from dm_labs.data.labels import joined_labels
 from dm_labs.data.records import open_table
-from dm_labs.data.templates import Message
-from dm_labs.options import ReadOptions
+from dm_labs.settings.options import ReadOptions
+from dm_labs.tokenization.templates import Message
 
 ASKED, ANSWERED = {"role": "user", "content": "q"}, {"role": "assistant", "content": "a"}
 PLAIN = ((Message("user", "q"),), "a")

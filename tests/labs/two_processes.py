@@ -10,9 +10,9 @@ import torch
 from lab_helpers import CPU, TINY, untrained
 
 import dm_labs
-from dm_labs import runs
-from dm_labs.parallel import join_world
-from dm_labs.training import Trainer
+from dm_labs.training import runs
+from dm_labs.training.parallel import join_world
+from dm_labs.training.trainer import Trainer
 
 out = Path(sys.argv[1])
 with join_world(CPU.device) as world:

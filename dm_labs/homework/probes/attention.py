@@ -12,6 +12,7 @@ from torch import Tensor
 
 from dm_labs.homework.bench import Bench
 from dm_labs.homework.building import Caller, as_passed
+from dm_labs.homework.language import tr
 from dm_labs.homework.probes import measure
 from dm_labs.homework.probes.masking import (
     LENGTH,
@@ -26,7 +27,6 @@ from dm_labs.homework.probes.masking import (
 )
 from dm_labs.homework.probes.measure import changed_at, close, gap
 from dm_labs.homework.results import Unchecked, Wrong
-from dm_labs.language import tr
 
 
 class Attend(NamedTuple):

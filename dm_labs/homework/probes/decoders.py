@@ -11,11 +11,11 @@ from torch import Tensor
 from dm_labs.homework import roles
 from dm_labs.homework.bench import Bench
 from dm_labs.homework.building import Caller
+from dm_labs.homework.language import tr
 from dm_labs.homework.probes import masking, measure
 from dm_labs.homework.probes.masking import LENGTH, Style, attempt, causal, padded, styles
 from dm_labs.homework.probes.measure import changed_at, close, unmoved
 from dm_labs.homework.results import Unchecked, Wrong
-from dm_labs.language import tr
 
 
 class TwoInputs:

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from dm_labs.homework.bench import Bench
 from dm_labs.homework.building import Caller, build
+from dm_labs.homework.language import tr
 from dm_labs.homework.probes import measure
 from dm_labs.homework.probes.measure import close, unmoved
 from dm_labs.homework.probes.norms import NORMS, Map, on_vectors
 from dm_labs.homework.recognition import NORM
 from dm_labs.homework.results import Misfit, Unchecked, Wrong
-from dm_labs.language import tr
 
 
 def clones(bench: Bench) -> None:

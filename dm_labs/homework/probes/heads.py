@@ -12,6 +12,7 @@ from torch import Tensor
 from dm_labs.homework import roles
 from dm_labs.homework.bench import Bench
 from dm_labs.homework.building import Caller, build
+from dm_labs.homework.language import tr
 from dm_labs.homework.pieces import BY_NAME
 from dm_labs.homework.probes import attention, masking, measure
 from dm_labs.homework.probes.attention import Attend, departure, formula, mask_cause
@@ -19,7 +20,6 @@ from dm_labs.homework.probes.masking import LENGTH, attempt, hides_future, sees_
 from dm_labs.homework.probes.measure import close, unmoved
 from dm_labs.homework.recognition import CAUSAL, POSITIONAL
 from dm_labs.homework.results import Unchecked, Wrong
-from dm_labs.language import tr
 
 
 def any_attention(bench: Bench) -> None:

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from dm_labs.homework.bench import Bench
 from dm_labs.homework.building import Caller, build
+from dm_labs.homework.language import tr
 from dm_labs.homework.probes import masking, measure
 from dm_labs.homework.probes.decoders import TwoInputs
 from dm_labs.homework.probes.masking import LENGTH, sees_others, without_mask
@@ -21,7 +22,6 @@ from dm_labs.homework.probes.measure import close, is_matrix, unmoved
 from dm_labs.homework.probes.norms import NORMS, Map, normalise
 from dm_labs.homework.recognition import POSITIONAL
 from dm_labs.homework.results import Wrong
-from dm_labs.language import tr
 
 Runner = Callable[[nn.Module], Map]  # for a module like the one under test, a way to run it on words alone
 

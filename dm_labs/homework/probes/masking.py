@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from dm_labs.homework.bench import Bench
+from dm_labs.homework.language import tr
 from dm_labs.homework.probes.masks import not_ours, own_masks
 from dm_labs.homework.probes.measure import changed_at, close, unmoved
 from dm_labs.homework.results import Unchecked, Wrong
-from dm_labs.language import tr
 
 LENGTH = 5
 MAKES_MASKS = (

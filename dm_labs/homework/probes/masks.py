@@ -10,9 +10,9 @@ from torch import Tensor
 from dm_labs.homework.bench import Bench
 from dm_labs.homework.building import Caller
 from dm_labs.homework.definitions import Definition
+from dm_labs.homework.language import tr
 from dm_labs.homework.probes.measure import short
 from dm_labs.homework.results import Misfit, Unchecked, Wrong
-from dm_labs.language import tr
 
 IDS = [[5, 6, 7, 8, 9], [4, 9, 7, 0, 0]]
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from dm_labs.homework import roles
 from dm_labs.homework.bench import Bench
 from dm_labs.homework.building import Caller, build
+from dm_labs.homework.language import tr
 from dm_labs.homework.pieces import BY_NAME
 from dm_labs.homework.probes import measure
 from dm_labs.homework.probes.decoders import TwoInputs
@@ -21,7 +22,6 @@ from dm_labs.homework.probes.measure import close, unmoved
 from dm_labs.homework.probes.stacks import DEPTH, check_parts_are_used, check_stack
 from dm_labs.homework.recognition import POSITIONAL
 from dm_labs.homework.results import Unchecked, Wrong
-from dm_labs.language import tr
 
 
 def sums_to_one(x: Tensor) -> bool:

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from dm_labs.homework.bench import Bench
 from dm_labs.homework.building import Caller, build
+from dm_labs.homework.language import tr
 from dm_labs.homework.probes import measure
 from dm_labs.homework.probes.masking import attempt
 from dm_labs.homework.probes.measure import close
 from dm_labs.homework.results import Wrong
-from dm_labs.language import tr
 
 Map = Callable[[Tensor], Tensor]
 

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from dm_labs.homework.bench import Bench
 from dm_labs.homework.building import Caller, as_passed, build
+from dm_labs.homework.language import tr
 from dm_labs.homework.probes.masking import LENGTH
 from dm_labs.homework.probes.measure import close, unmoved
 from dm_labs.homework.results import Misfit, Unchecked, Wrong
-from dm_labs.language import tr
 
 
 def rotary_positions(bench: Bench) -> None:

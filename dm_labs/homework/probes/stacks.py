@@ -11,6 +11,7 @@ from torch import Tensor
 
 from dm_labs.homework.bench import Bench
 from dm_labs.homework.building import Caller, build
+from dm_labs.homework.language import tr
 from dm_labs.homework.probes import measure
 from dm_labs.homework.probes.layers import (
     Runner,
@@ -25,7 +26,6 @@ from dm_labs.homework.probes.masking import without_mask
 from dm_labs.homework.probes.measure import close, is_matrix, unmoved
 from dm_labs.homework.probes.norms import NORMS, Map
 from dm_labs.homework.results import Wrong
-from dm_labs.language import tr
 
 DEPTH = 3
 

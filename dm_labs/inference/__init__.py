@@ -1,0 +1,1 @@
+"""Decoding and sampling: from a network to the tokens that it writes."""

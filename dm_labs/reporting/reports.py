@@ -1,0 +1,112 @@
+"""What a run leaves for people to read: curves, tables of scores and mistakes, and a few answers."""
+
+from __future__ import annotations
+
+import unicodedata
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Iterable, Iterator, Sequence
+
+from dm_labs.reporting import notebook
+from dm_labs.reporting.figures import draw_curves
+from dm_labs.reporting.metrics import MEASURES, confusion_grid
+from dm_labs.reporting.outputs import Output, csv_text, table_form
+from dm_labs.system.console import is_leader, say
+from dm_labs.system.errors import LabError
+
+MOST_LABELS_SHOWN = 20
+CURVES_FORM = r"step,epoch,minutes(,(train|valid)_(loss|accuracy|f1))+\r?\n(([-+.,\de]|nan|inf)+\r?\n)+"
+MISTAKES_FORM = table_form("(text,label,predicted|sentence,word,tag,predicted|source,reference,output),confidence")
+
+
+@contextmanager
+def dispensable(name: str) -> Iterator[None]:
+    """A table that Excel keeps open, or a figure that cannot be drawn, must not cost the run."""
+    try:
+        yield
+    except Exception as error:
+        say(str(error) if isinstance(error, LabError) else f"{name} was not saved: {error!r}")
+
+
+def validation_text(row: dict[str, float], accuracy_unit: str = "") -> str:
+    text = f"validation loss {row['valid_loss']:.3f}, accuracy {row['valid_accuracy']:.1%}{accuracy_unit}"
+    return text + (f", F1 {row['valid_f1']:.3f}" if "valid_f1" in row else "")
+
+
+def curves_table(out: Path, overwrite: bool | None = False) -> Output:
+    return Output(out / "curves.csv", CURVES_FORM, bool(overwrite), "Move it, so that the run's curves can be written")
+
+
+def write_curves(history: list[dict[str, float]], table: Output, best: int, picture: bool = True) -> None:
+    """The picture goes beside the table."""
+    if not (history and is_leader()):
+        return
+    names = history[0]  # a run resumed from an earlier release has more in its later rows
+    lines = [",".join(names), *(",".join(str(round(row[name], 5)) for name in names) for row in history)]
+    if picture or table.may_be_written():  # if it may not, that is said once, at the end
+        with dispensable("curves.csv"):
+            table.write("\n".join(lines) + "\n", record=False)
+    if picture:
+        with dispensable("curves.png"):
+            draw_curves(history, table.path.with_suffix(".png"), best)
+
+
+def confusion_text(confusion: dict[str, dict[str, int]]) -> str:
+    if len({*confusion, *(label for row in confusion.values() for label in row)}) > MOST_LABELS_SHOWN:
+        slips = [(n, right, chosen) for right, row in confusion.items() for chosen, n in row.items() if chosen != right]
+        lines = [f"{n:>6}  {right} taken for {chosen}" for n, right, chosen in sorted(slips, reverse=True)[:15]]
+        return "\n".join(["commonest confusions (--json has them all):", *lines])
+    labels, grid = confusion_grid(confusion)
+    table = [["", *labels], *([label, *map(str, row)] for label, row in zip(labels, grid))]
+    return "confusion matrix (rows: right label, columns: the model's choice):\n" + aligned(table)
+
+
+def aligned(table: list[list[str]]) -> str:
+    def shown(cell: str) -> int:
+        return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in cell)
+
+    widths = [max(map(shown, column)) + 2 for column in zip(*table)]
+    lines = ["".join(" " * (width - shown(cell)) + cell for cell, width in zip(row, widths)) for row in table]
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def scores_text(figures: dict[str, Any], of_entities: bool) -> str:
+    labels, majority = figures["labels"], figures["majority"]
+    shown = sorted(sorted(labels, key=lambda label: -labels[label]["support"])[: 3 * MOST_LABELS_SHOWN])
+    overall = {**figures, "support": sum(row["support"] for row in labels.values())}
+    rows = [(label, labels[label]) for label in shown] + [
+        ("all entities" if of_entities else "mean of labels", overall)
+    ]
+    table = [[name, *(f"{row[measure]:.3f}" for measure in MEASURES), str(row["support"])] for name, row in rows]
+    lines = [aligned([["", *MEASURES, "support"], *table])]
+    if len(shown) < len(labels):
+        lines.append(f"those are the commonest of {len(labels):,}; `score --json` has them all")
+    baseline = (
+        f"always answering {majority['label']!r} gives accuracy {majority['accuracy']:.1%}, F1 {majority['f1']:.3f}"
+    )
+    return "\n".join([*lines, f"majority baseline: {baseline}"])
+
+
+def mistakes_table(path: Path, overwrite: bool) -> Output:
+    if path.suffix.lower() != ".csv":
+        raise LabError(f"--mistakes writes a table, so its name must end in .csv, not {path.name!r}")
+    return Output(path, MISTAKES_FORM, overwrite)
+
+
+def write_mistakes(mistakes: Iterable[Any], columns: Sequence[str], table: Output) -> None:
+    """The most confident first: those show what the model has misunderstood, or where a label is wrong."""
+    rows = sorted(mistakes, key=lambda row: -row[-1])
+    table.write(csv_text([columns, *rows]))
+    say(f"{len(rows):,} mistakes saved in {table.path}")
+
+
+def show_examples(examples: Iterable[tuple[str, str, str]]) -> None:
+    """Each is an input, the model's answer and the right one."""
+    names = ("input", "model", "expected")
+    rows = []
+    lines = ["unseen examples:"]
+    for example in examples:
+        texts = [" ".join(text.split()) for text in example]
+        rows.append([text if len(text) <= 300 else text[:297] + "..." for text in texts])
+        lines += [*(f"  {name:<10}{text}" for name, text in zip(names, rows[-1])), ""]
+    notebook.present("\n".join(lines), notebook.table([names, *rows], "Unseen examples:"))

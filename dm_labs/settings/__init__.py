@@ -1,0 +1,1 @@
+"""The options, and the settings of a run that they resolve to."""

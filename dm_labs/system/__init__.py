@@ -1,0 +1,1 @@
+"""The console, paths, devices, safe writes and errors."""

@@ -1,0 +1,118 @@
+"""Results go to standard output and progress to standard error, on any console, from the first process only."""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import shutil
+import sys
+import time
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any, ContextManager, Iterator, Sequence, TextIO, TypeVar
+
+from dm_labs.system.context import set_variable
+
+T = TypeVar("T")
+IS_QUIET = ContextVar("is_quiet", default=False)
+
+
+def is_leader() -> bool:
+    """False in all but the first of torchrun's processes."""
+    return os.environ.get("RANK", "0") == "0"
+
+
+def in_notebook() -> bool:
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    return hasattr(shell, "kernel") and "spyder" not in type(shell).__module__  # a terminal has none; Spyder no HTML
+
+
+def showable(text: str, stream: TextIO) -> str:
+    """The text, with escapes for the characters that the stream cannot show."""
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def silence(stream: TextIO) -> None:
+    """Send a dead stream to nowhere, or Python would fail again when it flushes it at the end."""
+    with suppress(OSError, ValueError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def write_progress(text: str) -> None:
+    """If nobody reads it any more, as after `| head`, the work goes on."""
+    stream = sys.stdout if in_notebook() else sys.stderr  # a notebook shows standard error in red, like a failure
+    try:
+        print(showable(text, stream), end="", file=stream, flush=True)
+    except OSError:
+        silence(stream)
+
+
+def say(message: str) -> None:
+    if is_leader() and not IS_QUIET.get():
+        write_progress(message + "\n")
+
+
+def quiet() -> ContextManager[None]:
+    """Turn `say` off, for work whose messages were already shown. A progress line still shows."""
+    return set_variable(IS_QUIET, True)
+
+
+def answer(text: str, end: str = "\n") -> None:
+    if is_leader():
+        try:
+            print(showable(text, sys.stdout), end=end, flush=True)
+        except OSError as error:
+            raise BrokenPipeError() if error.errno == errno.EINVAL else error from None  # Windows' word for it
+
+
+def answer_json(value: Any) -> None:
+    readable = json.dumps(value, ensure_ascii=False)
+    answer(readable if showable(readable, sys.stdout) == readable else json.dumps(value))
+
+
+def some(values: Sequence[object], most: int = 5) -> str:
+    """The first few values, for a message."""
+    return ", ".join(map(str, values[:most])) + (", ..." if len(values) > most else "")
+
+
+def quoted(path: object) -> str:
+    """A path as it must be typed in a command."""
+    return f'"{path}"' if " " in str(path) else str(path)
+
+
+class ProgressLine:
+    """One line that rewrites itself on a terminal or in a notebook; elsewhere, a plain line every ten seconds."""
+
+    def __init__(self) -> None:
+        self.live = (sys.stderr.isatty() or in_notebook()) and is_leader()
+        self.shown_at = time.monotonic()
+        self.width = 0
+
+    def update(self, text: str) -> None:
+        if time.monotonic() - self.shown_at < (0.2 if self.live else 10):
+            return
+        self.shown_at = time.monotonic()
+        if self.live:
+            text = showable(text, sys.stderr)[: None if in_notebook() else shutil.get_terminal_size().columns - 1]
+            write_progress("\r" + text.ljust(self.width))
+            self.width = len(text)
+        elif is_leader():
+            write_progress(text + "\n")
+
+    def clear(self) -> None:
+        if self.width:
+            write_progress("\r" + " " * self.width + "\r")
+            self.width = 0
+
+
+def counting(batches: Sequence[T]) -> Iterator[T]:
+    """The batches, with a progress line if they take long."""
+    line = ProgressLine()
+    try:
+        for done, batch in enumerate(batches, start=1):
+            yield batch
+            line.update(f"{done:,} of {len(batches):,} batches done, the shortest first")
+    finally:
+        line.clear()

@@ -1,0 +1,247 @@
+"""What a lab fills in. base.py builds on it the methods that a user calls."""
+
+from __future__ import annotations
+
+import random
+from abc import ABC, abstractmethod
+from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Iterable, Iterator, NamedTuple, Sequence, TypeVar
+
+import torch
+import torch.nn as nn
+
+from dm_labs.data.corpora import Example
+from dm_labs.data.splitting import MOST_HELD_OUT, hold_out
+from dm_labs.models.fast import set_fast
+from dm_labs.models.int8 import available_precision
+from dm_labs.models.linear import PRECISION
+from dm_labs.reporting import reports
+from dm_labs.reporting.metrics import Pairs
+from dm_labs.settings.config import Config
+from dm_labs.settings.design import Settings
+from dm_labs.settings.options import Options, ReadOptions, RunOptions
+from dm_labs.system.console import say
+from dm_labs.system.context import set_variable
+from dm_labs.system.errors import LabError
+from dm_labs.system.hardware import computing_in
+from dm_labs.tokenization.batching import length_batches
+
+EVALUATION_TOKENS = 3000  # in a batch
+MOST_LOGITS = 30_000_000  # in a batch: with a large vocabulary, they take most of the memory
+SomeLab = TypeVar("SomeLab", bound="Lab")
+
+
+class Item(NamedTuple):
+    """An example as numbers."""
+
+    inputs: Any
+    target: Any
+
+
+class Lab(nn.Module, ABC):
+    """A network, `model`, with the vocabulary that turns text into its input and its output into answers."""
+
+    lab: str
+    own_options: tuple[str, ...] = ()  # those of its options that not every lab takes
+    best_by = "loss"  # the validation figure that chooses the model to keep
+    unit = "examples"
+    accuracy_unit = " per token"
+    mistake_columns: tuple[str, ...] = ()
+    model: Any
+
+    def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
+        super().__init__()
+        self.settings = settings
+        self.vocabulary = vocabulary
+        self.plain = True
+        self.adapter: dict[str, Any] = {}  # filled while it has a LoRA adapter: see training/adapters.py
+
+    # 1. Every lab must write these.
+
+    @staticmethod
+    @abstractmethod
+    def read(paths: Sequence[str], options: ReadOptions) -> list[Example]:
+        """The examples in a user's files."""
+
+    @staticmethod
+    @abstractmethod
+    def built_in() -> list[Example]:
+        """A small data set, made by code."""
+
+    @staticmethod
+    @abstractmethod
+    def suggested_options(characters: int, minutes: float) -> Options:
+        """Options for this much training text, and this many minutes of two cores in float32."""
+
+    @classmethod
+    @abstractmethod
+    def new(cls: type[SomeLab], examples: list[Example], config: Config) -> SomeLab:
+        """An untrained model of `config.design`, with a vocabulary from these examples."""
+
+    @abstractmethod
+    def encode(self, examples: list[Example]) -> list[Item]:
+        """Turn examples into numbers."""
+
+    @abstractmethod
+    def unknown_share(self, examples: list[Example]) -> float:
+        """The share of their tokens that the vocabulary lacks. A text that is to be answered comes as (text, "")."""
+
+    @abstractmethod
+    def logits(self, batch: list[Item], word_dropout: float = 0.0) -> tuple[torch.Tensor, torch.Tensor]:
+        """Logits [n, classes] and targets [n] for every prediction in the batch, without the padding."""
+
+    @abstractmethod
+    def answers(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
+        """One answer for each text."""
+
+    @abstractmethod
+    def evaluate_with_mistakes(
+        self, examples: list[Example], options: RunOptions
+    ) -> tuple[dict[str, Any], Iterable[Any]]:
+        """The figures of `score`, and a row of `mistake_columns` for each mistake. A row ends with the confidence."""
+
+    @abstractmethod
+    def run_for_attention(self, text: str) -> dict[str, tuple[list[str], list[str]]]:
+        """Run one text through the model. Return the query and key tokens of each "stack.attention"."""
+
+    # 2. A lab may override these. First, for setting up a run:
+
+    @classmethod
+    def refine_options(cls, suggested: Options, given: Options, examples: list[Example]) -> Options:
+        """Adjust the suggested options to those that the user gave, and to the examples."""
+        return suggested
+
+    @staticmethod
+    def options_for_imported(suggested: Options, given: Options) -> Options:
+        """Adjust the suggested options for fine-tuning an imported model."""
+        return suggested
+
+    @staticmethod
+    def split(examples: list[Example], seed: int, most: int = MOST_HELD_OUT) -> tuple[list[Example], list[Example]]:
+        return hold_out(examples, seed, most=most)
+
+    @staticmethod
+    def count(examples: list[Example]) -> int:
+        """The size of the data, in the lab's `unit`."""
+        return len(examples)
+
+    @staticmethod
+    def labels_in(examples: list[Example]) -> list[str]:
+        """Every label or tag in the examples, with repeats. Labs that write text have none."""
+        return []
+
+    @classmethod
+    def dataset_info(cls, examples: list[Example]) -> dict[str, Any]:
+        """What the vocabulary records about the training data, besides its tokens."""
+        labels = set(cls.labels_in(examples))
+        return {"labels": sorted(labels)} if labels else {}
+
+    def training_notes(self, examples: list[Example], options: Options) -> dict[str, Any]:
+        """What the model records about a new run: its columns, so that `score` reads a file in the same way."""
+        return {"columns": options.columns}
+
+    @classmethod
+    def starting_from(cls, start: Any) -> Any:
+        """Turn the model of `--start-from` into a model of this lab."""
+        if start.lab != cls.lab:
+            raise LabError(f"the model to start from is a {start.lab} model, and cannot start a {cls.lab} run")
+        return start
+
+    def encoder_tokens(self) -> dict[str, Any] | None:
+        """Its saved tokenizer, if it is an imported encoder that another lab could put a head on."""
+        return None
+
+    def check_ready(self) -> None:
+        """Refuse a newly imported model that could not answer."""
+
+    # For training and validation:
+
+    def augment(self, examples: list[Example], config: Config) -> list[Example]:
+        """The examples to train on."""
+        return examples
+
+    def length(self, item: Item) -> int:
+        return len(item.inputs)
+
+    def batches(self, items: list[Item], tokens: int, rng: random.Random | None = None) -> list[list[Item]]:
+        """One epoch's batches. They are shuffled for training if `rng` is given."""
+        lengths = [self.length(item) for item in items]
+        return [[items[i] for i in batch] for batch in length_batches(lengths, tokens, rng)]
+
+    def sampled_softmax(self, items: list[Item], negatives: int) -> Any:
+        """A cheaper estimate of the loss, for training on these items, if the lab has one. See losses.py."""
+        return None
+
+    def choices(self, batch: list[Item], logits: torch.Tensor) -> torch.Tensor:
+        return logits.max(-1).indices
+
+    def label_pairs(self, batch: list[Item], chosen: torch.Tensor) -> Counter[Any]:
+        """How often each (right label, predicted label) occurs in the batch. Labs that write text have none."""
+        return Counter()
+
+    def scores(self, pairs: Pairs) -> dict[str, Any]:
+        return {}
+
+    # For showing results:
+
+    def describe_parts(self) -> list[str]:
+        """What the model has besides its layers, for the `model:` line."""
+        return []
+
+    def as_line(self, answer: dict[str, Any]) -> str:
+        return answer["text"]
+
+    def prediction(self, text: str) -> str:
+        """The answer to a text, for a figure's title."""
+        return self.as_line(self.answer_one(text))
+
+    def example_row(self, example: Example) -> tuple[str, str, str]:
+        """For the closing report: the input, the model's answer, and the right one."""
+        return example[0], self.as_line(self.answer_one(example[0])), example[1]
+
+    def score_lines(self, figures: dict[str, Any]) -> Iterator[str]:
+        return (f"{name:<13}{round(value, 4)}" for name, value in figures.items() if isinstance(value, (int, float)))
+
+    def report(self, valid: list[Example], pairs: Pairs | None, out: Path) -> None:
+        """Show a finished run's results. `pairs` are the `label_pairs` of the best validation, if they were kept."""
+        different = list({str(example[0]): example for example in valid}.values())
+        reports.show_examples(map(self.example_row, different[:: max(1, len(different) // 4)][:4]))
+
+    # 3. Helpers for the methods above.
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def set_plain(self, plain: bool) -> None:
+        """Run the lessons' and projects' code as it is, or fused kernels with a cache."""
+        self.plain = plain
+        set_fast(self.model, not plain, linear=True)
+
+    @contextmanager
+    def in_precision(self, options: RunOptions | None) -> Iterator[None]:
+        """Compute without gradients, in the precision of `options`."""
+        precision = available_precision(options and options.precision or "float32", self.device, self.plain)
+        with torch.no_grad(), computing_in(precision, self.device), set_variable(PRECISION, precision):
+            yield
+
+    @contextmanager
+    def inferring(self, options: RunOptions | None) -> Iterator[None]:
+        self.eval()
+        with self.in_precision(options):
+            yield
+
+    def answer_one(self, text: str, **options: Any) -> dict[str, Any]:
+        with self.inferring(None):
+            return self.answers([text], RunOptions(**options))[0]
+
+    def say_shortened(self, count: int, how: str, among: int = 0) -> None:
+        if count:
+            share = f"{count:,} of {among:,}" if among else f"{count:,}"
+            say(f"  {share} longer than {self.settings.max_length} tokens (--max-length): {how}")
+
+    def say_if_unknown(self, examples: list[Example]) -> None:
+        if (share := self.unknown_share(examples)) > 0.5:
+            say(f"the model does not know {share:.0%} of this text's tokens, so its results mean little")

@@ -1,0 +1,71 @@
+"""A published model's own tokenizer, kept inside model.pt."""
+
+from __future__ import annotations
+
+from typing import Any, Iterable
+
+from dm_labs.system.errors import extra
+from dm_labs.tokenization.scripts import folded
+from dm_labs.tokenization.tokens import share_unknown, without_line_breaks
+
+
+class PublishedTokens:
+    """Stands where a `Vocabulary` does."""
+
+    kind = "published"
+    unwritable = 0
+
+    def __init__(self, saved: dict[str, Any]) -> None:
+        self.tokenizer = extra("tokenizers").Tokenizer.from_str(saved["tokenizer"])
+        self.size, self.pad_id, self.end_id = saved["size"], saved["pad_id"], saved["end_id"]
+        self.end_ids = saved.get("end_ids") or ([] if self.end_id is None else [self.end_id])
+        self.unknown_id = self.tokenizer.token_to_id(getattr(self.tokenizer.model, "unk_token", None) or "<unk>")
+        self.retries_unknown = saved.get("retries_unknown", False)
+
+    @classmethod
+    def opened(cls, saved: dict[str, Any]) -> PublishedTokens:
+        return cls(saved)
+
+    @classmethod
+    def describe(cls, tokenizer: Any, size: int, config: dict[str, Any]) -> dict[str, Any]:
+        """What to save, for a `tokenizers.Tokenizer`, its model's number of rows and config."""
+        # Ask the tokenizer first: some configs name a real token, such as <s>, which would then be hidden.
+        pad_ids = [*map(tokenizer.token_to_id, ("[PAD]", "<pad>")), config.get("pad_token_id"), 0]
+        ends = config.get("eos_token_id")
+        ends = ends if isinstance(ends, list) else [] if ends is None else [ends]
+        ids = {"pad_id": next(n for n in pad_ids if n is not None and n >= 0), "end_id": next(iter(ends), None)}
+        return {"kind": cls.kind, "tokenizer": tokenizer.to_str(), "size": size, "end_ids": ends, **ids}
+
+    def unknown_share(self, texts: Iterable[str]) -> float:
+        special = set(self.encode(""))
+        ids = (number for text in texts for number in self.encode(text[:5000]) if number not in special)
+        return 0.0 if self.unknown_id is None else share_unknown(number == self.unknown_id for number in ids)
+
+    def __len__(self) -> int:
+        return self.size
+
+    def encode(self, text: str) -> list[int]:
+        text = text.encode("utf-8", "replace").decode()
+        found = self.tokenizer.encode(text)
+        if not (self.retries_unknown and self.unknown_id in found.ids):
+            return found.ids
+        # bert-base-chinese has no capitals or curly quotes, so each unknown word is tried in a plainer form.
+        pieces, done = [], 0
+        for number, (start, end) in zip(found.ids, found.offsets):
+            if number == self.unknown_id and start >= done and text[start:end] != self.tokenizer.id_to_token(number):
+                pieces += [text[done:start], folded(text[start:end]).lower()]
+                done = end
+        return self.tokenizer.encode("".join(pieces) + text[done:]).ids
+
+    def decode(self, ids: Iterable[int], skip_special: bool = False) -> str:
+        """Up to the last whole character: a token may hold only some of a character's bytes."""
+        return self.tokenizer.decode(list(ids), skip_special_tokens=skip_special).rstrip("\ufffd")
+
+    def split(self, text: str) -> list[str]:
+        return [self.tokenizer.decode([number], skip_special_tokens=False) for number in self.encode(text)]
+
+    def framed(self, text: str) -> list[int]:
+        return self.encode(without_line_breaks(text))  # the tokenizer adds [CLS] and [SEP]
+
+    def framed_tokens(self, text: str) -> list[str]:
+        return [self.tokenizer.id_to_token(number) for number in self.framed(text)]

@@ -1,0 +1,100 @@
+"""Reopen a stopped run, with the options that it began with."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dm_labs.settings.options import TOTALS, Options, flag, merge
+from dm_labs.system.console import say
+from dm_labs.system.errors import LabError
+from dm_labs.system.folders import user_path
+from dm_labs.system.hardware import usual_precision
+from dm_labs.tasks.base import Task
+from dm_labs.training import checkpoint
+from dm_labs.training.trainer import Progress
+
+MAY_CHANGE = (*TOTALS, "data", "valid", "out", "device", "resume", "overwrite", "precision", "plain", "lr")
+READERS = 2  # counts the corrections to how files are read
+
+
+def reopen(lab: str, out: Path, base: str | None = None) -> dict[str, Any]:
+    """`base` says where the model that an adapter fits is now."""
+    path = out / checkpoint.STATE_FILE
+    if not path.exists():
+        raise LabError(f"there is no run to resume: {path} is missing. Check --out, or start without --resume")
+    state = checkpoint.read(path)
+    if not {"options", "progress", "optimisers", "data"} <= state.keys():
+        raise LabError(f"{path} is not a saved run; to go on from a model alone, use --start-from")
+    if state["lab"] != lab:
+        raise LabError(f"the run in {out} is of the {state['lab']} lab, not {lab}")
+    if base and "adapter" in state:
+        state["adapter"]["base"], state["options"]["start_from"] = str(user_path(base).absolute()), base
+    return state
+
+
+def is_merged(state: dict[str, Any], out: Path) -> bool:
+    """Whether a run with an adapter has ended before, and left a model that needs no other."""
+    path = out / checkpoint.MODEL_FILE
+    return "adapter" in state and path.exists() and "adapter" not in checkpoint.read(path)
+
+
+def update_model_file(task: Task, progress: Progress, out: Path) -> None:
+    """Make model.pt agree with resume.pt, from which `task` comes. Call it once nothing more can be refused."""
+    path = out / checkpoint.MODEL_FILE
+    if progress.is_at_best:  # the run may have been killed between writing its two files
+        checkpoint.write(checkpoint.pack(task), path)
+    elif task.adapter and path.exists():  # its base may have moved
+        checkpoint.write({**checkpoint.read(path), "adapter": task.adapter}, path)
+
+
+def options_for(given: Options, state: dict[str, Any], device: torch.device) -> Options:
+    saved, given = state["options"], absolute(given)
+    for name, value in given.given().items():
+        began_with = saved.get(name, state["settings"].get(name))
+        if name not in MAY_CHANGE and value != began_with:
+            raise LabError(f"{flag(name)} cannot change on --resume: the run began with {saved.get(name, 'none')}")
+    dropped = {"overwrite", "device", *(TOTALS if given.has_total() else ())}
+    if given.precision:
+        state["asked"].append("precision")
+    elif "precision" not in state["asked"]:  # it was chosen for the hardware, which may be another now
+        given = replace(given, precision=usual_precision(device))
+    return merge(given, Options(**{name: value for name, value in saved.items() if name not in dropped}))
+
+
+def check_data(fingerprint: str, state: dict[str, Any], options: Options) -> None:
+    """A run goes on with the examples that it began on, unless an earlier release misread the same files."""
+    if fingerprint == state["data"]:
+        return
+    is_earlier = state.get("readers", 1) < READERS
+    if is_earlier and are_untouched(state, options):
+        say("the run began in an earlier release, which misread these files. It goes on with their right reading")
+        say("  the held-out part may differ too, so earlier and later validations cannot be compared")
+        return
+    cause = ", or this release reads it differently" if is_earlier else ""
+    raise LabError(f"the data is not what the run in {options.out} began on{cause}. For new data, use --start-from")
+
+
+def are_untouched(state: dict[str, Any], options: Options) -> bool:
+    """Whether the data are the same files, and none has been written since the run was saved."""
+    if any(getattr(options, name) != state["options"].get(name) for name in ("data", "valid")):
+        return False
+    saved = Path(options.out or "", checkpoint.STATE_FILE).stat().st_mtime_ns
+    paths = [Path(name) for name in [*(options.data or ()), *(options.valid or ())]]
+    paths += [inner for path in paths if path.is_dir() for inner in path.rglob("*")]
+    return bool(paths) and all(path.exists() and path.stat().st_mtime_ns < saved for path in paths)
+
+
+def has_finished(options: Options, state: dict[str, Any]) -> bool:
+    progress = Progress(**state["progress"])
+    totals = {name: value for name, value in options.given().items() if name in TOTALS}
+    return progress.is_validated and progress.share(totals) >= 1
+
+
+def absolute(options: Options) -> Options:
+    """With full paths, so that the run can be resumed from any folder."""
+    data, valid = ([str(user_path(path).absolute()) for path in paths or []] for paths in (options.data, options.valid))
+    return replace(options, data=data or None, valid=valid or None)

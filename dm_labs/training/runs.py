@@ -1,0 +1,233 @@
+"""One run from start to end: check the options, read the data, build or reopen the model, train, and report."""
+
+from __future__ import annotations
+
+import hashlib
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Iterator, NamedTuple
+
+import torch
+
+from dm_labs.data.corpora import Example, count_characters
+from dm_labs.data.labels import check_labels, check_split
+from dm_labs.data.splitting import MOST_HELD_OUT
+from dm_labs.reporting import notebook, reports
+from dm_labs.settings import tuning
+from dm_labs.settings.config import Config, resolve
+from dm_labs.settings.options import TOTALS, Options, flag
+from dm_labs.system.console import answer, in_notebook, is_leader, quoted, say
+from dm_labs.system.errors import Diverged, LabError
+from dm_labs.system.folders import claimed, user_path
+from dm_labs.system.hardware import pick_device
+from dm_labs.tasks import lab_class
+from dm_labs.tasks.adapting import adapt
+from dm_labs.tasks.base import Task
+from dm_labs.training import adapters, checkpoint, resuming
+from dm_labs.training.parallel import World, join_world
+from dm_labs.training.trainer import Progress, Trainer
+
+
+class Finished(NamedTuple):
+    task: Task  # the best model; under torchrun, the other processes have their last one
+    progress: Progress
+    valid: list[Example]  # empty if there was nothing left to train
+
+
+def train(name: str, options: Options) -> Task:
+    """Train, report, and return the best model."""
+    best, progress, valid = run(name, options)
+    if valid and is_leader():
+        row, out = progress.history[progress.best], folder_of(name, options)
+        answer(f"best model, from step {row['step']}: {reports.validation_text(row, best.accuracy_unit)}")
+        notebook.show_picture(out / "curves.png")
+        best.report(valid, progress.best_pairs, out)
+        say(f"saved in {out}: model.pt, curves.png, curves.csv")
+        command, call = (
+            f'python -m dm_labs run {quoted(out)} "your text"',
+            f'dm_labs.load({str(out)!r}).run("your text")',
+        )
+        say(f"try it: {call if in_notebook() else command}")
+    return best
+
+
+def folder_of(name: str, options: Options) -> Path:
+    return user_path(options.out or f"runs/{name}")
+
+
+def run(name: str, options: Options, held_out: int = 0) -> Finished:
+    """`held_out` is the most examples to validate on; by default, what suits the model."""
+    lab = lab_class(name)
+    check_options(lab, options)
+    out = folder_of(name, options)
+    options, device = replace(options, out=str(out)), pick_device(options.device)
+    curves = reports.curves_table(out, options.overwrite)
+    with claimed(out), torch.random.fork_rng(devices=[]):
+        if options.resume:
+            state = resuming.reopen(name, out, options.start_from)
+            options = resuming.options_for(options, state, device)
+            if resuming.has_finished(options, state):
+                return finished_before(state, out)
+        else:
+            checkpoint.check_unused(out, bool(options.overwrite))
+            curves.check(inputs_of(options))
+            state = {}
+        with join_world(device) as world:
+            trainer, valid = prepare(lab, options, state, world, held_out)
+            if state and is_leader() and not resuming.is_merged(state, out):
+                resuming.update_model_file(trainer.task, trainer.progress, out)
+            del state
+            describe(trainer)
+            with making_whole(trainer.task, out):
+                try:
+                    trainer.run()
+                finally:
+                    reports.write_curves(trainer.progress.history, curves, trainer.progress.best)
+        if world.rank > 0:
+            return Finished(trainer.task, trainer.progress, valid)
+        progress, plain = trainer.progress, trainer.config.plain
+        del trainer  # a large model may not fit twice
+        best = checkpoint.load_task(out).to(device)
+    best.set_plain(plain)
+    return Finished(best, progress, valid)
+
+
+def inputs_of(options: Options) -> list[str]:
+    return [*(options.data or ()), *(options.valid or ()), *filter(None, [options.vectors])]
+
+
+def finished_before(state: dict[str, Any], out: Path) -> Finished:
+    """There is nothing left to train, but a crash may have kept the run from writing its last files."""
+    progress = Progress(**state["progress"])
+    if is_leader() and not resuming.is_merged(state, out):
+        latest = checkpoint.unpack(state, out / checkpoint.STATE_FILE)
+        resuming.update_model_file(latest, progress, out)
+        checkpoint.make_whole(out / checkpoint.MODEL_FILE, latest)
+    best = checkpoint.load_task(out)
+    say(f"the run in {out} has already finished; to train for longer, give a larger total")
+    reports.write_curves(progress.history, reports.curves_table(out), progress.best)
+    return Finished(best, progress, [])
+
+
+@contextmanager
+def making_whole(task: Task, out: Path) -> Iterator[None]:
+    """Merge an adapter into model.pt when the run ends; or when it stops early, if its base has changed meanwhile."""
+    if not (task.adapter and is_leader()):
+        yield
+        return
+    base = checkpoint.model_file(task.adapter["base"])
+    modified = base.stat().st_mtime_ns
+    try:
+        yield
+    except (KeyboardInterrupt, Diverged):
+        if not base.exists() or base.stat().st_mtime_ns != modified:
+            say(f"{base} has changed, so this run cannot be resumed without its old version. Its best model is kept")
+            checkpoint.make_whole(out / checkpoint.MODEL_FILE, task)
+        raise
+    checkpoint.make_whole(out / checkpoint.MODEL_FILE, task)
+
+
+def check_options(lab: type[Task], options: Options) -> None:
+    lab.check_takes(options)
+    for group in (TOTALS, ("resume", "overwrite")):
+        given = [flag(name) for name in group if getattr(options, name)]
+        if len(given) > 1:
+            raise LabError(f"give only one of {' and '.join(given)}")
+    if options.valid and not (options.data or options.resume):
+        raise LabError("--valid needs --data")
+
+
+def prepare(
+    lab: type[Task], options: Options, state: dict[str, Any], world: World, held_out: int = 0
+) -> tuple[Trainer, list[Example]]:
+    """A trainer for a new run, or for the one in `state`; and the validation examples."""
+    start = model_to_start_from(lab, options) if options.start_from and not state else None
+    held_out = state.get("held_out", held_out) or (
+        tuning.HELD_OUT if start and start.settings.imported else MOST_HELD_OUT
+    )
+    torch.manual_seed(options.seed or 0)
+    examples, valid = read_data(lab, options, held_out)
+    record: dict[str, Any] = {
+        "data": fingerprint_of(examples + valid),
+        "held_out": held_out,
+        "asked": list(options.given()),
+    }
+    record["readers"] = resuming.READERS
+    if state:
+        resuming.check_data(record["data"], state, options)
+        task = checkpoint.unpack(state, Path(options.out or "", checkpoint.STATE_FILE))
+        config = Config(options, task.settings)
+        record["asked"] = state["asked"]
+        say(f"resuming at step {state['progress']['steps']}")
+    else:
+        design = start.settings if start else None
+        config = resolve(lab, resuming.absolute(options), examples, count_characters(examples), world.device, design)
+        task = adapt(start, examples, config) if start else lab.new(examples, config)
+        task.vocabulary = {**task.vocabulary, **task.training_notes(examples + valid, options)}
+        if config.lora_rank:
+            adapters.attach(task, config.lora_rank, config.lora_layers, base_of(options))
+    task.to(world.device).set_plain(config.plain)
+    trainer = Trainer(task, examples, valid, config, world, record)
+    if state:
+        trainer.restore(state)
+    return trainer, valid
+
+
+def base_of(options: Options) -> Path:
+    base = checkpoint.model_file(options.start_from or "")
+    if base.resolve() == Path(options.out or "", checkpoint.MODEL_FILE).resolve():
+        raise LabError("an adapter needs the model that it starts from until the run ends: give another --out")
+    return user_path(options.start_from)
+
+
+def model_to_start_from(lab: type[Task], options: Options) -> Task:
+    start = lab.starting_from(checkpoint.load_task(options.start_from or ""))
+    tuning.check_design(start.settings, options)
+    return start
+
+
+def read_data(lab: type[Task], options: Options, held_out: int = MOST_HELD_OUT) -> tuple[list[Example], list[Example]]:
+    if options.data:
+        examples = lab.read(options.data, options)
+    else:
+        say(f"no --data given: using a small built-in {lab.lab} set, made by code")
+        examples = lab.built_in()
+    name = " and ".join(options.data or [])
+    if labels := lab.labels_in(examples):
+        check_labels(labels, name)
+    if options.valid:
+        valid = lab.read(options.valid, options)
+    else:
+        seed = options.seed if options.split_seed is None else options.split_seed
+        examples, valid = lab.split(examples, seed or 0, held_out)
+        say(f"training on {lab.count(examples):,} {lab.unit}, with {lab.count(valid):,} held out for validation")
+    if labels:
+        check_split(lab.labels_in(examples), lab.labels_in(valid), name)
+    return examples, valid
+
+
+def fingerprint_of(examples: list[Example]) -> str:
+    digest = hashlib.sha256()
+    for example in examples:
+        digest.update(ascii(example).encode())
+    return digest.hexdigest()
+
+
+def describe(trainer: Trainer) -> None:
+    task, config, world, is_sampled = trainer.task, trainer.config, trainer.world, trainer.sampled is not None
+    say(f"model: {task.describe()}")
+    total = " or ".join(f"{value:g} {name}" for name, value in config.totals.items())
+    rates = {"dropout": task.settings.dropout, "word dropout": config.word_dropout, "label smoothing": config.smoothing}
+    recipe = [f"{name} {rate:g}" for name, rate in {**rates, "weight decay": config.weight_decay}.items() if rate]
+    recipe += [f"a softmax over each batch's words and about {config.negatives} others"] if is_sampled else []
+    recipe += [f"class weights {' '.join(config.class_weights)}"] if config.class_weights else []
+    recipe = [
+        config.precision,
+        f"{config.optimizer} at {config.lr:g}",
+        f"batches of {config.batch_tokens:,} tokens",
+        *recipe,
+    ]
+    say(f"training for {total} on {world.device}: {', '.join(recipe)}")
+    if world.size > 1:
+        say(f"training on {world.size} processes")
