@@ -164,7 +164,8 @@ def load(arguments: argparse.Namespace) -> Any:
 
 def run(arguments: argparse.Namespace) -> None:
     arguments.stop = arguments.stop and [stop.replace("\\n", "\n").replace("\\t", "\t") for stop in arguments.stop]
-    task, options = load(arguments), given(arguments, RunOptions)
+    task = load(arguments)
+    options = given(arguments, RunOptions)
     if arguments.texts and (arguments.input or arguments.column):
         say("texts were given as arguments, so --input and --column are not used")
     if arguments.texts:
@@ -190,7 +191,8 @@ def score(arguments: argparse.Namespace) -> None:
 
 
 def plot(arguments: argparse.Namespace) -> None:
-    task, folder = load(arguments), user_path(arguments.folder)
+    task = load(arguments)
+    folder = user_path(arguments.folder)
     out = user_path(arguments.out or (folder.parent if folder.is_file() else folder) / "attention.png")
     for path in task.plot(
         arguments.text, out, layer=arguments.layer, head=arguments.head, overwrite=arguments.overwrite

@@ -136,8 +136,10 @@ def read_csv(path: str, expected: str) -> "list[tuple[str, str]]":
                 first, second = cells
                 rows.append((first.strip(), second.strip()))
             line = reader.line_num + 1
-    except (ValueError, csv.Error):  # not two cells, or a quote that never closes
-        sys.exit(f"{path}, line {line}: expected {expected}")
+    except ValueError:
+        sys.exit(f"{path}, line {line}: {len(cells)} cells (a text with a comma needs quotes): expected {expected}")
+    except csv.Error:
+        sys.exit(f"{path}, line {line}: a quote is not closed, or this is no CSV file: expected {expected}")
     if len(rows) < 2:
         sys.exit(f"{path} has no examples: expected {expected}")
     return rows
@@ -150,9 +152,12 @@ def read_reviews(path: str) -> "list[tuple[str, str]]":
     if "label" not in [name.lower() for name in header]:
         sys.exit(f"{path} has no column named label: expected {expected}")
     reviews = [row[::-1] if header[0].lower() == "label" else row for row in rows]
+    for number, (text, label) in enumerate(reviews, start=1):
+        if not label:
+            sys.exit(f"{path}: example {number}, {text[:20]!r}, has no label: expected {expected}")
     labels = sorted({label for _, label in reviews})
     spelt_twice = len({re.sub(r"\.0+$", "", label.lower()) for label in labels}) < len(labels)  # 1 and 1.0
-    if "" in labels or spelt_twice or not 2 <= len(labels) <= len(reviews) / 2:
+    if spelt_twice or not 2 <= len(labels) <= len(reviews) / 2:
         found = [label[:12] for label in labels[:6]]
         sys.exit(f"{path} has the labels {found}: expected two or more that repeat, each spelt one way, in {expected}")
     if any(label.lstrip("\ufeff") in header for _, label in reviews):

@@ -10,6 +10,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    """Each core has a process of its own. With one thread in each, the tests are nearly twice as fast."""
+    if getattr(config.option, "numprocesses", None):
+        os.environ["OMP_NUM_THREADS"] = "1"
+
+
 def pytest_make_parametrize_id(val, argname):
     """A gzip file's bytes hold the time, and parallel processes must agree on the tests' names."""
     return argname if isinstance(val, bytes) else None

@@ -86,6 +86,7 @@ def test_a_lesson_runs_from_any_folder_and_its_numbers_show_what_it_claims(run):
         assert output.startswith("my_transformer: EncoderDecoder(") and output.endswith("torch.Size([2, 4, 1000])\n")
 
 
+@pytest.mark.slow
 def test_a_lessons_notebook_prints_what_its_script_prints_and_shows_its_figures(run, tmp_path):
     lesson, _, output = run
     assert_notebook_prints(lesson, output, tmp_path)

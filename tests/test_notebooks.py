@@ -50,8 +50,8 @@ def test_both_languages_hold_all_of_the_scripts_code_and_fold_every_answer(scrip
         assert sum(source.count("<details>") for _, source in cells) == docstring.value.value.count("\n- ")
 
 
-@pytest.mark.skipif(not os.environ.get("ALL_NOTEBOOKS"), reason="slow: set ALL_NOTEBOOKS=1")
 @pytest.mark.parametrize("script", make.SCRIPTS[9:], ids=NAMES[9:])
+@pytest.mark.slow
 def test_a_projects_notebook_prints_what_its_script_prints_and_shows_its_figures(tmp_path, script):
     """The lessons' notebooks are run in test_lessons.py."""
     env = {**os.environ, "PYTHONIOENCODING": "utf-8"}

@@ -33,7 +33,8 @@ FIGURES = ("accuracy", "precision", "recall", "f1", "bleu", "exact_match", "loss
 def compare(
     name: str, vary: Mapping[str, Sequence[Any]] | Sequence[str], seeds: int, test: Any, given: Options
 ) -> list[dict[str, Any]]:
-    lab, out = lab_class(name), user_path(given.out or f"runs/compare-{name}")
+    lab = lab_class(name)
+    out = user_path(given.out or f"runs/compare-{name}")
     if not isinstance(seeds, int) or not 1 <= seeds <= 100:
         raise LabError(f"--seeds must be from 1 to 100, not {seeds!r}")
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
@@ -65,7 +66,8 @@ def compare(
         plan.save(bool(given.overwrite))
         say(f"{len(variants)} variants with {seeds} seed(s) each. Ctrl-C stops, and {again} goes on")
         say_if_left_out(variants, out)
-        began, trained = time.monotonic(), 0
+        began = time.monotonic()
+        trained = 0
         for number, (variant, seed) in enumerate(todo, start=1):
             folder = out / variant.folder / f"seed-{seed}"
             result = read_json(folder / RESULT_FILE)
@@ -128,7 +130,8 @@ def run_once(
     name: str, options: Options, held_out: int, scored: list[Example], earlier: dict[str, Any]
 ) -> dict[str, Any]:
     """Train, unless there is an `earlier` result on other data; and score."""
-    folder, figures = Path(options.out or ""), earlier.get("figures", {})
+    folder = Path(options.out or "")
+    figures = earlier.get("figures", {})
     is_begun = (folder / checkpoint.STATE_FILE).exists()
     try:
         with quiet():

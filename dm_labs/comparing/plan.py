@@ -22,7 +22,9 @@ class Plan:
     """Variants and seeds can be added to it."""
 
     def __init__(self, out: Path, shared: dict[str, Any], variants: list[Options]) -> None:
-        self.out, self.shared, self.defaults = out, shared, DEFAULTS
+        self.out = out
+        self.shared = shared
+        self.defaults = DEFAULTS
         self.sources = {name: path for options in variants for name, path in sources_of(options).items()}
         self.checksums = {name: checksum_of(path) for name, path in self.sources.items()}
 

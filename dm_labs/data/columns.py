@@ -55,7 +55,7 @@ def find_layout(table: Table, name: str, options: ReadOptions, labelled: bool) -
         if len(row.cells) > width:
             raise LabError(
                 f"{name}, {row.place}: {len(row.cells)} cells where the other rows have {width}. "
-                "Put quotes around a text that contains the delimiter"
+                "Put quotes around a text that contains the delimiter, or remove the extra cell"
             )
     roles = ("text", "label") if labelled else ("source", "target")
     parts = [] if table.is_named else ["a header" if header else "no header"]
@@ -67,17 +67,19 @@ def find_layout(table: Table, name: str, options: ReadOptions, labelled: bool) -
 
 def other_columns(rows: list[Row], header: list[str], used: Container[int | None]) -> list[str]:
     """The names of the columns that hold something, and are not used."""
-    holding = {index for row in rows for index, cell in enumerate(row.cells) if cell}
+    with_content = {index for row in rows for index, cell in enumerate(row.cells) if cell}
     names = dict(enumerate(header))
-    return [names.get(index) or f"column {index + 1}" for index in sorted(holding) if index not in used]
+    return [names.get(index) or f"column {index + 1}" for index in sorted(with_content) if index not in used]
 
 
 def split_at_header(
     table: Table, name: str, options: ReadOptions, labelled: bool
 ) -> tuple[list[Row], Row | None, list[Row]]:
     """The titles, the header if there is one, and the data."""
-    rows, groups = table.rows, [TEXT, LABEL] if labelled else [SOURCE, TARGET, *LANGUAGES]
-    asked, width = {column.casefold() for column in options.columns or [] if not column.isdigit()}, usual_width(rows)[0]
+    rows = table.rows
+    groups = [TEXT, LABEL] if labelled else [SOURCE, TARGET, *LANGUAGES]
+    asked = {column.casefold() for column in options.columns or [] if not column.isdigit()}
+    width = usual_width(rows)[0]
 
     def named(row: Row) -> bool:
         """Two names of different things: "English" and "英语" are a word and its translation."""
@@ -126,7 +128,7 @@ def rejoined(table: Table, rows: list[Row], width: int, columns: tuple[int, int]
     """
     text_at, label_at = columns
     labels = {label_key(cell) for cell in set(column([row for row in rows if len(row.cells) <= width], label_at))}
-    mended = list(rows)
+    repaired = list(rows)
     for number, row in enumerate(rows):
         if (surplus := len(row.cells) - width) <= 0:
             continue
@@ -134,12 +136,12 @@ def rejoined(table: Table, rows: list[Row], width: int, columns: tuple[int, int]
         cells = [*row.cells[:text_at], text, *row.cells[text_at + surplus + 1 :]]
         is_in_place, is_shifted = (label_key(each[label_at]) in labels - {""} for each in (row.cells, cells))
         if label_at < text_at and text_at == width - 1 or is_shifted and not is_in_place:
-            mended[number] = row._replace(cells=cells)
+            repaired[number] = row._replace(cells=cells)
             table.unused.add_row("text(s) spilled into more cells, and are joined again", row.place)
         elif is_in_place and len(row.cells) <= room and (label_at < text_at or not is_shifted):
-            mended[number] = row._replace(cells=row.cells[:width])
+            repaired[number] = row._replace(cells=row.cells[:width])
             table.unused.add_row("read without a cell beyond the last column", row.place)
-    return mended
+    return repaired
 
 
 def column(rows: list[Row], index: int) -> list[str]:
@@ -152,7 +154,8 @@ def is_number(cell: str) -> bool:
 
 def first_row_is_header(rows: list[Row], name: str, known: set[str], labelled: bool) -> bool:
     """Decide for a first row whose names we do not both know."""
-    first, rest = rows[0].cells, [row for row in rows if row.cells != rows[0].cells]
+    first = rows[0].cells
+    rest = [row for row in rows if row.cells != rows[0].cells]
     if any(
         len(cell.split()) > 3 or len(cell) > 30 or re.search("[.!?。！？，]$", cell) for cell in first if cell != "No."
     ):

@@ -16,7 +16,7 @@ from dm_labs.data.tables import EXCEL_ERRORS, Table, check_quotes
 from dm_labs.data.text import filled, lines_of, read_text, read_texts
 from dm_labs.data.unused import Unused
 from dm_labs.settings.options import ReadOptions
-from dm_labs.system.console import say, some
+from dm_labs.system.console import counted, say, some
 from dm_labs.system.encodings import decode_name
 from dm_labs.system.errors import LabError
 
@@ -79,7 +79,7 @@ def complete_rows(located: list[Located], name: str, unused: Unused) -> list[Exa
             examples.append((first, second))
     if not examples:
         raise LabError(f"{name} has no row with both of its cells filled")
-    unused.report(f"{len(examples):,} rows")
+    unused.report(counted(len(examples), "row"))
     return examples
 
 

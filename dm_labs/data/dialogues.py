@@ -13,7 +13,7 @@ from dm_labs.data.records import is_message, open_table
 from dm_labs.data.sources import one_or_two, read_bytes
 from dm_labs.data.tables import EXCEL_ERRORS, Table, as_text, check_quotes
 from dm_labs.settings.options import ReadOptions
-from dm_labs.system.console import say, some
+from dm_labs.system.console import counted, say, some
 from dm_labs.system.errors import LabError
 from dm_labs.tokenization.templates import Message, Reasoned
 
@@ -34,7 +34,8 @@ def read_dialogues(names: Sequence[str], options: ReadOptions) -> list[Example]:
         except LabError as error:
             raise LabError(f"{error}.\n{USUAL_FORM}") if table.is_named else error from None
     examples: list[Example] = []
-    rows, keys = 0, Keys()
+    rows = 0
+    keys = Keys()
     for place, record in records:
         try:
             found = examples_in(turns_in(record, keys, f"{name}, {place}"), table, place)
@@ -49,7 +50,7 @@ def read_dialogues(names: Sequence[str], options: ReadOptions) -> list[Example]:
         )
     say(f"{name}: {table.description}, conversations made of {some(list(keys.read), 12)}")
     table.unused.add_fields(keys.unread)
-    table.unused.report(f"{rows:,} rows, {len(examples):,} answers")
+    table.unused.report(f"{counted(rows, 'row')}, {counted(len(examples), 'answer')}")
     return examples
 
 

@@ -12,7 +12,7 @@ from dm_labs.data.sources import Source, one_or_two, read_bytes, visible_files
 from dm_labs.data.tables import Row, Table
 from dm_labs.data.text import filled, read_texts
 from dm_labs.settings.options import ReadOptions
-from dm_labs.system.console import say
+from dm_labs.system.console import counted, say
 from dm_labs.system.errors import LabError
 
 JSON_NAME = re.compile(r".*\.(jsonl?|ndjson)(\.gz)?", re.IGNORECASE)
@@ -69,7 +69,7 @@ def texts_of_table(file: Source, options: ReadOptions) -> str:
     say(f"{name}: {table.description}, the texts in {used}")
     table.unused.add_fields(other_columns(rows, header, chosen))
     table.note_empty_rows()
-    table.unused.report(f"{len(texts):,} rows, {sum(map(len, texts)):,} characters")
+    table.unused.report(f"{counted(len(texts), 'row')}, {sum(map(len, texts)):,} characters")
     between = "\n\n" if any("\n" in text for text in texts) else "\n"
     return between.join(texts) + "\n"
 

@@ -83,7 +83,8 @@ CORPORA = {
 def download(name: str, out: str | os.PathLike[str] | None = None) -> Path:
     if name not in CORPORA:
         raise LabError(f"there is no data set {name!r}; choose from {', '.join(CORPORA)}")
-    corpus, folder = CORPORA[name], user_path(out or f"data/{name}")
+    corpus = CORPORA[name]
+    folder = user_path(out or f"data/{name}")
     for file, checksum in corpus.files.items():
         path = folder / file
         if not path.exists():
@@ -100,7 +101,8 @@ def download(name: str, out: str | os.PathLike[str] | None = None) -> Path:
 
 
 def blocks(address: str, path: Path) -> Iterator[bytes]:
-    line, received = ProgressLine(), 0
+    line = ProgressLine()
+    received = 0
     try:
         with urllib.request.urlopen(address, timeout=30) as response:
             total = int(response.headers.get("Content-Length") or 0)

@@ -95,7 +95,8 @@ def key_of_messages(record: dict[str, Any]) -> str | None:
 
 def turns_in(record: dict[str, Any], keys: Keys, place: str) -> list[Turn]:
     fields = Fields(record, keys, place)
-    system, is_bad = fields.text(*SYSTEMS), fields.is_marked_bad()
+    system = fields.text(*SYSTEMS)
+    is_bad = fields.is_marked_bad()
     if key := key_of_messages(record):
         turns = listed(fields.take(key), keys, place)
         if turns[-1].message.role == "user":  # as in preference data, where the last answer stands apart
@@ -110,6 +111,8 @@ def turns_in(record: dict[str, Any], keys: Keys, place: str) -> list[Turn]:
         raise Skipped("skipped, as marked bad")
     if system and turns and turns[0].message.role != "system":
         turns.insert(0, Turn(Message("system", system)))
+    elif system and turns and turns[0].message.content.strip() != system.strip():
+        keys.unread["system, beside a system message"] = None
     return turns
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Sequence
 from dm_labs.data.corpora import Example, check_length
 from dm_labs.data.records import first_of
 from dm_labs.data.tables import Row, Table
-from dm_labs.system.console import say, some
+from dm_labs.system.console import counted, say, some
 from dm_labs.system.errors import LabError
 from dm_labs.tokenization.scripts import UNSPACED, share_of
 from dm_labs.tokenization.tokens import TOKEN, VERSION
@@ -65,7 +65,8 @@ def reads_as_spans(value: Any) -> bool:
 def read_offsets(table: Table, name: str, text_key: str, spans_key: str) -> list[Example]:
     marked = []
     for row in table.all_rows[table.is_named :]:
-        record, place = record_of(row), f"{name}, {row.place}"
+        record = record_of(row)
+        place = f"{name}, {row.place}"
         table.unused.add_fields(key for key in record if key not in (text_key, spans_key))
         text = record.get(text_key)
         if not isinstance(text, (str, list)) or not "".join(map(str, text)).strip():
@@ -74,8 +75,8 @@ def read_offsets(table: Table, name: str, text_key: str, spans_key: str) -> list
         if record.get("answer") in ("reject", "ignore"):  # Prodigy's marks
             table.unused.add_row("skipped, as marked bad", row.place)
             continue
-        if spans_key not in record:
-            table.unused.add_row(f"have no {spans_key}, and are read as texts with no entity", row.place)
+        if record.get(spans_key) is None:
+            table.unused.add_row(f"read as having no entity, for lack of {spans_key}", row.place)
         check_length(text, place)
         marked.append((row.place, text, spans_in(record.get(spans_key) or [], place)))
     includes_end = any(ends_inside(text, span) for _, text, spans in marked for span in spans)
@@ -90,7 +91,7 @@ def read_offsets(table: Table, name: str, text_key: str, spans_key: str) -> list
         sentences.append(tagged(text, kept, by_character))
         samples += [f"{surface_of(text, span.start, span.end)!r} ({span.type})" for span in kept]
     say(f"{name}: {table.description}, {spans_key} as offsets into {text_key}, such as {some(samples, 3)}")
-    table.unused.report(f"{len(sentences):,} rows")
+    table.unused.report(counted(len(sentences), "row"))
     return sentences
 
 

@@ -15,7 +15,7 @@ from dm_labs.data.tables import usual_width
 from dm_labs.data.text import decode, lines_of
 from dm_labs.data.workbooks import is_workbook
 from dm_labs.settings.options import ReadOptions
-from dm_labs.system.console import say
+from dm_labs.system.console import counted, say
 from dm_labs.system.errors import LabError
 
 
@@ -52,17 +52,18 @@ def read_column(data: bytes, name: str, asked: str, options: ReadOptions, labell
     width = max(usual_width(data_rows)[0], len((header or data_rows[0]).cells))
     number = column_number(asked, names, width, name)
     rows = table.all_rows[table.all_rows.index(header) + 1 :] if header else table.all_rows
-    texts, unused = column(rows, number), table.unused
+    texts = column(rows, number)
+    unused = table.unused
     unused.rows.clear()  # here, no row is skipped
     unused.add_fields(other_columns(rows, names, [number]))
     for row, text in zip(rows, texts):
         check_single(row.raw[number] if text else "", f"{name}, {row.place}")
         if not text:
-            unused.add_row("of them are empty, and answered only to keep the rows in line", row.place)
+            unused.add_row("empty, and answered only to keep the rows in line", row.place)
         elif row.cells == names:
-            unused.add_row("repeat the header, and are answered only to keep the rows in line", row.place)
+            unused.add_row("like the header, and answered only to keep the rows in line", row.place)
         elif len(row.cells) > width:
             unused.add_row("with more cells than the others, so perhaps only part of a text is read", row.place)
     say(f"{name}: {table.description}, {'a' if header else 'no'} header")
-    unused.report(f"{len(rows):,} rows of column {number + 1}")
+    unused.report(f"{counted(len(rows), 'row')} of column {number + 1}")
     return texts

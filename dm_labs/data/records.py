@@ -86,10 +86,14 @@ def table_of_objects(objects: list[tuple[str, dict[str, Any]]]) -> Table:
 
 def json_values(text: str, name: str) -> list[tuple[str, Any]]:
     """One value, or one after another, each with its line."""
-    decoder, line, start, end = json.JSONDecoder(strict=False), 1, 0, 0
+    decoder = json.JSONDecoder(strict=False)
+    line = 1
+    start = 0
+    end = 0
     values: list[tuple[str, Any]] = []
     while (gap := BETWEEN_VALUES.match(text, end)) and gap.end() < len(text):
-        line, start = line + text.count("\n", start, gap.end()), gap.end()
+        line = line + text.count("\n", start, gap.end())
+        start = gap.end()
         try:
             value, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:

@@ -27,7 +27,9 @@ class Packed:
     """A file or folder in a zip, with the few methods of a Path that the readers need."""
 
     def __init__(self, archive: zipfile.ZipFile, path: Path) -> None:
-        self.archive, self.path, self.name = archive, path, path.name
+        self.archive = archive
+        self.path = path
+        self.name = path.name
         self.member: zipfile.ZipInfo | None = None
         self.children: dict[str, Packed] = {}
 
@@ -57,7 +59,8 @@ def find(name: Any) -> Source:
         archive = zipfile.ZipFile(io.BytesIO(read_bytes(file)))
     found = Packed(archive, file)
     for member in archive.infolist():
-        entry, shown = found, member_name(member).replace("\\", "/")
+        entry = found
+        shown = member_name(member).replace("\\", "/")
         for part in filter(None, shown.split("/")):
             entry = entry.children.setdefault(part, Packed(archive, entry.path / part)) if part != "." else entry
         entry.member = None if shown.endswith("/") else member

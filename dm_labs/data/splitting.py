@@ -23,7 +23,8 @@ def hold_out(
     strata = defaultdict(list)
     for group in groups.values():
         strata[group[0][1] if by_label else ""].append(group)
-    share, rng = min(0.1, most / len(examples)), random.Random(seed)
+    share = min(0.1, most / len(examples))
+    rng = random.Random(seed)
     largest = max(strata.values(), key=len)
     if len(largest) < 2:
         raise LabError("there are too few different texts to hold some out; add more, or give --valid")

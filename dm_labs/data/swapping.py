@@ -28,7 +28,8 @@ def copied_share(examples: Sequence[Example]) -> float:
 
 def copied_phrases(prompt: str, answers: Sequence[str]) -> list[str]:
     """The prompt's longest runs of words that every answer has too."""
-    texts, phrases = [f" {' '.join(re.findall(r'[^ .,;:!?]+', answer.lower()))} " for answer in answers], []
+    texts = [f" {' '.join(re.findall(r'[^ .,;:!?]+', answer.lower()))} " for answer in answers]
+    phrases = []
     for run in re.findall(rf"{WORD.pattern}(?: {WORD.pattern})*", prompt):
         words = run.split()
         while words:
@@ -50,7 +51,9 @@ def swapped(texts: Sequence[str], words: Sequence[str], rng: random.Random) -> l
 
 def with_swaps(examples: list[Example], share: float, words: Sequence[str], together: int, seed: int) -> list[Example]:
     """Alter a share of the examples. Up to `together` answers to one prompt still share their prompt."""
-    answers, rng, result = defaultdict(list), random.Random(seed), []
+    answers = defaultdict(list)
+    rng = random.Random(seed)
+    result = []
     for messages, answer in examples:
         answers[messages].append(answer)
     for (*earlier, last), texts in answers.items():

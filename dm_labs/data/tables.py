@@ -78,7 +78,8 @@ def parse_quoted(text: str, delimiter: str, name: str, strict: bool = True) -> l
     lines = io.StringIO(text.replace("\r", " "))
     spaced = re.search(f'(^|[{delimiter}]) +"(?!"(?!"))', text, re.MULTILINE)  # a quote that opens after a space
     reader = csv.reader(lines, delimiter=delimiter, strict=strict, skipinitialspace=bool(spaced))
-    rows, line = [], 1
+    rows = []
+    line = 1
     try:
         for cells in reader:
             rows.append(make_row(f"line {line}", cells))

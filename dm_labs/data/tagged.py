@@ -17,7 +17,7 @@ from dm_labs.data.text import decode, filled, lines_of, read_text
 from dm_labs.data.unused import Unused
 from dm_labs.data.workbooks import is_workbook
 from dm_labs.settings.options import ReadOptions
-from dm_labs.system.console import say, some
+from dm_labs.system.console import counted, say, some
 from dm_labs.system.errors import LabError
 from dm_labs.tokenization.scripts import CJK, share_of
 
@@ -68,7 +68,8 @@ def read_matching(paths: list[Source], options: ReadOptions) -> list[Example]:
 
 
 def read_file(path: Source, options: ReadOptions) -> list[Example]:
-    data, name = read_bytes(path), str(path)
+    data = read_bytes(path)
+    name = str(path)
     text, encoding = ("", "") if is_workbook(data) else decode(data, name, options.encoding)
     if not encoding or looks_like_json(filled(text, name)):
         table = open_table(data, name, options)
@@ -103,6 +104,8 @@ def read_columns(table: Table, name: str, options: ReadOptions) -> list[Example]
         f"tag in column {tag_at + 1}"
     )
     width = len(header or filled_rows[0].cells)
+    if by_line:
+        filled_rows = without_empty_sentences(filled_rows, word_at, tag_at, table.unused)
     for row in filled_rows:
         if len(row.cells) <= max(word_at, tag_at) or not header and len(row.cells) != width:
             found = (
@@ -126,8 +129,18 @@ def read_columns(table: Table, name: str, options: ReadOptions) -> list[Example]
     else:
         sentences = gathered(rows, word_at, tag_at, id_at, table.unused)
     if table.unused.fields or table.unused.rows:
-        table.unused.report(f"{len(filled_rows):,} rows")
+        table.unused.report(counted(len(filled_rows), "row"))
     return sentences
+
+
+def without_empty_sentences(rows: list[Row], word_at: int, tag_at: int, unused: Unused) -> list[Row]:
+    kept = []
+    for row in rows:
+        if any(items(row.raw[at] or "") for at in (word_at, tag_at) if at < len(row.raw)):
+            kept.append(row)
+        else:
+            unused.add_row("skipped as empty", row.place)
+    return kept
 
 
 def with_slashes(text: str) -> list[Example]:
@@ -161,7 +174,8 @@ def rows_of(text: str, name: str) -> list[Row]:
 def without_comments(rows: list[Row], unused: Unused) -> list[Row]:
     """A word can start with "#" too, but then its line is like the others."""
     plain = [row for row in rows if row.cells and not row.cells[0].startswith("#")]
-    width, tags = len(plain[0].cells) if plain else 2, {row.cells[-1] for row in plain}
+    width = len(plain[0].cells) if plain else 2
+    tags = {row.cells[-1] for row in plain}
     has_numbers = width > 2 and is_numbered(plain)
 
     def is_comment(cells: list[str]) -> bool:
@@ -181,7 +195,8 @@ def without_comments(rows: list[Row], unused: Unused) -> list[Row]:
 
 def without_title(rows: list[Row], name: str) -> list[Row]:
     """A first line that stands alone, with no tag at its end."""
-    title, rest = rows[0].cells if rows else [], [row.cells[-1] for row in rows[2:] if row.cells]
+    title = rows[0].cells if rows else []
+    rest = [row.cells[-1] for row in rows[2:] if row.cells]
     is_alone = title and rest and not rows[1].cells and title[-1] != "O" and parts(title[-1].split()[-1])[0] == "O"
     if is_alone and title[-1].casefold() not in TAG and marks_entities(" ".join(rest).split()):
         say(f"{name}: title skipped on {rows[0].place}")
@@ -210,7 +225,8 @@ def take_header(rows: list[Row], options: ReadOptions, is_named: bool) -> list[s
 
 
 def find_columns(rows: list[Row], header: list[str], name: str, options: ReadOptions) -> tuple[int, int]:
-    width, names = len(header or rows[0].cells), [cell.casefold() for cell in header]
+    width = len(header or rows[0].cells)
+    names = [cell.casefold() for cell in header]
     if options.columns:
         return chosen_columns(options.columns, header, width, name)
     word_at, tag_at = (next((names.index(each) for each in known if each in names), None) for known in (WORD, TAG))
@@ -244,6 +260,8 @@ def gathered(rows: list[Row], word_at: int, tag_at: int, id_at: int | None, unus
         if len(row.cells) == 10 and re.fullmatch(r"\d+[-.]\d+", row.cells[0]):  # in CoNLL-U
             unused.add_row("skipped as contractions, whose words follow, or as implied words", row.place)
         elif row.cells:
+            if not row.cells[word_at]:
+                unused.add_row("read with a space for an empty word", row.place)
             sentences[-1][0].append(row.cells[word_at] or " ")
             sentences[-1][1].append(row.cells[tag_at])
     return [sentence for sentence in sentences if sentence[0]]

@@ -47,7 +47,8 @@ class Attempt(NamedTuple):
     @property
     def suspects(self) -> list[Definition]:
         """The other pieces to which the failure may be due."""
-        bench, results = self.bench, self.bench.findings.results
+        bench = self.bench
+        results = self.bench.findings.results
         unsound = [other for other in bench.used if other in results and not bench.findings.behaves(other)]
         is_theirs = not self.crashed or isinstance(self.error, NotImplementedError) or bench.clears_stand_ins
         stand_ins = [other for other in bench.stood_in if not (is_theirs and results[other].failed)]
@@ -183,7 +184,8 @@ def never_set(subject: Definition, findings: Findings) -> list[ast.Attribute]:
 
 def is_own_slip(attempt: Attempt, homework: Homework) -> bool:
     """An error in the piece's own lines that neither an argument of ours nor a stand-in can have caused."""
-    error, subject = attempt.error, attempt.bench.subject
+    error = attempt.error
+    subject = attempt.bench.subject
     frames = homework.frames(error) if error else []
     if error is None or not frames or not subject.holds(frames[-1][0].filename, frames[-1][1]):
         return False

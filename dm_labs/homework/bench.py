@@ -109,7 +109,8 @@ class Bench:
 
     def replaces(self, definition: Definition) -> bool:
         """Whole models have no stand-in, and a base class or a live model's part cannot be exchanged."""
-        result, bases = self.findings.results.get(definition), getattr(self.subject.value, "__mro__", ())
+        result = self.findings.results.get(definition)
+        bases = getattr(self.subject.value, "__mro__", ())
         is_fixed = definition.piece.stage > 6 or definition.value in bases or self.way.live
         return result is not None and result.verdict in self.way.replace and not is_fixed
 

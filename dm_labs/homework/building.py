@@ -52,7 +52,8 @@ def recording() -> Iterator[dict[Any, dict[str, Any]]]:
 def as_passed(bench: Bench, function: Any, shape: Sequence[int] = (2, 5)) -> dict[str, Any]:
     """The arguments that a function or constructor gets in the largest of the student's models that reaches it."""
     code = getattr(inspect.unwrap(function.__init__ if inspect.isclass(function) else function), "__code__", None)
-    place, findings = code and (code.co_filename, code.co_firstlineno), bench.findings
+    place = code and (code.co_filename, code.co_firstlineno)
+    findings = bench.findings
     hosts = [host for host in findings.definitions if host.piece.name and bench.subject in host.within()[1:]]
     for host in [] if bench.is_host else sorted(hosts, key=lambda host: -len(host.within())):
         key = (host, bench.sizes, *shape)
@@ -72,7 +73,8 @@ def unshared(value: Any) -> Any:
 def run_host(bench: Bench, shape: Sequence[int]) -> None:
     bench.is_host = True
     call = Caller(bench, build(bench))
-    ids, vectors = torch.full(tuple(shape), 4), torch.randn(*shape, bench.sizes.width)
+    ids = torch.full(tuple(shape), 4)
+    vectors = torch.randn(*shape, bench.sizes.width)
     values = {**dict.fromkeys(STREAMS, vectors), "source": ids, "target": ids, "labels": None}
     for mask in (None, torch.ones(shape[0], 1, shape[1], dtype=torch.bool)):
         for x in (ids, vectors) if bench.subject.says("Embedding", deep=True) else (vectors,):
@@ -84,7 +86,9 @@ def arguments(bench: Bench, function: Any, plan: roles.Plan, values: Mapping[str
     """From values by role to values by parameter."""
     found: dict[str, Any] = {}
     for parameter in plan.parameters:
-        name, role, is_required = parameter.name, plan.roles.get(parameter.name), parameter.default is parameter.empty
+        name = parameter.name
+        role = plan.roles.get(parameter.name)
+        is_required = parameter.default is parameter.empty
         if role == "config":
             found[name] = Config(bench, {**bench.settings(), **values})
         elif role in values:

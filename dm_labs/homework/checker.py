@@ -23,7 +23,8 @@ from dm_labs.homework.verdicts import judge
 def check(path: Path, guard: Guard = unguarded) -> list[Result]:
     """Check a file or folder in this process: the pieces in the lessons' order, then all that was not judged."""
     path = Path(os.path.abspath(path))
-    files, root = homework_files(path), path if path.is_dir() else path.parent
+    files = homework_files(path)
+    root = path if path.is_dir() else path.parent
     results: dict[tuple[str, str], Result] = {}
     parsed: dict[Path, list[tuple[Chunk, ast.Module]]] = {}
     for folder in dict.fromkeys(file.parent for file in files):

@@ -47,7 +47,9 @@ def exercises_command(directory: str) -> int:
 
 def in_chinese(lesson: str, module: str) -> str:
     """With the opening docstring translated, and a note in Chinese above each piece."""
-    chinese, lines, tree = translations(module), lesson.split("\n"), ast.parse(lesson)
+    chinese = translations(module)
+    lines = lesson.split("\n")
+    tree = ast.parse(lesson)
     for node in (node for node in reversed(tree.body) if getattr(node, "name", "") in BY_NAME):
         note = chinese.get(mark(words_in("\n".join(lines[node.lineno - 1 : node.end_lineno]))), "")
         lines[node.lineno - 1 : node.lineno - 1] = [f"# {line}" for line in wrapped(note)]
@@ -66,7 +68,8 @@ def exercise_from(lesson: str) -> str:
     """Replace each core body with its shape comments and a `raise NotImplementedError`."""
     lines = lesson.split("\n")
     for name, body in reversed(list(core_bodies(ast.parse(lesson)))):
-        start, end = body[0].lineno - 1, body[-1].end_lineno
+        start = body[0].lineno - 1
+        end = body[-1].end_lineno
         while lines[start - 1].strip().startswith("#") or not lines[start - 1].strip():
             start -= 1
         blank = [tr("# TODO: write this."), *shape_hints(lines[start:end]), f'raise NotImplementedError("{name}")']

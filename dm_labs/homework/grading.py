@@ -144,7 +144,8 @@ def grade_one(student: str, path: Path, required: list[str]) -> Grade:
             )
     except Exception as error:  # whatever one submission does, it costs only its own row
         cause = str(error) if isinstance(error, LabError) else tr("the checker failed: {error!r}", error=error)
-        results, note = [Result(path.name, "unchecked", cause.replace(str(path), path.name))], ""
+        results = [Result(path.name, "unchecked", cause.replace(str(path), path.name))]
+        note = ""
     was_read = not results or any(result.file for result in results)
     notes = (
         [note]

@@ -56,7 +56,8 @@ class Homework(MetaPathFinder, Loader):
         """Put the student's folder first on the path, and their dm01...dm09 in the place of ours."""
         ours = {name: sys.modules.pop(name) for name in LESSON_MODULES if name in sys.modules}
         sys.modules.update({name: module for name, module in ours.items() if not self.has(name)})
-        path, loaded = list(sys.path), set(sys.modules)
+        path = list(sys.path)
+        loaded = set(sys.modules)
         sys.path[:0] = map(str, self.search)
         importlib.invalidate_caches()
         sys.meta_path.insert(0, self)
@@ -112,7 +113,8 @@ class Homework(MetaPathFinder, Loader):
 
     def run_file(self, path: Path, module: ModuleType) -> None:
         self.modules[path] = module
-        module.__file__, module.__package__ = str(path), ".".join(self.packages_of(path))
+        module.__file__ = str(path)
+        module.__package__ = ".".join(self.packages_of(path))
         for chunk, tree in self.parse(path):
             self.chunks[chunk.filename] = chunk
             if re.search(r"(?m)^%?run ", chunk.text):
@@ -125,7 +127,8 @@ class Homework(MetaPathFinder, Loader):
         """What is valid Python in each of a file's chunks. The rest goes into `troubles`."""
         if path in self.parsed:
             return self.parsed[path]
-        parsed, label = self.parsed.setdefault(path, []), label_of(path, self.root)
+        parsed = self.parsed.setdefault(path, [])
+        label = label_of(path, self.root)
         try:
             for chunk in read_chunks(path, label):
                 tree, errors = chunk.parse()
@@ -211,7 +214,8 @@ class Homework(MetaPathFinder, Loader):
             *packages, name = statement.module.split(".")
             beside = packages[-1] == self.folder.name if packages else statement.level == 1
             if beside and self.has(name):
-                statement.module, statement.level = name, 0
+                statement.module = name
+                statement.level = 0
 
     def record(self, node: ast.ClassDef | ast.FunctionDef, chunk: Chunk, namespace: dict[str, Any]) -> None:
         """Keep a class or function as soon as it is defined: a demo may reuse its name."""

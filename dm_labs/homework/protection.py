@@ -83,7 +83,8 @@ def protect(scratch: Path) -> None:
 
         return checked_write
 
-    waiting, plain_import = set(WRITERS), builtins.__import__
+    waiting = set(WRITERS)
+    plain_import = builtins.__import__
 
     def import_and_patch(*args: Any, **kwargs: Any) -> Any:
         """Patch a library as soon as it is loaded, before `from library import name` takes the name."""

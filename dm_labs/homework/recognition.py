@@ -53,7 +53,8 @@ def recognise(definitions: list[Definition]) -> None:
 
 def uses_of(user: Definition, definitions: list[Definition]) -> list[Definition]:
     """Those that it names: what its own file means by the name, or else the nearest of that name."""
-    found, read = [], user.globals_read
+    found = []
+    read = user.globals_read
     for word in user.words:
         named = [other for other in definitions if other.value is user.namespace.get(word)]
         named = [other for other in named if word in read or isinstance(other.value, type)]
@@ -112,7 +113,8 @@ def class_kind(definition: Definition) -> str:
 def assembly_kind(definition: Definition, parts: set[str], named: str) -> str | None:
     """A layer, a stack or a whole model; "" for another model made of these; None for something smaller."""
     says = functools.partial(said_by, with_helpers(definition))
-    name, inputs = definition.name.lower(), inputs_of(definition)
+    name = definition.name.lower()
+    inputs = inputs_of(definition)
     reads_two = len(inputs) > 1 and ("dec" in name or set(inputs) != {"query", "key", "value"})
     attentions = sum(definition.words[other.name] for other in definition.uses if other.piece.name in ATTENTIONS)
     attentions += definition.words["MultiheadAttention"] if attentions == 0 else 0  # PyTorch's
@@ -145,7 +147,8 @@ def assembly_kind(definition: Definition, parts: set[str], named: str) -> str | 
 
 def element_kind(definition: Definition, parts: set[str], named: str) -> str:
     says = functools.partial(said_by, with_helpers(definition))
-    linears, name = says(LINEAR), definition.name.lower()
+    linears = says(LINEAR)
+    name = definition.name.lower()
     computes_attention = says("(?i).*softmax.*") and says(PRODUCT)
     is_named_so = named in ATTENTIONS or (re.search("(attention|attn)$", name) and says(PRODUCT))
     if is_named_so or computes_attention or parts & ATTENTIONS:
@@ -182,7 +185,8 @@ def element_kind(definition: Definition, parts: set[str], named: str) -> str:
 
 
 def function_kind(definition: Definition) -> str:
-    says, name = definition.says, definition.name.lower()
+    says = definition.says
+    name = definition.name.lower()
     named = (piece_called(name) or OTHER).name
     count = len(roles.parameters_of(definition.value))
     if definition.name in BY_NAME and not BY_NAME[definition.name].is_class:

@@ -101,7 +101,9 @@ class Plan(NamedTuple):
 
     def call(self, function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
         """With values by parameter. By position where possible: a wrapper may not know the keywords."""
-        args, kwargs, by_position = [], {}, True
+        args = []
+        kwargs = {}
+        by_position = True
         for parameter in self.parameters:
             by_position = by_position and parameter.name in values and parameter.kind != Parameter.KEYWORD_ONLY
             if by_position:
@@ -140,7 +142,8 @@ def parameters_of(function: Callable[..., Any]) -> list[Parameter]:
 def roles_by_name(parameters: Sequence[Parameter], needed: Sequence[str], optional: Sequence[str]) -> dict[str, str]:
     roles: dict[str, str] = {}
     for parameter in parameters:
-        role, annotation = role_of(parameter.name, [*needed, *optional]), str(parameter.annotation)
+        role = role_of(parameter.name, [*needed, *optional])
+        annotation = str(parameter.annotation)
         if re.search("Config|Args|Params", annotation):
             role = "config"
         elif role in PARTS and (type(parameter.default) is int or re.search(r"\bint\b", annotation)):

@@ -78,7 +78,8 @@ class Chunk:
                     text = NOT_PYTHON.sub(r"\1pass", text)
                     continue
                 if not any(lines[start:end]):
-                    start, end = 0, len(lines)
+                    start = 0
+                    end = len(lines)
                 errors.append((error, "\n".join(lines[start:end])))
                 text = "\n".join([*lines[:start], *[""] * (end - start), *lines[end:]])
 
@@ -92,7 +93,9 @@ def on_the_cpu(tree: ast.Module) -> ast.Module:
         ):
             node.value = "cpu"
         elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "cuda":
-            node.func.attr, node.args, node.keywords = "cpu", [], []
+            node.func.attr = "cpu"
+            node.args = []
+            node.keywords = []
     return tree
 
 

@@ -103,7 +103,8 @@ def call_lesson(bench: Bench, piece: Piece, theirs: Definition | None, lesson: A
 
 def mask_for(bench: Bench, piece: Piece, theirs: Definition | None, role: str, values: dict[str, Any]) -> Any:
     """The mask in the lessons' form, or the one that `theirs` would make for itself."""
-    mask, x = values.get(role), values["x"]
+    mask = values.get(role)
+    x = values["x"]
     if mask is None:
         is_causal = piece.name == "CausalLayer" or (role == "target_mask" and role not in values)
         may_be = theirs and role != "source_mask" and (role not in values or theirs.says(CAUSAL, deep=True))
@@ -180,7 +181,8 @@ def stand_in(bench: Bench, piece: Piece, theirs: Definition | None, settings: di
 
 def stand_ins(bench: Bench) -> list[tuple[dict[str, Any], str, Any]]:
     """A stand-in for each faulty piece, and for each class that could not be defined, in each file that uses it."""
-    findings, changes = bench.findings, []
+    findings = bench.findings
+    changes = []
     faulty = list(filter(bench.replaces, findings.definitions))
     for namespace in {id(definition.namespace): definition.namespace for definition in findings.definitions}.values():
         for name, value in namespace.items():

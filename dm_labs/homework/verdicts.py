@@ -60,8 +60,10 @@ def without_forward(subject: Definition) -> tuple[str, str]:
 
 def explain(attempt: Attempt, error: BaseException, homework: Homework) -> tuple[str, str]:
     """Decide whether a failure is this piece's fault."""
-    bench, subject = attempt.bench, attempt.bench.subject
-    frames, is_slip = homework.frames(error), is_own_slip(attempt, homework)
+    bench = attempt.bench
+    subject = attempt.bench.subject
+    frames = homework.frames(error)
+    is_slip = is_own_slip(attempt, homework)
     if f"'{subject.name}' object has no attribute '_modules'" in str(error):
         return "wrong", at(subject.where, tr("its `__init__` must call super().__init__() first."))
     if attempt.suspects and not is_slip:
@@ -105,7 +107,9 @@ def explain(attempt: Attempt, error: BaseException, homework: Homework) -> tuple
 
 def is_valid_input(crash: Attempt, in_their_code: bool) -> bool:
     """Whether the checker knew the piece, and how to call it, well enough to blame it for a crash."""
-    bench, subject, message = crash.bench, crash.bench.subject, str(crash.error)
+    bench = crash.bench
+    subject = crash.bench.subject
+    message = str(crash.error)
     is_held = any(subject in other.uses and other.piece.name for other in bench.findings.definitions)
     fits = not bench.guessed or bench.calls > 4  # a guess that has worked several times was right
     if "width" not in bench.given and has_fixed_sizes(bench):

@@ -25,7 +25,8 @@ def best_extensions(so_far: torch.Tensor, scores: torch.Tensor, k: int) -> tuple
     Returns the sums, their rows of `scores` and their tokens, each [sentences, k]. A plain maximum is many times as
     fast as `topk`, so first find the `k` blocks of words with the highest maxima: the best `k` words are in them.
     """
-    (sentences, beams), vocab = so_far.shape, scores.size(1)
+    sentences, beams = so_far.shape
+    vocab = scores.size(1)
     whole = (vocab - 1) // BLOCK  # the last block may be shorter
     maxima = scores[:, : whole * BLOCK].view(len(scores), whole, BLOCK).amax(dim=2)
     maxima = torch.cat([maxima, scores[:, whole * BLOCK :].amax(dim=1, keepdim=True)], dim=1) + so_far.view(-1, 1)
@@ -43,7 +44,8 @@ def best_extensions(so_far: torch.Tensor, scores: torch.Tensor, k: int) -> tuple
 def greedy(stepper: Stepper, markers: Markers, limits: Sequence[int], device: torch.device) -> list[list[int]]:
     """Take the likeliest token each time, until a sentence's end token or its limit. Then it leaves the batch."""
     results: list[list[int]] = [[] for _ in limits]
-    sentences, limit = torch.arange(len(limits), device=device), torch.tensor(limits, device=device)
+    sentences = torch.arange(len(limits), device=device)
+    limit = torch.tensor(limits, device=device)
     written = torch.full((len(limits), 1), markers.start, device=device)
     while len(sentences):
         scores = stepper(written)
@@ -54,7 +56,8 @@ def greedy(stepper: Stepper, markers: Markers, limits: Sequence[int], device: to
             for sentence, ids in zip(sentences[done].tolist(), written[done, 1:].tolist()):
                 results[sentence] = ids[:-1] if ids[-1] == markers.end else ids
             rows = (~done).nonzero()[:, 0]
-            sentences, written = sentences[rows], written[rows]
+            sentences = sentences[rows]
+            written = written[rows]
             stepper.select(rows)
     return results
 

@@ -50,7 +50,10 @@ class Completion:
     def __init__(
         self, decode: Callable[[list[int]], str], ends: Container[int], stops: Sequence[str] | None, limit: int
     ) -> None:
-        self.decode, self.ends, self.stops, self.limit = decode, ends, stops or (), limit
+        self.decode = decode
+        self.ends = ends
+        self.stops = stops or ()
+        self.limit = limit
         self.ids: list[int] = []
         self.text = ""  # what is certain so far: whole characters, and nothing that may turn out to be a stop string
         self.is_done = self.is_truncated = limit < 1

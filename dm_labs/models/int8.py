@@ -27,7 +27,8 @@ class Int8Product:
     """Computes `F.linear(x, weight, bias)`, roughly. It rounds the weights when a kernel first needs them."""
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
-        self.weight, self.bias = weight.detach(), None if bias is None else bias.detach()
+        self.weight = weight.detach()
+        self.bias = None if bias is None else bias.detach()
         self.scales = (self.weight.abs().amax(dim=1).clamp(min=1e-12) / 127).bfloat16()
         self.is_wide = weight.size(1) >= WIDE
 
@@ -81,8 +82,10 @@ class Int8Product:
 @functools.lru_cache(maxsize=None)
 def kernels() -> frozenset[str]:
     """Those that this torch has and that give right answers here."""
-    weight, x = torch.eye(32), torch.linspace(-1, 1, 64).view(2, 32)
-    product, found = Int8Product(weight, None), set()
+    weight = torch.eye(32)
+    x = torch.linspace(-1, 1, 64).view(2, 32)
+    product = Int8Product(weight, None)
+    found = set()
     for name, kernel in [("few", product.weights_only), ("many", product.inputs_too)]:
         try:
             found |= {name} if torch.allclose(kernel(x), x, atol=0.05) else set()

@@ -57,7 +57,8 @@ def leaves_cores_idle() -> bool:
 
 def shared_out(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
     """`F.linear` for one token, with a block of rows for each thread."""
-    (rows, inputs), parts = weight.shape, torch.get_num_threads()
+    rows, inputs = weight.shape
+    parts = torch.get_num_threads()
     even, column = rows - rows % parts, x.reshape(1, inputs).T  # the kernel is chosen by these strides
     blocks = (weight if even == rows else weight[:even]).reshape(parts, even // parts, inputs)
     y = torch.bmm(blocks, column.expand(parts, inputs, 1))

@@ -135,11 +135,12 @@ class Classifier(nn.Module):
             self.head = nn.Sequential(nn.Linear(s.width, s.width), activation, self.head)
 
     def forward(self, ids: torch.Tensor, word_dropout: float = 0.0) -> torch.Tensor:
-        x, mask = self.embed(ids), padding_mask(ids, self.pad_id)
+        x = self.embed(ids)
+        mask = padding_mask(ids, self.pad_id)
         if self.training and word_dropout:
             # Leave words out after the embedding, so that those that stay keep their runs and positions.
-            lots = torch.rand(ids.shape, device=ids.device).index_fill(1, ids.new_zeros(1), 1.0)  # the first stays
-            kept = lots.topk(math.ceil(ids.size(1) * (1 - word_dropout))).indices.sort().values  # [batch, fewer]
+            draws = torch.rand(ids.shape, device=ids.device).index_fill(1, ids.new_zeros(1), 1.0)  # the first stays
+            kept = draws.topk(math.ceil(ids.size(1) * (1 - word_dropout))).indices.sort().values  # [batch, fewer]
             x, mask = x.gather(1, kept[..., None].expand(-1, -1, x.size(-1))), mask.gather(2, kept[:, None])
         return self.head(self.pooling(self.encoder(x, mask), mask))  # [batch, labels]
 

@@ -57,7 +57,8 @@ def flat_stack(stack: Any, caches: list[Cache], precision: str) -> Step:
     layers = [flat_layer(layer, cache, precision) for layer, cache in zip(stack.layers, caches)]
 
     def step(new: torch.Tensor) -> torch.Tensor:
-        x, rotation = new[0].clone(), rotation_at(stack.layers[0].self_attn, caches[0].length)
+        x = new[0].clone()
+        rotation = rotation_at(stack.layers[0].self_attn, caches[0].length)
         with torch.inference_mode():
             for layer in layers:
                 layer(x, rotation)
@@ -68,7 +69,9 @@ def flat_stack(stack: Any, caches: list[Cache], precision: str) -> Step:
 
 def flat_layer(layer: Any, cache: Cache, precision: str) -> Callable[[torch.Tensor, torch.Tensor], None]:
     """It adds its two sublayers to `x` [1, width], in place."""
-    attn, feed_forward, d_k = layer.self_attn, layer.feed_forward, layer.self_attn.d_k
+    attn = layer.self_attn
+    feed_forward = layer.feed_forward
+    d_k = layer.self_attn.d_k
     linears = [attn.q_proj, attn.k_proj, attn.v_proj, attn.out_proj]
     linears += [feed_forward.gate, feed_forward.linear1, feed_forward.linear2]
     q_proj, k_proj, v_proj, out_proj, gate, up, down = (
@@ -91,7 +94,9 @@ def flat_layer(layer: Any, cache: Cache, precision: str) -> Callable[[torch.Tens
 
 
 def flat_norm(norm: RMSNorm) -> Step:
-    weight, eps, width = norm.weight, norm.eps, len(norm.weight)
+    weight = norm.weight
+    eps = norm.eps
+    width = len(norm.weight)
     zeros = torch.zeros(width)
     return lambda x: torch.addcmul(
         zeros, x, weight, value=(torch.linalg.vector_norm(x).item() ** 2 / width + eps) ** -0.5

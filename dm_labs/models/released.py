@@ -44,7 +44,8 @@ class CachedAttention(nn.Module):
     def forward(
         self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor | None
     ) -> torch.Tensor:
-        attn, start = self.attn, self.stored[0].size(2) if self.stored and self.grows else 0
+        attn = self.attn
+        start = self.stored[0].size(2) if self.stored and self.grows else 0
 
         def project(linear: nn.Linear, x: torch.Tensor) -> torch.Tensor:
             x = attn.split_heads(linear(x, start) if isinstance(linear, RotaryLinear) else linear(x))

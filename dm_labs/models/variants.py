@@ -56,7 +56,8 @@ class NgramEmbedding(Embedding):
         return torch.stack(keys[1:], dim=-1)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        keys, rows = self.keys(x, self.n), len(self.known)
+        keys = self.keys(x, self.n)
+        rows = len(self.known)
         row = torch.searchsorted(self.known, keys).clamp(max=rows - 1)
         row = row.masked_fill(self.known[row] != keys, rows)
         return super().forward(x) + self.runs(row).sum(dim=-2) * self.d_model**0.5
@@ -71,7 +72,10 @@ class ScaledRotary(RotaryPositions):
 
     def __init__(self, base: float, factor: float, low: float = 0.0, high: float = 1.0, trained: float = 0.0) -> None:
         super().__init__(base)
-        self.factor, self.low, self.high, self.trained = factor, low, high, trained
+        self.factor = factor
+        self.low = low
+        self.high = high
+        self.trained = trained
 
     def frequencies(self, d_k: int, device: torch.device) -> torch.Tensor:
         frequency = super().frequencies(d_k, device)

@@ -10,7 +10,8 @@ from dm_labs.system.console import some
 
 class EncoderFamily(Family):
     lab = "classify"
-    tokenizer_class, tokenizer_models = "BertTokenizer", ("WordPiece", "Unigram", "BPE")
+    tokenizer_class = "BertTokenizer"
+    tokenizer_models = ("WordPiece", "Unigram", "BPE")
     required = {"position_embedding_type": "absolute", "add_cross_attention": False, "is_decoder": False}
     head: dict[str, str]  # like `names`, for a classification head
 

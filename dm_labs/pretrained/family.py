@@ -30,7 +30,8 @@ class Family:
     command = "run"  # to try it with
 
     def __init__(self, name: str, config: dict[str, Any]) -> None:
-        self.name, self.config = name, {**self.unsaid, **config}
+        self.name = name
+        self.config = {**self.unsaid, **config}
         for key, value in {**self.required, "quantization_config": None}.items():
             if config.get(key, value) != value:
                 raise LabError(f"{name} has {key}={repr(config[key])[:60]}; only {value!r} is supported")
@@ -76,7 +77,8 @@ class Family:
 
     def renamed(self, theirs: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """Every weight under our name for it. One that is neither used nor knowingly ignored is an error."""
-        ours, ignored = {}, []
+        ours = {}
+        ignored = []
         for key, weight in theirs.items():
             key = key[len(self.prefix) :] if key.startswith(self.prefix) else key
             module, _, kind = key.rpartition(".")

@@ -14,7 +14,8 @@ from dm_labs.pretrained.family import Family
 
 class GPT2(Family):
     lab = "generate"
-    tokenizer_class, tokenizer_models = "GPT2Tokenizer", ("BPE",)
+    tokenizer_class = "GPT2Tokenizer"
+    tokenizer_models = ("BPE",)
     unsaid = {"n_inner": None, "tie_word_embeddings": True}
     required = {"add_cross_attention": False, "scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False}
     prefix = "transformer."

@@ -34,7 +34,8 @@ def import_model(name: str, out: Path, overwrite: bool = False) -> None:
 
 
 def family_of(source: Source) -> Family:
-    name, config = source.name, source.json("config.json")
+    name = source.name
+    config = source.json("config.json")
     if not config:
         raise LabError(f"{name} has no config.json, so it is not a Hugging Face model")
     if config.get("model_type") not in FAMILIES:
@@ -57,7 +58,8 @@ def converted(source: Source, family: Family) -> Task:
     check_fits(source.name, memory_needed(settings, family.config.get("vocab_size", 0)))  # before the long download
     tokenizer = read_tokenizer(source, family.tokenizer_class, family.tokenizer_models)
     weights = family.renamed(source.weights())
-    size, needed = len(weights.get("embed.0.embed.weight", ())), tokenizer.get_vocab_size()
+    size = len(weights.get("embed.0.embed.weight", ()))
+    needed = tokenizer.get_vocab_size()
     if needed > size:
         raise LabError(f"{source.name}: the tokenizer has {needed:,} tokens, and the embedding {size:,} rows")
     vocabulary = family.vocabulary(PublishedTokens.describe(tokenizer, size, family.config))

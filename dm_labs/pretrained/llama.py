@@ -22,7 +22,8 @@ SCALINGS = {  # the kinds of rotary scaling that are built, and their arguments
 
 class Llama(Family):
     lab = "generate"  # or chat, if it has a template
-    tokenizer_class, tokenizer_models = "LlamaTokenizer", ("BPE",)
+    tokenizer_class = "LlamaTokenizer"
+    tokenizer_models = ("BPE",)
     unsaid = {"rms_norm_eps": 1e-6, "tie_word_embeddings": False, "hidden_act": "silu", "rope_theta": 10000.0}
     required = {"rope_interleaved": False, "sliding_window": None}
     activations = {"silu": "swiglu", "swish": "swiglu"}
@@ -59,7 +60,7 @@ class Llama(Family):
     def read_more(self, source: Source) -> None:
         generation = source.json("generation_config.json")
         self.config["eos_token_id"] = generation.get("eos_token_id", self.config.get("eos_token_id"))
-        self.penalty = generation.get("repetition_penalty")  # of its habits in sampling, the one that greedy text has
+        self.penalty = generation.get("repetition_penalty")  # the only sampling setting that changes greedy text
         settings = {**source.json("special_tokens_map.json"), **source.json("tokenizer_config.json")}
         named = {key: value.get("content") if isinstance(value, dict) else value for key, value in settings.items()}
         self.named_tokens = {
@@ -68,7 +69,8 @@ class Llama(Family):
         template = source.text("chat_template.jinja") or settings.get("chat_template")
         if isinstance(template, list):
             template = next((each["template"] for each in template if each["name"] == "default"), None)
-        self.template, self.lab = template, "chat" if template else "generate"
+        self.template = template
+        self.lab = "chat" if template else "generate"
 
     def own_settings(self) -> dict[str, Any]:
         config = self.config

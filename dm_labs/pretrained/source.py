@@ -15,7 +15,8 @@ from dm_labs.system.folders import user_path
 
 class Source:
     def __init__(self, name: str) -> None:
-        self.name, self.folder = name, user_path(name)
+        self.name = name
+        self.folder = user_path(name)
         if not self.folder.is_dir() and (self.folder.exists() or not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name)):
             raise LabError(f"{name} is neither a folder nor a hub name such as distilbert/distilgpt2")
 
@@ -70,7 +71,8 @@ class Source:
             )
         if not all(paths):
             raise LabError(f"{self.name} has only some parts of its model.safetensors; download it again")
-        load, weights = extra("safetensors.torch").load_file, {}
+        load = extra("safetensors.torch").load_file
+        weights = {}
         for path in paths:
             try:
                 weights.update(load(path))

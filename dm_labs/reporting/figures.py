@@ -43,7 +43,8 @@ def font_for(labels: list[str]) -> tuple[str, set[str]]:
     """The installed font that has most of these characters, and those that it lacks."""
     from matplotlib.ft2font import FT2Font
 
-    needed, found = set("".join(labels)) | set("0a"), []
+    needed = set("".join(labels)) | set("0a")
+    found = []
     for path in installed_fonts():
         try:
             font = FT2Font(path)
@@ -106,7 +107,8 @@ def save(figure: Any, path: Path) -> None:
 def draw_curves(history: list[dict[str, float]], path: Path, best: int = -1) -> None:
     """A panel for each measure. `best` is the row of the model that was kept."""
     measures = [measure for measure in ("loss", "accuracy", "f1") if f"valid_{measure}" in history[0]]
-    figure, steps = new_figure(4.2 * len(measures), 3.5), [row["step"] for row in history]
+    figure = new_figure(4.2 * len(measures), 3.5)
+    steps = [row["step"] for row in history]
     for axes, measure in zip(figure.subplots(1, len(measures)), measures):
         for part, label, colour in (
             ("train", "training (with dropout, smoothing)", "C0"),
@@ -126,7 +128,8 @@ def draw_curves(history: list[dict[str, float]], path: Path, best: int = -1) -> 
 
 
 def draw_confusion(labels: list[str], grid: list[list[int]], path: Path) -> None:
-    figure, ticks = new_figure(3.5 + 0.4 * len(labels), 3 + 0.4 * len(labels)), Ticks(labels)
+    figure = new_figure(3.5 + 0.4 * len(labels), 3 + 0.4 * len(labels))
+    ticks = Ticks(labels)
     axes = figure.subplots()
     axes.imshow(grid, cmap="Blues", vmin=0, vmax=1.6 * max(map(max, grid)))
     for y, row in enumerate(grid):

@@ -50,7 +50,8 @@ class Checked:
 
     def __post_init__(self) -> None:
         for each in fields(self):
-            value, rules = getattr(self, each.name), each.metadata
+            value = getattr(self, each.name)
+            rules = each.metadata
             if value is None:
                 continue
             value = value.item() if getattr(value, "ndim", None) == 0 else value  # NumPy's numbers become Python's

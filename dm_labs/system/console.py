@@ -77,6 +77,11 @@ def some(values: Sequence[object], most: int = 5) -> str:
     return ", ".join(map(str, values[:most])) + (", ..." if len(values) > most else "")
 
 
+def counted(number: int, noun: str) -> str:
+    """As in "1 row" and "2,000 rows"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def quoted(path: object) -> str:
     """A path as it must be typed in a command."""
     return f'"{path}"' if " " in str(path) else str(path)

@@ -132,10 +132,12 @@ class Chat(Replying):
     def encode(self, examples: list[Example], options: RunOptions = RunOptions()) -> list[Item]:  # noqa: B008 (frozen)
         items, all_cuts = [], []
         for messages, answer in examples:
-            item, cuts = Item(*self.template.example(self.with_system(messages, options), answer)), []
+            item = Item(*self.template.example(self.with_system(messages, options), answer))
+            cuts = []
             if self.length(item) > self.settings.max_length:
                 kept = self.fit_to_context(messages, options)[0]
-                item, cuts = Item(*self.template.example(kept, answer)), cuts_in(messages, kept)
+                item = Item(*self.template.example(kept, answer))
+                cuts = cuts_in(messages, kept)
             if (surplus := self.length(item) - self.settings.max_length) > 0:
                 item = Item(item.inputs, item.target[:-surplus])
                 cuts.append("the answer's end is cut off")
@@ -171,7 +173,8 @@ class Chat(Replying):
             new = self.length(item) - (shared_start(item.inputs, batches[-1][-1].inputs) if batches else 0)
             if used + new > tokens:
                 batches.append([])
-                used, new = 0, self.length(item)
+                used = 0
+                new = self.length(item)
             batches[-1].append(item)
             used += new
         return batches

@@ -56,7 +56,8 @@ class Classify(Labelling):
 
     def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
         super().__init__(settings, vocabulary)
-        self.words, self.labels = open_tokens(vocabulary["words"]), vocabulary["labels"]
+        self.words = open_tokens(vocabulary["words"])
+        self.labels = vocabulary["labels"]
         self.model = Classifier(settings, len(self.words), len(self.labels), self.words.pad_id)
 
     @staticmethod
@@ -88,7 +89,8 @@ class Classify(Labelling):
 
     @classmethod
     def refine_options(cls, suggested: Options, given: Options, examples: list[Example]) -> Options:
-        characters, labels = corpora.count_characters(examples), len(set(cls.labels_in(examples)))
+        characters = corpora.count_characters(examples)
+        labels = len(set(cls.labels_in(examples)))
         lr = min(suggested.lr or math.inf, lr_against_overfitting(merge(given, suggested), characters, labels))
         width = vector_width(user_path(given.vectors)) if given.vectors else suggested.width
         if given.vectors and given.width not in (None, width):
@@ -175,7 +177,8 @@ class Classify(Labelling):
     def log_probabilities(self, texts: list[str]) -> torch.Tensor:
         """[texts, labels]"""
         self.check_head()
-        rows, scores = self.ids(texts), torch.zeros(len(texts), len(self.labels))
+        rows = self.ids(texts)
+        scores = torch.zeros(len(texts), len(self.labels))
         for batch in counting(length_batches([len(row) for row in rows], EVALUATION_TOKENS)):
             scores[batch] = self.logits([Item(rows[i], 0) for i in batch])[0].float().log_softmax(-1).cpu()
         return scores

@@ -14,7 +14,9 @@ from dm_labs.tokenization.templates import Message, shared_start
 
 class Conversation:
     def __init__(self, chat: Replying, options: RunOptions) -> None:
-        self.chat, self.options, self.choose = chat, options, chat.sampler(options)
+        self.chat = chat
+        self.options = options
+        self.choose = chat.sampler(options)
         self.messages: list[Message] = []
         self.stepper = chat.stepper()
         self.cached: list[int] = []  # the tokens that the stepper has been given
@@ -36,7 +38,8 @@ class Conversation:
             say(f"(the message is too long for {chat.settings.max_length:,} tokens: its middle is left out)")
         # A template may write earlier turns otherwise than the model did, so compare the tokens themselves.
         self.stepper.rewind(shared_start(self.cached, prompt[:-1]))
-        self.cached, completion = list(prompt), chat.new_completion(prompt, self.options)
+        self.cached = list(prompt)
+        completion = chat.new_completion(prompt, self.options)
         tokens = continuation(self.stepper, prompt, chat.settings.max_length, self.choose, chat.device)
         try:
             while not completion.is_done:

@@ -108,7 +108,8 @@ class Generate(Task):
 
     def batches(self, items: list[Item], tokens: int, rng: random.Random | None = None) -> list[list[Item]]:
         """Consecutive windows. In training they start somewhere else on each pass."""
-        (reads, predicts), context = items[0], self.settings.max_length
+        reads, predicts = items[0]
+        context = self.settings.max_length
         first = rng.randrange(context) if rng and len(reads) > 2 * context else 0
         windows = [Item(reads[i : i + context], predicts[i : i + context]) for i in range(first, len(reads), context)]
         return super().batches(windows, min(tokens, MOST_LOGITS // len(self.tokens)) if not rng else tokens, rng)

@@ -31,7 +31,10 @@ class TrainingLoss(nn.Module):
     ) -> None:
         """An answer's loss is multiplied by the weight of its right label, if `weights` are given."""
         super().__init__()
-        self.task, self.smoothing, self.word_dropout, self.weights = task, smoothing, word_dropout, weights
+        self.task = task
+        self.smoothing = smoothing
+        self.word_dropout = word_dropout
+        self.weights = weights
         self.sampled = sampled
 
     def forward(self, batch: list[Item]) -> tuple[torch.Tensor, int, torch.Tensor]:

@@ -58,7 +58,8 @@ class Replying(Task):
 
     def fit_to_context(self, messages: Sequence[Message], options: RunOptions) -> tuple[list[Message], list[int]]:
         """The messages that leave room for a reply, and their prompt. The oldest turns go first."""
-        context, messages = self.settings.max_length, self.with_system(messages, options)
+        context = self.settings.max_length
+        messages = self.with_system(messages, options)
         room = context - min(options.max_new_tokens or REPLY_TOKENS, context // 4)
         prompt = self.prompt(messages, options)
         if len(prompt) > room:
@@ -92,7 +93,8 @@ class Replying(Task):
 
     def new_completion(self, prompt: list[int], options: RunOptions) -> Completion:
         limit = REPLY_TOKENS if options.max_new_tokens is None else options.max_new_tokens
-        ends, room = {*self.tokens.end_ids, self.template.end_of_turn}, self.settings.max_length - len(prompt)
+        ends = {*self.tokens.end_ids, self.template.end_of_turn}
+        room = self.settings.max_length - len(prompt)
         return Completion(lambda ids: self.tokens.decode(ids, skip_special=True), ends, options.stop, min(limit, room))
 
     def replies(self, conversations: Sequence[Sequence[Message]], options: RunOptions) -> list[str]:
@@ -108,11 +110,13 @@ class Replying(Task):
         completions = [self.new_completion(prompt, options) for prompt in prompts]
         for batch in counting(length_batches(list(map(len, prompts)), PROMPT_TOKENS)):
             ids = pad([prompts[i][::-1] for i in batch], -1, self.device).flip(1)
-            stepper, ids = self.stepper((ids >= 0)[:, None]), ids.clamp(min=0)
+            stepper = self.stepper((ids >= 0)[:, None])
+            ids = ids.clamp(min=0)
             while rows := [row for row, i in enumerate(batch) if not completions[i].is_done]:
                 if len(rows) < len(batch):
                     stepper.select(torch.tensor(rows, device=self.device))
-                    batch, ids = [batch[row] for row in rows], ids[rows]
+                    batch = [batch[row] for row in rows]
+                    ids = ids[rows]
                 tokens = [choose(logits, prompts[i] + completions[i].ids) for i, logits in zip(batch, stepper(ids))]
                 for i, token in zip(batch, tokens):
                     completions[i].add(token)

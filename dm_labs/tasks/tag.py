@@ -41,7 +41,8 @@ class Tag(Labelling):
 
     def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
         super().__init__(settings, vocabulary)
-        self.features, self.labels = open_tokens(vocabulary["features"]), vocabulary["labels"]
+        self.features = open_tokens(vocabulary["features"])
+        self.labels = vocabulary["labels"]
         self.kind = vocabulary.get("feature_kind", "spelling")
         self.words: WordFeatures | WordPieces = (
             WordPieces(self.features)
@@ -51,7 +52,8 @@ class Tag(Labelling):
         self.whole_words = set(vocabulary.get("whole_words", ()))
         self.scheme = Scheme(self.labels, vocabulary.get("inside_starts")) if marks_entities(self.labels) else None
         if self.scheme:
-            self.best_by, self.pooled = "f1", True
+            self.best_by = "f1"
+            self.pooled = True
         self.model = Tagger(settings, len(self.features), len(self.labels), self.words.pad_id)
 
     @staticmethod
@@ -128,7 +130,8 @@ class Tag(Labelling):
     def windows(self, row: list[Any]) -> list[list[Any]]:
         """A long sentence's ids in parts, so that every word still gets its tag."""
         room = self.settings.max_length - self.words.frame
-        windows, used = [], room
+        windows = []
+        used = room
         for word in row:
             word = word if self.words.size(word) <= room else word[:room]
             used += self.words.size(word)
@@ -195,7 +198,8 @@ class Tag(Labelling):
         return [part for chunk in chunks for word in chunk for part in without_clitic(word, known)]
 
     def answers(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
-        sentences, results = [text.split() if options.at_spaces else self.words_of(text) for text in texts], []
+        sentences = [text.split() if options.at_spaces else self.words_of(text) for text in texts]
+        results = []
         for text, words, scores in zip(texts, sentences, self.log_probabilities(sentences)):
             tags = self.label_names(self.best_tags(scores))
             probabilities = [dict(zip(self.labels, row)) for row in scores.exp().tolist()]
@@ -207,10 +211,8 @@ class Tag(Labelling):
         return " ".join(f"{word}/{tag}" for word, tag in zip(answer["tokens"], answer["tags"]))
 
     def evaluate_with_mistakes(self, examples: list[Example], options: RunOptions) -> tuple[dict[str, Any], list[Any]]:
-        targets, scores = (
-            self.label_ids([tags for _, tags in examples]),
-            self.log_probabilities([*next(zip(*examples))]),
-        )
+        targets = self.label_ids([tags for _, tags in examples])
+        scores = self.log_probabilities([*next(zip(*examples))])
         chosen = list(map(self.best_tags, scores))
         mistakes = [
             (in_context(words, i), words[i], tags[i], self.labels[choice], table[i, choice].exp().item())
@@ -241,7 +243,8 @@ def in_context(words: list[str], place: int) -> str:
 
 def entities_with_text(text: str, words: list[str], tags: list[str]) -> list[dict[str, Any]]:
     """Each entity, with its words as they stand in the text. `start` and `end` slice the words."""
-    places, end = [], 0
+    places = []
+    end = 0
     for word in words:
         start = text.index(word, end)
         end = start + len(word)

@@ -131,7 +131,8 @@ class Translate(Task):
         return lambda batch, smoothing: softmax(self.model.generator.linear, *self.hidden(batch), smoothing)
 
     def stepper(self, sources: list[list[int]]) -> Stepper:
-        source, model = pad(sources, PAD, self.device), self.model
+        source = pad(sources, PAD, self.device)
+        model = self.model
         encoded = (model.encode(source, padding_mask(source)), padding_mask(source))
         return Stepper(model.target_embed, model.decoder, model.generator, encoded, cached=not self.plain)
 
@@ -140,7 +141,8 @@ class Translate(Task):
         return min(len(source) * 3 // 2 + max(10, self.vocabulary["surplus"]), self.settings.max_length - 1)
 
     def search(self, sources: list[list[int]], options: RunOptions) -> list[list[int]]:
-        beam, penalty = options.beam or 5, 1.0 if options.length_penalty is None else options.length_penalty
+        beam = options.beam or 5
+        penalty = 1.0 if options.length_penalty is None else options.length_penalty
         most = min(options.max_new_tokens or 0, self.settings.max_length - 1)
         use_fast_path = not (self.plain or is_cpu_autocast()) and is_untouched(self.model)
 

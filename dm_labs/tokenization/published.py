@@ -50,7 +50,8 @@ class PublishedTokens:
         if not (self.retries_unknown and self.unknown_id in found.ids):
             return found.ids
         # bert-base-chinese has no capitals or curly quotes, so each unknown word is tried in a plainer form.
-        pieces, done = [], 0
+        pieces = []
+        done = 0
         for number, (start, end) in zip(found.ids, found.offsets):
             if number == self.unknown_id and start >= done and text[start:end] != self.tokenizer.id_to_token(number):
                 pieces += [text[done:start], folded(text[start:end]).lower()]

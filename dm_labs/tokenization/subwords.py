@@ -69,10 +69,12 @@ class Subwords(Vocabulary):
                 if seen[best] >= LEAST_SEEN:
                     heapq.heappush(heap, (-seen[best], best))
                 continue
-            piece, new_pairs = "".join(best), set()
+            piece = "".join(best)
+            new_pairs = set()
             tokens[piece] = None
             for chunk in dict.fromkeys(found_in.pop(best)):
-                old, count = words[chunk], counts[chunk]
+                old = words[chunk]
+                count = counts[chunk]
                 word = words[chunk] = join_pair(old, best)
                 if len(word) == len(old):
                     continue

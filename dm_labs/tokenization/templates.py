@@ -53,7 +53,9 @@ class Template:
 
     def __init__(self, source: str, names: dict[str, str], tokens: PublishedTokens) -> None:
         """`names` are the special tokens that the template knows by name, such as bos_token."""
-        self.source, self.names, self.tokens = source, names, tokens
+        self.source = source
+        self.names = names
+        self.tokens = tokens
         added = tokens.tokenizer.get_added_tokens_decoder()
         self.special = {token.content: n for n, token in added.items() if token.special or n in tokens.end_ids}
         self.pattern = "|".join(map(re.escape, sorted(self.special, key=len, reverse=True))) or GUARD
@@ -121,7 +123,8 @@ class Template:
 
     def example(self, messages: Sequence[Message], answer: str) -> tuple[list[int], list[int]]:
         """What the template writes up to the end of this answer, cut where the model's own part begins."""
-        prompt, lead = self.render(messages), self.lead(messages)
+        prompt = self.render(messages)
+        lead = self.lead(messages)
         whole = self.render([*messages, Message("assistant", answer)], asks=False)
         if has_thinking(answer) and self.can_think and whole.count(END_THINK) == prompt.count(END_THINK):
             # R1's template drops the thinking from a finished turn, so go on from its prompt.

@@ -55,7 +55,8 @@ def shape_of(word: str) -> str:
 
 def spelling(word: str) -> list[str]:
     """The word itself, then what can be told about it even if it was never seen."""
-    lower, shape = word.lower(), shape_of(word)
+    lower = word.lower()
+    shape = shape_of(word)
     endings = [f"end{n}={lower[-n:]}" for n in (1, 2, 3, 4)]
     return [f"word={lower}", *endings, f"start={lower[:3]}", f"shape={shape}", f"first={shape[:1]}"]
 
@@ -78,11 +79,14 @@ def features(words: list[str], kind: str) -> list[list[str]]:
 class WordFeatures:
     """For a model trained from scratch: a word is one token, the sum of its features."""
 
-    pad_id, frame = PAD, 0
+    pad_id = PAD
+    frame = 0
 
     def __init__(self, tokens: Vocabulary, kind: str, first_rare: int | None) -> None:
         """The tokens are in the order of their counts; those from `first_rare` on were seen once or twice."""
-        self.tokens, self.kind, self.first_rare = tokens, kind, first_rare
+        self.tokens = tokens
+        self.kind = kind
+        self.first_rare = first_rare
 
     def ids(self, words: list[str]) -> list[list[int]]:
         words = list(map(folded, words)) if self.tokens.version > 1 else words
@@ -114,7 +118,8 @@ class WordPieces:
     """For a pretrained encoder: a word may be several tokens, and its tag is read at the first."""
 
     def __init__(self, tokens: PublishedTokens) -> None:
-        self.tokens, self.pad_id = tokens, tokens.pad_id
+        self.tokens = tokens
+        self.pad_id = tokens.pad_id
         self.ends = tokens.encode("")  # [CLS] and [SEP]
         self.frame = len(self.ends)
 

@@ -91,8 +91,10 @@ def from_format_1(content: dict[str, Any]) -> None:
 def unpack(content: dict[str, Any], path: Path) -> Task:
     """With its adapter apart, if it has one."""
     try:
-        adapter, weights = content.get("adapter"), content["weights"]
-        lab, settings = lab_class(content["lab"]), Settings(**content["settings"])
+        adapter = content.get("adapter")
+        weights = content["weights"]
+        lab = lab_class(content["lab"])
+        settings = Settings(**content["settings"])
         task = from_state_dict(
             lab, settings, content["vocabulary"], base_weights(adapter["base"], path) if adapter else weights
         )

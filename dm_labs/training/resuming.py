@@ -32,7 +32,8 @@ def reopen(lab: str, out: Path, base: str | None = None) -> dict[str, Any]:
     if state["lab"] != lab:
         raise LabError(f"the run in {out} is of the {state['lab']} lab, not {lab}")
     if base and "adapter" in state:
-        state["adapter"]["base"], state["options"]["start_from"] = str(user_path(base).absolute()), base
+        state["adapter"]["base"] = str(user_path(base).absolute())
+        state["options"]["start_from"] = base
     return state
 
 
@@ -52,7 +53,8 @@ def update_model_file(task: Task, progress: Progress, out: Path) -> None:
 
 
 def options_for(given: Options, state: dict[str, Any], device: torch.device) -> Options:
-    saved, given = state["options"], absolute(given)
+    saved = state["options"]
+    given = absolute(given)
     for name, value in given.given().items():
         began_with = saved.get(name, state["settings"].get(name))
         if name not in MAY_CHANGE and value != began_with:

@@ -39,11 +39,12 @@ def train(name: str, options: Options) -> Task:
     """Train, report, and return the best model."""
     best, progress, valid = run(name, options)
     if valid and is_leader():
-        row, out = progress.history[progress.best], folder_of(name, options)
+        row = progress.history[progress.best]
+        out = folder_of(name, options)
         answer(f"best model, from step {row['step']}: {reports.validation_text(row, best.accuracy_unit)}")
         notebook.show_picture(out / "curves.png")
         best.report(valid, progress.best_pairs, out)
-        say(f"saved in {out}: model.pt, curves.png, curves.csv")
+        say(f"the model, its curves and its figures are in {out}")
         command, call = (
             f'python -m dm_labs run {quoted(out)} "your text"',
             f'dm_labs.load({str(out)!r}).run("your text")',
@@ -86,7 +87,8 @@ def run(name: str, options: Options, held_out: int = 0) -> Finished:
                     reports.write_curves(trainer.progress.history, curves, trainer.progress.best)
         if world.rank > 0:
             return Finished(trainer.task, trainer.progress, valid)
-        progress, plain = trainer.progress, trainer.config.plain
+        progress = trainer.progress
+        plain = trainer.config.plain
         del trainer  # a large model may not fit twice
         best = checkpoint.load_task(out).to(device)
     best.set_plain(plain)
@@ -215,7 +217,10 @@ def fingerprint_of(examples: list[Example]) -> str:
 
 
 def describe(trainer: Trainer) -> None:
-    task, config, world, is_sampled = trainer.task, trainer.config, trainer.world, trainer.sampled is not None
+    task = trainer.task
+    config = trainer.config
+    world = trainer.world
+    is_sampled = trainer.sampled is not None
     say(f"model: {task.describe()}")
     total = " or ".join(f"{value:g} {name}" for name, value in config.totals.items())
     rates = {"dropout": task.settings.dropout, "word dropout": config.word_dropout, "label smoothing": config.smoothing}

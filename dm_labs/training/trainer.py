@@ -96,7 +96,10 @@ class Trainer:
         record: dict[str, Any] | None = None,
     ) -> None:
         """The task is on the world's device. `record` is saved with the run."""
-        self.task, self.config, self.world, self.record = task, config, world, record or {}
+        self.task = task
+        self.config = config
+        self.world = world
+        self.record = record or {}
         self.reader = task.with_max_length(config.max_length)
         self.train = self.reader.encode(task.augment(train, config))
         self.valid = self.reader.batches(self.reader.encode(valid), EVALUATION_TOKENS)
@@ -175,9 +178,11 @@ class Trainer:
     def run(self) -> None:
         """Train to the end. After Ctrl-C, save and raise KeyboardInterrupt."""
         config, progress = self.config, self.progress
-        began, minutes_before = time.monotonic(), progress.minutes
+        began = time.monotonic()
+        minutes_before = progress.minutes
         first = validated = share = progress.share(config.totals)
-        sums, tokens = [0.0, 0.0, 0.0], 0
+        sums = [0.0, 0.0, 0.0]
+        tokens = 0
 
         def clock() -> float:
             """The first process's time, so that all agree on when to stop."""
@@ -198,7 +203,8 @@ class Trainer:
                 sums = [a + b for a, b in zip(sums, totals)]
                 tokens += self.world.size * sum(map(self.task.length, batch))
                 progress.minutes = clock()
-                before, share = share, progress.share(config.totals)
+                before = share
+                share = progress.share(config.totals)
                 seconds = time.monotonic() - began
                 left = seconds * max(0, 1 - share) / max(share - first, 1e-9)
                 self.line.update(
@@ -211,7 +217,8 @@ class Trainer:
                     self.save()  # at once: a second Ctrl-C may not wait for the validation
                 if stopping or share >= 1 or self.is_due(validated, before, share):
                     self.validate(sums)
-                    sums, paused = [0.0, 0.0, 0.0], progress.minutes
+                    sums = [0.0, 0.0, 0.0]
+                    paused = progress.minutes
                     progress.minutes = progress.history[-1]["minutes"] = clock()
                     self.save()
                     if share < 1:
@@ -241,7 +248,8 @@ class Trainer:
 
     def validate(self, sums: list[float]) -> None:
         """`sums` are those of `backward`, since the last validation."""
-        progress, result = self.progress, self.evaluate()
+        progress = self.progress
+        result = self.evaluate()
         row = self.row(result, sums, step=progress.steps, epoch=progress.epochs, minutes=progress.minutes)
         progress.history.append(row)
         # Accuracy would choose the model that neglects the rare labels, which class weights are meant to prevent.
@@ -252,7 +260,8 @@ class Trainer:
             return 0 if measure == "valid_loss" else row[measure], -row["valid_loss"]
 
         if progress.best < 0 or merit(row) > merit(progress.history[progress.best]):
-            progress.best, progress.best_pairs = len(progress.history) - 1, dict(result.pairs)
+            progress.best = len(progress.history) - 1
+            progress.best_pairs = dict(result.pairs)
         if not in_notebook():  # there the progress line says it, and the curves follow
             when = f"step {progress.steps}  epoch {progress.epochs:.1f}  loss {row['train_loss']:.3f}"
             say(f"{when}  {validation_text(row)}" + ("  (best so far)" if progress.is_at_best else ""))
@@ -261,7 +270,8 @@ class Trainer:
         """The state goes first, so that there is never a model that cannot be resumed."""
         if self.world.rank > 0:
             return
-        model, progress = checkpoint.pack(self.task), self.progress
+        model = checkpoint.pack(self.task)
+        progress = self.progress
         state = {
             **self.record,
             "options": self.config.options.given(),

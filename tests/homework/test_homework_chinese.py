@@ -52,6 +52,7 @@ def test_no_message_goes_round_the_catalogue():
             assert not re.search("[a-z]{2}", " ".join(texts))
 
 
+@pytest.mark.slow
 def test_only_the_message_changes_with_the_language(cli, tmp_path):
     edit(copy_of("course", tmp_path), "attention", "dim=-1", "dim=-2")
     status, output, _ = cli("check", ".", "--json", "--lang", "zh")
@@ -63,6 +64,7 @@ def test_only_the_message_changes_with_the_language(cli, tmp_path):
     assert not [row for row in chinese.values() if re.search("[a-z]+ [a-z]+ [a-z]+", row["message"])]
 
 
+@pytest.mark.slow
 def test_grade_counts_one_fault_once_wherever_it_stands(cli, tmp_path):
     code = "import torch\ndef subsequent_mask(size):\n    return torch.ones(1, size, size).tril(1)\n"
     (tmp_path / "班").mkdir()
@@ -123,5 +125,5 @@ def test_chinese_is_never_written_as_escapes(cli, monkeypatch, encoding, flags, 
 
 
 def test_an_unknown_language_is_refused():
-    with pytest.raises(dm_labs.LabError, match="one of en, zh"), speaking("fr"):
+    with pytest.raises(dm_labs.LabError, match="must be en or zh"), speaking("fr"):
         pass

@@ -61,6 +61,7 @@ def test_a_noisy_script_leaves_only_json_on_stdout_and_no_file_behind(tmp_path, 
     assert not err and len(list(tmp_path.iterdir())) == 2
 
 
+@pytest.mark.slow
 def test_endless_loops_are_stopped_with_their_line_and_the_rest_is_checked(tmp_path):
     loops = "while True: pass\ndef clones(module, N):\n    while True: N += 1\n"
     (tmp_path / "hw.py").write_text(IMPORTS + loops + NORM)
@@ -70,6 +71,7 @@ def test_endless_loops_are_stopped_with_their_line_and_the_rest_is_checked(tmp_p
     assert norm.verdict == "ok"
 
 
+@pytest.mark.slow
 def test_code_that_kills_python_or_cannot_be_interrupted_is_left_out_on_a_new_start(tmp_path):
     (tmp_path / "a.py").write_text(f"import os\nos._exit(7)\n{IMPORTS}{NORM}")
     (tmp_path / "b.py").write_text(f"{IMPORTS}import itertools\nsum(itertools.count())\n{source_of(2, 'clones')}")
@@ -79,6 +81,7 @@ def test_code_that_kills_python_or_cannot_be_interrupted_is_left_out_on_a_new_st
     assert "b.py:5: was stopped at the time limit" in b.message
 
 
+@pytest.mark.slow
 def test_waiting_as_for_a_download_costs_no_new_start(tmp_path):
     (tmp_path / "hw.py").write_text(IMPORTS + "import time\n" + "time.sleep(60)\n" * 5 + NORM)
     assert [result.verdict for result in check_in_child(tmp_path)] == ["ok"]

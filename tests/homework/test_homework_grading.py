@@ -25,6 +25,7 @@ def write_zip(path, files):
     return Path(path)
 
 
+@pytest.mark.slow
 def test_each_entry_is_one_student_and_a_bad_one_costs_only_its_own_row(cli):
     Path("class/c/src").mkdir(parents=True)
     Path("class/a.py").write_text(FAULTY)
@@ -58,6 +59,7 @@ def test_each_entry_is_one_student_and_a_bad_one_costs_only_its_own_row(cli):
     assert len(grading.submissions_in(Path("class"), Path("again.csv"))) == 6
 
 
+@pytest.mark.slow
 def test_a_student_gets_no_help_from_a_classmates_file_and_is_told_of_an_unread_subfolder(tmp_path):
     (tmp_path / "utils.py").write_text("axis = -1")
     (tmp_path / "a.py").write_text("from utils import axis\n" + RIGHT.replace("dim=-1", "dim=axis"))
@@ -69,6 +71,7 @@ def test_a_student_gets_no_help_from_a_classmates_file_and_is_told_of_an_unread_
     assert "read in layers" in (tmp_path / "grades.csv").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_a_submission_that_only_waits_is_stopped_at_the_limit_for_the_whole(tmp_path):
     (tmp_path / "hw.py").write_text(f"{RIGHT}import time\n" + "time.sleep(1)\n" * 100)
     (result,) = check_in_child(tmp_path, seconds=2)

@@ -98,6 +98,7 @@ def test_on_linux_no_compiled_library_can_change_a_file(tmp_path):
 @pytest.mark.parametrize(
     "loop", ["while True:\n    try:\n        while True: pass\n    except: pass", "sum(range(10**15))"]
 )
+@pytest.mark.slow
 def test_a_looping_child_ends_when_its_parent_is_killed(tmp_path, loop):
     def wait_for(condition):
         deadline = time.monotonic() + 90

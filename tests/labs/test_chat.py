@@ -361,6 +361,7 @@ def test_a_run_needs_a_base_and_cannot_replace_it(chat):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's loopback interface")
+@pytest.mark.slow
 def test_two_processes_tune_one_adapter(chat):
     rows_file()
     launch = "-m torch.distributed.run --nproc_per_node=2 --rdzv_backend=c10d --local_addr=127.0.0.1"

@@ -130,6 +130,7 @@ def test_without_a_chinese_font_ticks_are_numbered_and_one_line_says_what_to_ins
     assert capsys.readouterr().err.count("Noto Sans CJK") == 1
 
 
+@pytest.mark.slow
 def test_the_loop_by_hand_learns_to_reverse():
     process = start("-m", "dm_labs.by_hand")
     output, errors = process.communicate(timeout=400)

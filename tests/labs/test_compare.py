@@ -36,6 +36,7 @@ def test_every_combination_runs_with_each_seed_on_one_split(cli):
     assert not torch.equal(models[0].model.head.weight, models[1].model.head.weight)
 
 
+@pytest.mark.slow
 def test_a_stopped_comparison_goes_on_to_the_same_results(tmp_path, monkeypatch):
     def compare(out, seeds=2, **changes):
         rows = dm_labs.compare(

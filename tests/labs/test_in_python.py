@@ -100,7 +100,8 @@ def test_the_page_holds_the_models_weights_and_the_text_as_data_only(lab, tmp_pa
         ]
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium and Playwright")
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+@pytest.mark.slow
 def test_in_a_browser_the_pointer_and_the_keyboard_show_a_tokens_weights(tmp_path):
     task, errors = untrained("translate", layers=2)[0], []
     (path,), weights = task.plot(HOSTILE, tmp_path / "a.html"), attention_maps(task, HOSTILE)["encoder.self_attn"][0]
@@ -129,6 +130,7 @@ def test_in_a_browser_the_pointer_and_the_keyboard_show_a_tokens_weights(tmp_pat
         assert tab.text_content("#text") == HOSTILE and tab.title() == "Attention" and not errors
 
 
+@pytest.mark.slow
 def test_in_a_notebook_progress_is_one_line_and_results_are_tables_and_figures(tmp_path):
     (tmp_path / "rows.csv").write_text("text,label\n" + "".join(f"soup {n},<b>{n % 2}\n" for n in range(40)))
     cells = [

@@ -46,6 +46,7 @@ def long_run(out):
 
 
 @needs_signals
+@pytest.mark.slow
 def test_ctrl_c_saves_even_if_the_output_has_died_first(tmp_path):
     process = long_run(tmp_path)
     process.stdout.close(), process.stderr.close()  # as `tee` does on the same Ctrl-C
@@ -86,6 +87,7 @@ def test_ctrl_c_while_torch_is_loading_costs_one_line(tmp_path):
     assert process.communicate() == ("", "stopped\n") and process.returncode == 130
 
 
+@pytest.mark.slow
 def test_a_second_run_in_one_folder_is_refused_until_the_first_is_dead(tmp_path):
     process = long_run(tmp_path)
     try:

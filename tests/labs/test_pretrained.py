@@ -163,6 +163,7 @@ def test_a_new_family_is_one_class_and_one_line(cli, monkeypatch):
     assert imported(cli).settings.width == 16
 
 
+@pytest.mark.slow
 def test_the_smallest_real_model_agrees_with_transformers(cli):
     name = "sentence-transformers/all-MiniLM-L6-v2"
     if not hub_is_reachable():

@@ -52,6 +52,7 @@ def before_step(monkeypatch, number, action):
 
 
 @pytest.mark.parametrize("lab", LABS)
+@pytest.mark.slow
 def test_each_lab_learns_its_built_in_set(lab, tmp_path):
     task = dm_labs.train(lab, out=tmp_path, steps=120 if lab in ("tag", "generate") else None)
     valid = task.split(lab_class(lab).built_in(), 0)[1]
@@ -77,6 +78,7 @@ def test_each_lab_learns_its_built_in_set(lab, tmp_path):
         ("generate", "shakespeare/input.txt", 8),
     ],
 )
+@pytest.mark.slow
 def test_a_short_run_on_a_real_corpus_lowers_the_loss(lab, name, every, tmp_path, tmp_path_factory):
     corpus = SHARED / "data" / name
     part = tmp_path_factory.mktemp("data") / corpus.name
@@ -118,6 +120,7 @@ def test_the_kept_model_is_the_best_not_the_last(tmp_path, monkeypatch):
 
 @needs_signals
 @pytest.mark.parametrize("total", [{"steps": 30}, {"epochs": 0.25}])
+@pytest.mark.slow
 def test_ctrl_c_saves_and_resuming_ends_where_an_unbroken_run_does(tmp_path, monkeypatch, total):
     train(tmp_path / "whole", **total)
     before_step(monkeypatch, 8, lambda _: os.kill(os.getpid(), signal.SIGINT))
@@ -129,6 +132,7 @@ def test_ctrl_c_saves_and_resuming_ends_where_an_unbroken_run_does(tmp_path, mon
 
 
 @needs_signals
+@pytest.mark.slow
 def test_a_killed_run_resumes_with_its_optimiser_and_schedule(tmp_path):
     options = {**TINY, "batch_tokens": 200, "steps": 150}
     process = start("-c", f"import dm_labs; dm_labs.train('tag', out={str(tmp_path / 'killed')!r}, **{options})")
@@ -239,6 +243,7 @@ def test_the_bfloat16_path_trains_float32_weights(lab, monkeypatch):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's loopback interface")
 @pytest.mark.skipif(torch.__version__.startswith("1."), reason="this torchrun has no --local_addr")
+@pytest.mark.slow
 def test_two_processes_get_the_joined_batchs_gradients_and_only_one_speaks(tmp_path):
     launch = ["-m", "torch.distributed.run", "--nproc_per_node=2", "--rdzv_backend=c10d", "--local_addr=127.0.0.1"]
     launch += ["--rdzv_endpoint=127.0.0.1:0"]

@@ -273,3 +273,21 @@ def test_a_run_that_an_earlier_release_began_on_a_misread_file_goes_on(tmp_path,
     torch.save(state, saved)
     dm_labs.train("classify", out=saved.parent, resume=True, steps=2)
     assert "misread these files" in capsys.readouterr().err and torch.load(saved)["progress"]["steps"] == 2
+
+
+@pytest.mark.parametrize(
+    "lab, content, named",
+    [
+        ("chat", lines({"system": "t", "messages": [{"role": "system", "content": "s"}, ASKED, ANSWERED]}), "system,"),
+        ("tag", "id,word,pos,tag\n1,Oslo,N,B-LOC\n1,,V,O\n1,is,V,O\n", "1 read with a space for an empty word: line 3"),
+        ("tag", lines({"text": "Oslo", "label": [[0, 4, "LOC"]]}, {"text": "a", "label": None}), "no entity"),
+        (
+            "tag",
+            lines({"id": 1, "tokens": ["in", "Oslo"], "tags": ["O", "B-LOC"]}, {"id": 2, "tokens": [], "tags": []})
+            + lines({"id": 3, "tokens": ["in", "Rome"], "tags": ["O", "B-LOC"]}),
+            "1 skipped as empty: line 2",
+        ),
+    ],
+)
+def test_an_empty_or_overruled_field_is_named(read_back, capsys, lab, content, named):
+    assert read_back(content, lab) and named in capsys.readouterr().err

@@ -88,6 +88,7 @@ def python(*arguments, cwd):
 
 
 @pytest.mark.parametrize("project", PROJECTS)
+@pytest.mark.slow
 def test_a_project_runs_by_its_path_and_its_numbers_show_what_it_claims(project, course, tmp_path):
     status, output, errors = python(course / "dm_projects" / f"{project}.py", cwd=tmp_path)
 
@@ -101,6 +102,7 @@ def test_a_project_runs_by_its_path_and_its_numbers_show_what_it_claims(project,
 
 
 @pytest.mark.parametrize("project", PROJECTS)
+@pytest.mark.slow
 def test_a_project_runs_as_a_module_on_a_users_chinese_file(project, course):
     rows = {
         "p1": [f"{a}\t猫{b}" for a, b in p1_text.toy_pairs()[:60]] + [f"{n} {'long ' * 99}\t猫" for n in range(30)],

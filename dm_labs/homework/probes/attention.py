@@ -81,7 +81,8 @@ def departure(output: Tensor, inputs: list[Tensor], heads: int) -> str | None:
     power, step = 0.0, 0.5
     for _ in range(5):  # the divisor that fits best, on a finer grid each time
         grid = [power + step * offset for offset in range(-14, 15)]
-        power, step = min(grid, key=lambda p: gap(output, formula(query, key, value, heads, math.exp(p)))), step / 10
+        power = min(grid, key=lambda p: gap(output, formula(query, key, value, heads, math.exp(p))))
+        step = step / 10
     if not close(output, formula(query, key, value, heads, math.exp(power))):
         return None
     return wrong_scale(math.exp(power), d_k)
@@ -100,8 +101,10 @@ def wrong_scale(divisor: float, d_k: int) -> str:
 
 def mask_cause(attend: Attend, width: int) -> Callable[[Style], str]:
     def cause(style: Style) -> str:
-        x, mask = torch.randn(2, LENGTH, width), style.write(padded([3, 3]), LENGTH)
-        other, before = changed_at(x, slice(None), slice(3, None)), attend.run(x, x, x, mask)
+        x = torch.randn(2, LENGTH, width)
+        mask = style.write(padded([3, 3]), LENGTH)
+        other = changed_at(x, slice(None), slice(3, None))
+        before = attend.run(x, x, x, mask)
         if not bool(before.isfinite().all()) or float(before.abs().max()) > 1e4:
             return tr(
                 "a padded sentence gave another output than the same sentence alone: the output is huge or NaN. "

@@ -25,7 +25,10 @@ class TwoInputs:
     """
 
     def __init__(self, bench: Bench, call: Caller, target: Tensor, source: Tensor) -> None:
-        self.bench, self.call, self.target, self.source = bench, call, target, source
+        self.bench = bench
+        self.call = call
+        self.target = target
+        self.source = source
         self.open_style: Style | None = None  # for code that insists on masks
         try:
             self.plain(self.target, self.source)

@@ -62,7 +62,8 @@ def feed_forward(bench: Bench) -> None:
 
 def swiglu(bench: Bench) -> None:
     module = build(bench)
-    call, x = Caller(bench, module), torch.randn(2, 5, bench.sizes.width)
+    call = Caller(bench, module)
+    x = torch.randn(2, 5, bench.sizes.width)
 
     def run(x: Tensor) -> Tensor:
         return call(x.shape[:2], x=x)

@@ -42,7 +42,8 @@ def embedding(bench: Bench) -> None:
         )
     output, rows = run(ids) - run(ids.flip(0)), tables[0][ids] - tables[0][ids.flip(0)]  # any positions cancel out
     factor = float((output * rows).sum() / (rows * rows).sum())
-    root, spread = math.sqrt(width), factor * float(tables[0].std())
+    root = math.sqrt(width)
+    spread = factor * float(tables[0].std())
     if not close(output, rows * factor):
         if not bench.subject.says(NORM):
             raise Unchecked(tr("its output is not a multiple of the rows of its table"))
@@ -96,8 +97,10 @@ def waves(length: int, width: int) -> Tensor:
 
 def positions_added(bench: Bench, module: Any) -> Tensor:
     """[2, 7, width]: what the module adds to the words, or gives its caller to add."""
-    call, width = Caller(bench, module), bench.sizes.width
-    x, places = torch.randn(2, 7, width), torch.arange(7).repeat(2, 1)
+    call = Caller(bench, module)
+    width = bench.sizes.width
+    x = torch.randn(2, 7, width)
+    places = torch.arange(7).repeat(2, 1)
     options = [x] if attempt(lambda: call.raw(x=x) is not None) else [x, places, 7]
     given: Any = bench.choose("vectors, places or a length", options) if call.takes("x") else 7
     table, others = (call.raw(x=one, max_len=7) for one in (given, -x if given is x else given))
@@ -141,7 +144,8 @@ def position_encoding(bench: Bench) -> None:
 
 def check_waves(bench: Bench, added: Tensor) -> bool:
     """Whether they are just the paper's."""
-    width, expected = bench.sizes.width, waves(7, bench.sizes.width)
+    width = bench.sizes.width
+    expected = waves(7, bench.sizes.width)
     if close(added[:, 0], expected[:2]) and close(added, added[:, :1]):
         bench.notes.append(
             tr(

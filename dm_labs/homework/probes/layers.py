@@ -92,7 +92,8 @@ def check_encoder(bench: Bench, module: nn.Module, is_causal: bool = False) -> t
 
 def check_decoder(bench: Bench, module: nn.Module) -> tuple[Runner, Tensor]:
     measure.redraw(module)
-    x, memory = words(bench, module), torch.randn(2, LENGTH, bench.sizes.width)
+    x = words(bench, module)
+    memory = torch.randn(2, LENGTH, bench.sizes.width)
     both = TwoInputs(bench, Caller(bench, module), x, memory)
     measure.trains_and_repeats(module, both.output)
     both.check_inputs()

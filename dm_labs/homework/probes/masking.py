@@ -97,7 +97,8 @@ def without_mask(bench: Bench, run: Masked, x: Tensor, is_pooled: bool = False) 
             return run(x, style.write(padded([x.size(1)] * len(x), x.size(1)), x.size(1)))
 
         def is_obeyed(style: Style) -> bool:
-            mask, hidden_changed = style.write(padded([3] * len(x)), LENGTH), changed_at(x, slice(None), slice(3, None))
+            mask = style.write(padded([3] * len(x)), LENGTH)
+            hidden_changed = changed_at(x, slice(None), slice(3, None))
             return close(run(hidden_changed, mask)[:, :3], run(x, mask)[:, :3])
 
         for style in sorted(styles(bench, (*FORMS, "qk")), key=lambda style: not attempt(is_obeyed, style)):

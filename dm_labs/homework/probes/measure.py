@@ -97,7 +97,8 @@ def weights_used(run: Run) -> list[Tensor]:
     """The parameters that a gradient would reach from the output."""
     with torch.enable_grad():
         pending: list[Any] = [run().grad_fn]
-    seen, found = set(), []
+    seen = set()
+    found = []
     while pending:
         node = pending.pop()
         if node is not None and node not in seen:

@@ -110,7 +110,8 @@ def translator(bench: Bench) -> None:
 
 
 def check_vocabularies(bench: Bench, both: TwoInputs) -> None:
-    scored, settings = both.output().size(-1), bench.settings()
+    scored = both.output().size(-1)
+    settings = bench.settings()
     if scored == settings["width"] and bench.given & {"vocab", "target_vocab", "target_embed"}:
         bench.notes.append(tr("forward returns the decoder's vectors, and leaves the generator to its caller"))
     if {"source_vocab", "target_vocab"} <= bench.given or "target_embed" in bench.given:

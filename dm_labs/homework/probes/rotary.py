@@ -14,7 +14,8 @@ from dm_labs.homework.results import Misfit, Unchecked, Wrong
 
 
 def rotary_positions(bench: Bench) -> None:
-    heads, d_k = bench.sizes.heads, bench.settings()["d_k"]
+    heads = bench.sizes.heads
+    d_k = bench.settings()["d_k"]
     call = Caller(bench, build(bench, width=d_k) if bench.subject.is_module else bench.subject.value)
     passed = as_passed(bench, call.target)
     real = [passed.get(name) for name, role in call.plan.roles.items() if role in ("x", "query")]

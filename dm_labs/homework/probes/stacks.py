@@ -32,7 +32,8 @@ DEPTH = 3
 
 def encoder(bench: Bench) -> None:
     module = build(bench, count=DEPTH)
-    call, x = Caller(bench, module), words(bench, module)
+    call = Caller(bench, module)
+    x = words(bench, module)
     run = without_mask(bench, lambda x, mask: call(None, x=x, mask=mask), x, is_pooled=True)
     if not bench.subject.has_lessons_name and run(x).dim() < 3 and len(run(x)) == 2:
         return check_classifier(bench, module, run, x, call.takes("mask"))
