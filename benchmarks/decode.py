@@ -15,7 +15,7 @@ from dm_labs.settings.options import ReadOptions
 from dm_labs.system.console import quiet
 from dm_labs.system.hardware import tune_process
 
-SIDES = ["labs float32", "labs int8", "ctranslate2 float32", "ctranslate2 int8"]
+SIDES = ["labs float32", "ctranslate2 float32", "ctranslate2 int8"]
 
 
 def their_translator(task: Any, precision: str) -> Callable[[list[str], int], list[str]]:
@@ -68,7 +68,7 @@ if __name__ == "__main__":
     parser.add_argument("--batch", type=int, default=64, help="sentences in each of CTranslate2's batches")
     arguments = parser.parse_args()
     results = run_sides("decode", SIDES, measure, arguments)
-    for ours, theirs in [(0, 2), (1, 2), (1, 3)]:
+    for ours, theirs in [(0, 1), (0, 2)]:
         print_ratio(f"beam {arguments.beam}", results, SIDES[ours], SIDES[theirs])
     for side, (result, *_) in results.items():
         same = sum(a == b for a, b in zip(result["texts"], results[SIDES[0]][0]["texts"]))

@@ -23,13 +23,6 @@ from dm_labs.training.runs import prepare
 Work = Callable[[], object]
 
 
-def plain_extensions(so_far: torch.Tensor, scores: torch.Tensor, k: int) -> tuple[torch.Tensor, ...]:
-    """`best_extensions` by one call of `topk`."""
-    (sentences, beams), vocab = so_far.shape, scores.size(1)
-    sums, places = (scores + so_far.view(-1, 1)).view(sentences, -1).topk(k)
-    return sums, places // vocab + beams * torch.arange(sentences)[:, None], places % vocab
-
-
 def unpacked_states(*given: Any, packed: bool) -> torch.Tensor:
     return hidden_states(*given, packed=False)  # type: ignore[misc]
 
@@ -58,24 +51,17 @@ def translating() -> None:
 
         title = f"{len(sources)} sentences, beam {beam}"
         compare("two workers", title, work, "dm_labs.inference.workers.WORKERS", 10**6)
-        compare("blockwise top-k", title, work, "dm_labs.inference.decoding.best_extensions", plain_extensions)
 
 
 def replying() -> None:
     task: Any = dm_labs.load(arguments.chat, device="cpu")
-    questions = [question for question, *_ in task.read([arguments.questions], ReadOptions())]
-    kernels = "dm_labs.models.int8.kernels"
 
     def reply(precision: str) -> Work:
         return lambda: task.predict(QUESTION, max_new_tokens=100, precision=precision)
 
-    def read_prompts() -> None:
-        task.predict([str(question) for question in questions[:640:20]], max_new_tokens=1, precision="int8")
-
     compare("flat step", "100 tokens", reply("float32"), "dm_labs.models.cache.is_llama", lambda stack: False)
     compare("AMD product", "100 tokens", reply("float32"), "dm_labs.models.linear.leaves_cores_idle", lambda: False)
-    compare("int8, few tokens", "100 tokens", reply("int8"), "dm_labs.models.int8.FEW", 0)
-    compare("int8, many tokens", "32 prompts", read_prompts, kernels, lambda: frozenset({"few"}))
+    compare("int8", "100 tokens", reply("int8"), "dm_labs.models.int8.WIDE", 10**6)
 
 
 def tuning() -> None:

@@ -10,8 +10,6 @@ import torch
 from dm_labs.models.cache import Stepper
 from dm_labs.tokenization.tokens import Markers
 
-BLOCK = 64  # words
-
 
 def log_totals(logits: torch.Tensor) -> torch.Tensor:
     """What `log_softmax` takes from each row. Its guard against overflow doubles its time, and is seldom needed."""
@@ -22,22 +20,13 @@ def log_totals(logits: torch.Tensor) -> torch.Tensor:
 def best_extensions(so_far: torch.Tensor, scores: torch.Tensor, k: int) -> tuple[torch.Tensor, ...]:
     """Each sentence's `k` highest sums of `so_far` [sentences, beams] and `scores` [sentences * beams, vocab_size].
 
-    Returns the sums, their rows of `scores` and their tokens, each [sentences, k]. A plain maximum is many times as
-    fast as `topk`, so first find the `k` blocks of words with the highest maxima: the best `k` words are in them.
+    Returns the sums, their rows of `scores` and their tokens, each [sentences, k].
     """
     sentences, beams = so_far.shape
-    vocab = scores.size(1)
-    whole = (vocab - 1) // BLOCK  # the last block may be shorter
-    maxima = scores[:, : whole * BLOCK].view(len(scores), whole, BLOCK).amax(dim=2)
-    maxima = torch.cat([maxima, scores[:, whole * BLOCK :].amax(dim=1, keepdim=True)], dim=1) + so_far.view(-1, 1)
-    blocks = maxima.view(sentences, -1).topk(min(k, beams * (whole + 1))).indices  # [sentences, k]
-    rows = torch.div(blocks, whole + 1, rounding_mode="floor")
-    rows += beams * torch.arange(sentences, device=scores.device)[:, None]
-    tokens = (blocks % (whole + 1) * BLOCK)[..., None] + torch.arange(BLOCK, device=scores.device)
-    sums = scores[rows[..., None], tokens.clamp(max=vocab - 1)] + so_far.view(-1)[rows][..., None]
-    sums, places = sums.masked_fill_(tokens >= vocab, -math.inf).flatten(1).topk(min(k, beams * vocab))
-    rows = rows.gather(1, torch.div(places, BLOCK, rounding_mode="floor"))
-    return sums, rows, tokens.flatten(1).gather(1, places).clamp(max=vocab - 1)
+    vocab_size = scores.size(1)
+    sums, places = (scores + so_far.view(-1, 1)).view(sentences, -1).topk(min(k, beams * vocab_size))
+    first_rows = beams * torch.arange(sentences, device=scores.device)[:, None]
+    return sums, first_rows + torch.div(places, vocab_size, rounding_mode="floor"), places % vocab_size
 
 
 @torch.no_grad()
@@ -50,7 +39,7 @@ def greedy(stepper: Stepper, markers: Markers, limits: Sequence[int], device: to
     while len(sentences):
         scores = stepper(written)
         scores[:, markers.never] = -math.inf
-        written = torch.cat([written, best_extensions(scores.new_zeros(len(scores), 1), scores, 1)[2]], dim=1)
+        written = torch.cat([written, scores.argmax(dim=1, keepdim=True)], dim=1)
         done = (written[:, -1] == markers.end) | (written.size(1) > limit[sentences])
         if done.any():
             for sentence, ids in zip(sentences[done].tolist(), written[done, 1:].tolist()):

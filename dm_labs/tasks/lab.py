@@ -223,7 +223,12 @@ class Lab(nn.Module, ABC):
     @contextmanager
     def in_precision(self, options: RunOptions | None) -> Iterator[None]:
         """Compute without gradients, in the precision of `options`."""
-        precision = available_precision(options and options.precision or "float32", self.device, self.plain)
+        precision = available_precision(
+            options and options.precision or "float32",
+            self.device,
+            self.plain,
+            max(self.settings.width, self.settings.ff),
+        )
         with torch.no_grad(), computing_in(precision, self.device), set_variable(PRECISION, precision):
             yield
 

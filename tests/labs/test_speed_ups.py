@@ -23,7 +23,7 @@ from dm_labs.training.optimisers import schedule
 from dm_projects.p5_llama import RMSNorm
 
 CPU = torch.device("cpu")
-needs_int8 = pytest.mark.skipif("many" not in int8.kernels(), reason="this torch has no int8 kernel")
+needs_int8 = pytest.mark.skipif(not int8.has_kernel(), reason="this torch has no int8 kernel")
 needs_torch_2 = pytest.mark.skipif(torch.__version__ < "2.0", reason="the flat step needs the fused attention")
 
 
@@ -64,7 +64,7 @@ def test_a_sampled_softmaxs_sum_is_right_on_average():
 
 @pytest.mark.parametrize("vocab", [3, 64, 65, 700])
 @pytest.mark.parametrize("beams, k", [(1, 1), (1, 10), (5, 10)])
-def test_blocks_find_what_topk_finds(vocab, beams, k):
+def test_the_best_extensions_come_with_their_rows_and_tokens(vocab, beams, k):
     so_far, scores = torch.randn(4, beams), torch.randn(4 * beams, vocab)
     sums, rows, tokens = best_extensions(so_far, scores, k)
     assert torch.equal(sums, (scores + so_far.view(-1, 1)).view(4, -1).topk(min(k, beams * vocab)).values)
@@ -118,24 +118,21 @@ def test_many_small_batches_translate_as_one_does(monkeypatch, beam):
 
 
 @needs_int8
-@pytest.mark.parametrize("inputs, tokens", [(64, 100), (384, 100), (400, 100), (384, 1), (384, 16)])
+@pytest.mark.parametrize("inputs, tokens", [(384, 1), (384, 16), (576, 2)])
 def test_int8_is_close_but_not_the_same(inputs, tokens):
-    if tokens <= int8.FEW and "few" not in int8.kernels():
-        pytest.skip("this torch has no kernel for a few tokens")
     weight, bias, x = torch.randn(50, inputs), 10 * torch.randn(50), torch.randn(1, tokens, inputs)
     assert 1e-4 < error(int8.Int8Product(weight, bias)(x), F.linear(x, weight, bias)) < 0.04
 
 
-@needs_int8
-def test_one_huge_feature_does_not_drown_the_others():
-    weight, x = torch.randn(50, 384).index_fill(1, torch.tensor([7]), 0), torch.randn(100, 384)
-    x[:, 7] *= 1000
-    assert error(int8.Int8Product(weight, None)(x), F.linear(x, weight)) < 0.04
+@pytest.mark.parametrize("inputs, tokens", [(64, 1), (400, 1), (384, 17)])
+def test_a_narrow_layer_or_many_tokens_stay_in_float32(inputs, tokens):
+    weight, x = torch.randn(50, inputs), torch.randn(tokens, inputs)
+    assert torch.equal(int8.Int8Product(weight, None)(x), F.linear(x, weight))
 
 
 @needs_int8
 def test_int8_follows_changed_weights_and_is_never_saved():
-    layer, x = FastLinear(64, 8), torch.randn(100, 64)
+    layer, x = FastLinear(384, 8), torch.randn(10, 384)
     with torch.no_grad(), set_variable(PRECISION, "int8"):
         layer(x)
         layer.weight.neg_()
@@ -149,9 +146,8 @@ def test_without_a_kernel_int8_says_so_and_answers_in_float32(monkeypatch, capsy
 
     task, examples, _ = untrained("classify")
     task.set_plain(False)
-    for kernel in ("weights_only", "inputs_too"):
-        monkeypatch.setattr(int8.Int8Product, kernel, removed)
-    monkeypatch.setattr(int8, "kernels", int8.kernels.__wrapped__)
+    monkeypatch.setattr(int8.Int8Product, "kernel", removed)
+    monkeypatch.setattr(int8, "has_kernel", int8.has_kernel.__wrapped__)
     monkeypatch.setattr("dm_labs.tasks.lab.available_precision", int8.available_precision.__wrapped__)
     texts = [text for text, _ in examples]
     assert task.predict(texts, precision="int8") == task.predict(texts)
@@ -190,7 +186,7 @@ def test_the_flat_step_is_the_llamas_own(monkeypatch, design, is_amd):
     assert distance < 1e-6 and is_flat
 
 
-@pytest.mark.skipif("few" not in int8.kernels(), reason="this torch has no kernel for a few tokens")
+@needs_int8
 def test_the_flat_step_computes_in_int8_too():
     distance, is_flat = stepped(llama(width=384, ff=384, bias="qkv"), "int8")
     assert 1e-4 < distance < 0.02 and is_flat
