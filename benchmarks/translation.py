@@ -94,7 +94,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--sides",
         nargs="+",
-        default=["torch=10", "labs=3", "labs=10"],
+        default=["torch=10", "labs=3"],
         metavar="NAME=MINUTES",
         help="`labs` is this checkout, `torch` the usual recipe, any other name a commit; the first is the baseline",
     )
