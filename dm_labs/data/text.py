@@ -65,7 +65,9 @@ def decode(data: bytes, name: str, encoding: str | None = None, keep_marks: bool
         raise LabError(f"--encoding {encoding} is not an encoding; try utf-8, gb18030, big5 or cp1252") from None
     except UnicodeDecodeError as error:
         line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise LabError(f"{name}, line {line}: not valid {encoding}. Correct that line, or give --encoding") from None
+        raise LabError(
+            f"{name}, line {line}: not valid {encoding}. Correct that line, or give another --encoding"
+        ) from None
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise LabError(f"{name} does not look like text: line {line} has a NUL. Remove it, or give --encoding")

@@ -36,7 +36,7 @@ class Cache(KeyValueCache):
         is_writable = start and (torch.is_inference_mode_enabled() or not self.buffers[0].is_inference())
         # A backward pass needs the earlier keys unchanged, so with gradients each step gets new buffers.
         if not is_writable or end > self.buffers[0].size(2) or torch.is_grad_enabled():
-            capacity = end + 3 + end // 8 if self.grows else end
+            capacity = end + 3 + end // 8 if self.grows else end  # spare room for an eighth more tokens
             self.buffers = [new.new_empty(*new.shape[:2], capacity, new.size(3)) for new in (key, value)]
             for buffer, old in zip(self.buffers, self.stored):
                 buffer[:, :, :start] = old
@@ -65,6 +65,7 @@ class Cache(KeyValueCache):
 class Attention(MultiHeadAttention):
     """`head` query heads share `kv_head` key-value heads, each of width `d_k`. A `base` turns rotary positions on."""
 
+    # `set_fast` in fast.py turns this on.
     fused = False  # a fused kernel makes no table of weights, so it does not fill in `attn`
 
     def __init__(
@@ -77,7 +78,7 @@ class Attention(MultiHeadAttention):
         d_k: int = 0,
         qk_norm: bool = False,
     ) -> None:
-        super().__init__(head * d_k or embed_dim, head, dropout_p)
+        super().__init__(head * d_k if d_k else embed_dim, head, dropout_p)
         if head % (kv_head or 1):
             raise ValueError(f"kv_head={kv_head} must divide head={head}")
         if kv_head or d_k:
@@ -150,7 +151,7 @@ def fused_attention(
     p = dropout.p if dropout.training else 0.0  # it would apply dropout in eval mode too
     kernel = functools.partial(F.scaled_dot_product_attention, attn_mask=mask, dropout_p=p, enable_gqa=is_grouped)
     if query.device.type == "cpu" and value.dtype == torch.bfloat16 and query.requires_grad:
-        # There its backward pass is several times slower than in float32, or than plain products on a short text.
+        # On a CPU in bfloat16, its backward pass is much slower than in float32, or than plain products.
         if key.size(-2) <= 64:
             return plain_attention(query, key, value, mask, dropout)[0]
         with torch.autocast("cpu", enabled=False):

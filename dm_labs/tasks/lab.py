@@ -43,13 +43,13 @@ class Item(NamedTuple):
 class Lab(nn.Module, ABC):
     """A network, `model`, with the vocabulary that turns text into its input and its output into answers."""
 
-    lab: str
+    lab: str  # its name in the commands
     own_options: tuple[str, ...] = ()  # those of its options that not every lab takes
     best_by = "loss"  # the validation figure that chooses the model to keep
     unit = "examples"
     accuracy_unit = " per token"
     mistake_columns: tuple[str, ...] = ()
-    model: Any
+    model: Any  # a lab's `__init__(settings, vocabulary)` builds it
 
     def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
         super().__init__()
@@ -94,7 +94,7 @@ class Lab(nn.Module, ABC):
 
     @abstractmethod
     def answers(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
-        """One answer for each text."""
+        """One answer for each text. `run` prints its key "text", unless the lab overrides `as_line`."""
 
     @abstractmethod
     def evaluate_with_mistakes(

@@ -53,13 +53,20 @@ def test_one_chinese_line_in_a_long_english_file_is_found(read_back):
     assert read_back(f"{rows}米饭是凉的\t1\n".encode("gbk"))[-1][0] == "米饭是凉的"
 
 
+def test_a_damaged_line_of_a_gbk_file_is_named(read_back):
+    rows = "text,label\n" + "米饭是凉的,a\n汤很鲜，分量也足,b\n" * 10
+    with pytest.raises(LabError, match="line 22: not valid gb18030"):
+        read_back(rows.encode("gbk") + b"\xd2,a\n")
+
+
 def test_without_chardet_only_detection_is_lost(read_back, monkeypatch):
     monkeypatch.setitem(sys.modules, "chardet", None)
     content = "text,label\n米饭是凉的,a\n很好,b\n"
     assert (
         read_back(content) == read_back(content.encode("gbk"), encoding="gbk") == [("米饭是凉的", "a"), ("很好", "b")]
     )
-    with pytest.raises(LabError, match="Give --encoding; or, to have it detected"):
+    assert read_back(content.encode("utf-16")) == read_back(content)
+    with pytest.raises(LabError, match="such as gbk; or, to have it detected"):
         read_back(content.encode("gbk"))
 
 
