@@ -245,7 +245,12 @@ if __name__ == "__main__":
     show("padding mask", f"{list(mask.shape)}  {mask[:, 0].long().tolist()}")
     show("causal mask", f"{list(subsequent_mask(4).shape)}  {subsequent_mask(4)[0].long().tolist()}")
 
-    print("\nPart 2: attention by hand, on 4 words of width 2.")
+    print('\nPart 2: attention. Here a vector is [water, money], made by hand, and "bank" is [1, 1].')
+    for word, vector in (("river", [3.0, 0.0]), ("loan", [0.0, 3.0])):
+        sentence = torch.tensor([[1.0, 1.0], vector])  # each vector is its own query, key and value
+        show(f"bank beside {word} {vector}", attention(sentence, sentence, sentence)[0][0])
+
+    print("The same formula step by step, on 4 words of width 2:")
     q = torch.tensor([[1.0, 0], [0, 1], [1, 1], [0, 0]])
     k = torch.tensor([[1.0, 0], [0, 1], [0, 0], [1, 1]])
     v = torch.tensor([[1.0, 2], [3, 4], [5, 6], [7, 8]])
@@ -280,9 +285,4 @@ if __name__ == "__main__":
     print("\nPart 5: layer normalisation.")
     show("after LayerNorm", LayerNorm(512)(use_ff()).shape)
     show("LayerNorm of [1, 2, 3, 4]", LayerNorm(4)(torch.tensor([1.0, 2, 3, 4])))
-
-    print("\nPart 6: clones.")
-    show(
-        "parameters of 1 norm, and of 3", [sum(p.numel() for p in clones(LayerNorm(4), n).parameters()) for n in (1, 3)]
-    )
     draw_masks(x)

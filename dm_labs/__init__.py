@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from dm_labs.homework.results import Result
     from dm_labs.tasks.base import Task
 
-__all__ = ["LabError", "check", "compare", "download", "exercises", "grade", "import_", "load", "train"]
+__all__ = ["LabError", "bundle", "check", "compare", "download", "exercises", "grade", "import_", "load", "train"]
 
 LabError.notebook_hints = staticmethod(keywords_for)  # type: ignore[method-assign]
 
@@ -90,6 +90,16 @@ def check(path: Any, *, lang: str | None = None) -> list[Result]:
         from dm_labs.homework.live import check_object
 
         return Report(check_object(path))
+
+
+def bundle(
+    path: str | os.PathLike[str], *, out: str | os.PathLike[str], overwrite: bool = False, lang: str | None = None
+) -> Path:
+    """Write a script or notebook as one file that needs no file of the course, and return that file's path."""
+    from dm_labs.homework.bundling import command
+
+    with speaking(lang):
+        return command.bundle(user_path(path), user_path(out), switch("overwrite", overwrite))
 
 
 def grade(

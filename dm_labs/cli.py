@@ -15,7 +15,7 @@ from typing import Any, ContextManager, NoReturn, Sequence
 import dm_labs
 from dm_labs.data.download import CORPORA
 from dm_labs.data.questions import read_questions
-from dm_labs.homework.language import LANGUAGES, shows_chinese, speaking
+from dm_labs.homework.language import LANGUAGE, LANGUAGES, shows_chinese, speaking
 from dm_labs.settings.options import READING, SCORING, Options, ReadOptions, RunOptions, ScoreOptions, flag
 from dm_labs.system.console import answer, answer_json, say, silence, write_progress
 from dm_labs.system.errors import LabError
@@ -123,7 +123,12 @@ def make_parsers() -> tuple[Parser, dict[str, Parser]]:
     parser.add_argument("--out", metavar="FILE.csv", required=True, help="feedback and a summary are put beside it")
     parser.add_argument("--require", metavar="PIECE", nargs="+", action="extend", help="if absent, it is unwritten")
     parser.add_argument("--overwrite", action="store_true", help="replace those files, even if they hold your own work")
-    for name in ("exercises", "check", "grade"):
+
+    parser = command("bundle", bundle, "write your homework as one file, with the parts of the course that it uses")
+    parser.add_argument("path", metavar="FILE", help="a .py file or a .ipynb notebook; it is not run")
+    parser.add_argument("--out", metavar="FILE", required=True, help="a .py file or a .ipynb notebook")
+    parser.add_argument("--overwrite", action="store_true", help="replace that file, even if it holds your own work")
+    for name in ("exercises", "check", "grade", "bundle"):
         commands.choices[name].add_argument("--lang", choices=LANGUAGES, help="zh is Chinese (default: the system's)")
     return top, commands.choices
 
@@ -240,6 +245,11 @@ def grade(arguments: argparse.Namespace) -> None:
         folder, out = user_path(arguments.folder), user_path(arguments.out)
         grades = grading.grade(folder, out, arguments.require or (), arguments.overwrite)
         answer(grading.summary(grades))
+
+
+def bundle(arguments: argparse.Namespace) -> None:
+    with spoken(arguments):
+        dm_labs.bundle(arguments.path, out=arguments.out, overwrite=arguments.overwrite, lang=LANGUAGE.get())
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,1 +1,1 @@
-"""Six projects to copy, from raw text to a tuned chat model. Start with `python -m dm_projects.p1_text`."""
+"""Projects to copy, one for each usual homework. Start with `python -m dm_projects.p1_text`."""

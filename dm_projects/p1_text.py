@@ -35,8 +35,13 @@ from torch.utils.data import DataLoader
 if not __package__:  # run by its path, as an editor does: the lessons are one folder up
     sys.path.append(str(Path(__file__).resolve().parent.parent))
 
-from dm01_input import new_figure, save_figure, show
+from dm01_input import show
 from dm02_encoder_element import padding_mask
+from dm_projects.drawing import draw_grid
+from dm_projects.drawing import font_for as font_for  # earlier homework imports it from here
+from dm_projects.helpers import arguments
+from dm_projects.reading import read_pairs
+from dm_projects.reading import read_text as read_text  # earlier homework imports it from here
 
 MIN_COUNT = 2  # a rarer token becomes <unk>, so the model also meets <unk> in training
 BATCH_SIZE = 6
@@ -108,104 +113,29 @@ def make_loader(examples: Any, batch_size: int, shuffle: bool = False) -> DataLo
     return DataLoader(examples, batch_size, shuffle, collate_fn=pad_batch)
 
 
-def read_text(path: str, expected: str) -> str:
-    """The text of a UTF-8 file, or else one line that says what was expected."""
-    try:
-        text = Path(path).read_text(encoding="utf-8-sig")  # Windows has another default; "-sig" skips Excel's mark
-    except OSError as error:
-        sys.exit(f"cannot read {path} ({error.strerror}): expected {expected}")
-    except UnicodeDecodeError:
-        text = None
-    if text is None or "\0" in text:
-        sys.exit(f"{path} is not UTF-8 text (save it again as UTF-8): expected {expected}")
-    return text
-
-
-def unquoted(cell: str) -> str:
-    return cell[1:-1].replace('""', '"') if cell.startswith('"') else cell
-
-
-def read_pairs(path: str) -> "list[tuple[str, str]]":
-    expected, pairs = "two sentences on each line, as in: The cat sleeps.<TAB>Le chat dort.", []
-    for number, line in enumerate(read_text(path, expected).split("\n"), start=1):
-        cells = [cell.strip() for cell in line.split("\tCC-BY")[0].strip().split("\t")]
-        if len(cells) == 2:
-            pairs.append((cells[0], cells[1]))
-        elif line.strip():
-            sys.exit(f"{path}, line {number}: expected {expected}")
-    if len({target for _, target in pairs}) < 10:  # a column of labels, perhaps
-        sys.exit(f"{path} has fewer than 10 different translations: expected {expected}")
-    if all(re.fullmatch('[^"]*|"([^"]|"")*"', cell) for pair in pairs for cell in pair):  # a spreadsheet's quotes
-        pairs = [(unquoted(source), unquoted(target)) for source, target in pairs]
-    return pairs
+def batches_by_length(examples: Any, batch_size: int) -> DataLoader:
+    """Faster: put examples of similar length together, so that there is little padding. Shuffle whole batches."""
+    ordered = sorted(examples, key=lambda example: [len(ids) for ids in example])
+    batches: Any = [pad_batch(ordered[start : start + batch_size]) for start in range(0, len(ordered), batch_size)]
+    return DataLoader(batches, batch_size=None, shuffle=True)
 
 
 def toy_pairs() -> "list[tuple[str, str]]":
     """English and French. Adjectives change places, and as in real text, some words are rare and some rows repeat."""
-    rng, pairs = random.Random(0), []
+    rng = random.Random(0)
+    pairs = []
     nouns = [("cat", "chat"), ("dog", "chien"), ("wolf", "loup"), ("duck", "canard"), ("rabbit", "lapin")]
     adjectives = [("", ""), ("black ", " noir"), ("white ", " blanc"), ("red ", " rouge"), ("shy ", " timide")]
     verbs = [("sees", "voit"), ("follows", "suit"), ("likes", "aime"), ("finds", "trouve")]
     for _ in range(800):
         a, b, verb = rng.choice(adjectives), rng.choice(adjectives), rng.choice(verbs)
-        (who, qui), (whom, que), day = rng.choice(nouns), rng.choice(nouns), int(rng.paretovariate(0.7))
+        who, qui = rng.choice(nouns)
+        whom, que = rng.choice(nouns)
+        day = int(rng.paretovariate(0.7))
         when, quand = rng.choice([("", ""), (f" on day {day}", f" le jour {day}")])
         pair = f"The {a[0]}{who} {verb[0]} a {b[0]}{whom}{when}.", f"Le {qui}{a[1]} {verb[1]} un {que}{b[1]}{quand}."
         pairs += [pair] * rng.randint(1, 5)
     return pairs
-
-
-# The rest of this file only serves the command line, prints and draws.
-
-
-def arguments(*names: str) -> "list[str]":
-    """The command line's arguments, one for each name. If there are none, each is ""."""
-    if hasattr(sys.stdout, "reconfigure"):  # on Windows, `> log.txt` cannot hold every character
-        sys.stdout.reconfigure(errors="backslashreplace")
-    given = [argument for argument in sys.argv[1:] if argument != "--show"]
-    if len(given) not in (0, len(names)) or any(argument.startswith("-") for argument in given):
-        sys.exit(f"usage: python {sys.argv[0]} [{' '.join(names)}]    (the settings are at the top of that file)")
-    return given or [""] * len(names)
-
-
-def font_for(text: str) -> "str | None":
-    """The file of a font that has all these characters. Matplotlib's own font has no Chinese."""
-    from matplotlib import font_manager
-
-    for path in [font_manager.findfont("DejaVu Sans"), *sorted(font_manager.findSystemFonts())]:
-        try:
-            if "LastResort" not in path and all(font_manager.get_font(path).get_char_index(ord(c)) for c in text):
-                return path
-        except (OSError, RuntimeError):  # not a font that matplotlib can read
-            continue
-    return None
-
-
-def draw_grid(grid: torch.Tensor, rows: "list[str]", columns: "list[str]", name: str, **titles: str) -> None:
-    """Draw a [rows, columns] tensor as colours. Whole numbers are written in their cells too."""
-    from matplotlib.font_manager import FontProperties
-
-    if max(grid.shape) > 80:
-        return print(f"\n{name} is not drawn: a grid of {len(rows)} by {len(columns)} is too large to read.")
-    font = font_for("".join(rows + columns))
-    if font is None:
-        print("\nNo font has these characters, so the ticks are numbered: install Noto Sans CJK (fonts-noto-cjk).")
-        rows, columns = [str(n + 1) for n in range(len(rows))], [str(n + 1) for n in range(len(columns))]
-    figure = new_figure(3.5 + 0.1 * max(map(len, rows)) + 0.35 * len(columns), 2.2 + 0.35 * len(rows))
-    axes = figure.subplots()
-    picture = axes.imshow(grid.cpu().numpy(), cmap="Blues", vmin=0, aspect="auto")
-    if grid.is_floating_point():
-        figure.colorbar(picture)
-    else:
-        picture.set_clim(0, 1.6 * grid.max().item())  # pale enough to write on
-        for cell, number in enumerate(grid.flatten().tolist()):
-            axes.text(cell % len(columns), cell // len(columns), number, ha="center", va="center")
-    axes.set(xticks=range(len(columns)), yticks=range(len(rows)), **titles)
-    for axis, labels in ((axes.xaxis, columns), (axes.yaxis, rows)):  # a bare "$" would start a formula
-        axis.set_ticklabels([text.replace("$", r"\$") for text in labels], fontproperties=FontProperties(fname=font))
-    for label, text in zip(axes.get_xticklabels(), columns):
-        label.set_rotation(0 if len(text) == 1 or text.isdigit() else 90)  # Chinese characters stay upright
-    save_figure(figure, name)
 
 
 if __name__ == "__main__":
@@ -217,7 +147,8 @@ if __name__ == "__main__":
     show("training, validation, test", [len(train), len(valid), len(test)])
 
     print("\nTest sentences that are in the training set too:")
-    shuffled, tenth = random.Random(0).sample(pairs, len(pairs)), len(pairs) // 10
+    shuffled = random.Random(0).sample(pairs, len(pairs))
+    tenth = len(pairs) // 10
     for label, learnt, tested in (
         ("shuffle, then cut", shuffled[tenth:], shuffled[:tenth]),
         ("our split", train, test),

@@ -2,7 +2,7 @@
 
     python -m dm_projects.p2_translate [PAIRS]
 
-Training repeats four steps: predict, compute the loss, compute its gradient, update the weights.
+Training repeats five steps: predict, compute the loss, clear the old gradients, compute new ones, update.
 One pass over the training set is an EPOCH. After each, we measure the loss on the validation set.
 When that rises while the training loss still falls, the model OVERFITS, so we keep the best epoch.
 The later projects use this same `train`.
@@ -27,33 +27,37 @@ Try:
 
 import math
 import sys
-import tempfile
 from collections import Counter
 from pathlib import Path
 from typing import Any, Callable
 
 import torch
 import torch.nn as nn
-import torch.nn.functional as F
-from torch.utils.data import DataLoader
+from torch.optim.lr_scheduler import LambdaLR
 
 if not __package__:  # run by its path, as an editor does: the lessons are one folder up
     sys.path.append(str(Path(__file__).resolve().parent.parent))
 
-from dm01_input import new_figure, save_figure, show
+from dm01_input import show
 from dm02_encoder_element import padding_mask, subsequent_mask
 from dm09_transformer import EncoderDecoder, make_model
-from dm_projects.p1_text import (
-    Vocabulary,
+from dm_projects.drawing import draw_curves, draw_grid
+from dm_projects.helpers import (
     arguments,
-    detokenize,
-    draw_grid,
-    make_loader,
-    read_pairs,
-    split,
-    tokenize,
-    toy_pairs,
+    checked,
+    count_parameters,
+    measure,
+    on_device_of,
+    save,
+    show_best,
+    show_epoch,
+    trained_weights,
+    until_ctrl_c,
+    weighted_means,
 )
+from dm_projects.helpers import run_epoch as run_epoch  # earlier homework imports it from here
+from dm_projects.p1_text import Vocabulary, detokenize, make_loader, split, tokenize, toy_pairs
+from dm_projects.reading import read_pairs, short_pairs
 
 SIZES: "dict[str, Any]" = dict(N=2, d_model=128, d_ff=256, head=4, dropout=0.1, norm_first=True)
 EPOCHS = 10
@@ -78,73 +82,67 @@ def teacher_forcing(model: EncoderDecoder, source: torch.Tensor, target: torch.T
     return model.generator(decoded[real]), predicts[real]  # [tokens, vocab_size], [tokens]
 
 
-def run_epoch(model: nn.Module, forward: Callable, batches: DataLoader, learn: Any = None) -> "tuple[float, float]":
-    """One pass over the batches: the mean loss and the accuracy. Without `learn`, the model is only measured."""
-    device, loss, right, count = next(model.parameters()).device, 0.0, 0.0, 0
-    model.train(learn is not None)  # dropout is on in training, and off otherwise
-    with torch.set_grad_enabled(learn is not None):
-        for batch in batches:
-            scores, answers = forward(model, *(tensor.to(device) for tensor in batch))
-            if answers.is_floating_point():
-                raise TypeError("the right answers must be class numbers (torch.long): this loss is a cross-entropy")
-            if learn is not None:
-                learn(scores, answers)
-            loss += F.cross_entropy(scores.detach(), answers, reduction="sum").item()
-            right += (scores.argmax(dim=-1) == answers).sum().item()
-            count += len(answers)
-    return loss / count, right / count
+def train_epoch(
+    model: nn.Module, forward: Callable, batches: Any, loss_function: Callable, optimizer: Any, schedule: Any
+) -> "tuple[float, float]":
+    """Learn from each batch once. `forward(model, *batch)` gives the model's outputs and the right answers."""
+    model.train()  # dropout on
+    measured = []
+    for batch in on_device_of(model, batches):
+        outputs, answers = forward(model, *batch)  # 1. predict
+        loss = loss_function(outputs, answers)  # 2. compute the loss
+        optimizer.zero_grad()  # 3. clear the last step's gradients
+        loss.backward()  # 4. compute new ones
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)  # one odd batch must not move the weights far
+        optimizer.step()  # 5. update the weights
+        schedule.step()  # and the learning rate
+        measured.append(measure(outputs.detach(), answers, loss_function))
+    return weighted_means(measured)
 
 
-def trained_weights(model: nn.Module) -> "dict[str, torch.Tensor]":
-    """A copy of the weights that training changes. For now, that is all of them."""
-    return {name: weight.detach().clone() for name, weight in model.named_parameters() if weight.requires_grad}
+@torch.no_grad()
+def evaluate(model: nn.Module, forward: Callable, batches: Any, regression_loss: Any = None) -> "tuple[float, float]":
+    """The mean loss and the accuracy. In regression, the mean loss and the mean absolute error (MAE)."""
+    model.eval()  # dropout off
+    batches = on_device_of(model, batches)
+    results = (forward(model, *batch) for batch in batches)
+    return weighted_means([measure(outputs, answers, regression_loss) for outputs, answers in results])
+
+
+def make_optimizer(model: nn.Module, learning_rate: float, steps: int) -> "tuple[Any, Any]":
+    """AdamW, and its schedule: the learning rate warms up for about a tenth of the steps, then decays to 0."""
+    optimizer = torch.optim.AdamW(model.parameters(), learning_rate, betas=(0.9, 0.98))
+    return optimizer, LambdaLR(optimizer, lambda step: min(10 * (step + 1) / steps, 1 - step / steps))
 
 
 def train(
     model: nn.Module,
-    forward: Callable,  # (model, *batch) -> scores [answers, classes] and right answers [answers]
-    train_batches: DataLoader,
-    valid_batches: DataLoader,
+    forward: Callable,
+    train_batches: Any,
+    valid_batches: Any,
     epochs: int,
     learning_rate: float,
     smoothing: float = 0.0,
+    regression_loss: "Callable | None" = None,  # to predict numbers and not classes, give one such as F.mse_loss
 ) -> "list[tuple[float, ...]]":
     """Train, and leave the model with its best epoch's weights. Return each epoch's losses and accuracies."""
-    steps = epochs * len(train_batches)
-    optimizer = torch.optim.AdamW(model.parameters(), learning_rate, betas=(0.9, 0.98))
-
-    def share_of_learning_rate(step: int) -> float:
-        rising, falling = 10 * (step + 1) / steps, 1 - step / steps  # warm up for about a tenth, then decay to 0
-        return min(rising, falling)
-
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, share_of_learning_rate)
-
-    def learn(scores: torch.Tensor, answers: torch.Tensor) -> None:
-        loss = F.cross_entropy(scores, answers, label_smoothing=smoothing)
-        optimizer.zero_grad()
-        loss.backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 1.0)  # one odd batch must not throw the weights far
-        optimizer.step()
-        schedule.step()
-
+    loss_function = checked(regression_loss or nn.CrossEntropyLoss(label_smoothing=smoothing), regression_loss)
+    optimizer, schedule = make_optimizer(model, learning_rate, epochs * len(train_batches))
     history: "list[tuple[float, ...]]" = []
-    best_loss, best_epoch, best_weights = math.inf, 0, {}
-    print("\nepoch  training loss  accuracy  validation loss  accuracy")
-    try:
+    best_loss = math.inf
+    best_epoch = 0
+    best_weights = {}
+    with until_ctrl_c():
         for epoch in range(1, epochs + 1):
-            train_loss, train_accuracy = run_epoch(model, forward, train_batches, learn)
-            loss, accuracy = run_epoch(model, forward, valid_batches)
-            history.append((train_loss, train_accuracy, loss, accuracy))
-            print(f"{epoch:>5}{train_loss:>15.4f}{train_accuracy:>10.1%}{loss:>17.4f}{accuracy:>10.1%}", flush=True)
+            training = train_epoch(model, forward, train_batches, loss_function, optimizer, schedule)
+            loss, accuracy = evaluate(model, forward, valid_batches, regression_loss)
+            history.append((*training, loss, accuracy))
+            show_epoch(history, regression_loss is not None)
             if loss < best_loss:
-                best_loss, best_epoch, best_weights = loss, epoch, trained_weights(model)
-    except KeyboardInterrupt:
-        print("stopped early by Ctrl-C")
-    if best_epoch == 0:
-        sys.exit("there is no finished epoch to keep. If the loss was nan, lower the learning rate")
-    show("kept the best epoch", f"{best_epoch}, with validation loss {best_loss:.4f}")
-    if best_epoch < len(history) / 2:
-        print("After that it overfits. Try more dropout, a smaller model or more data.")
+                best_loss = loss
+                best_epoch = epoch
+                best_weights = trained_weights(model)
+    show_best(history, best_epoch)
     model.load_state_dict(best_weights, strict=False)
     model.eval()
     return history
@@ -170,7 +168,8 @@ def greedy_decode(model: EncoderDecoder, source: torch.Tensor) -> torch.Tensor:
 def translate(model: EncoderDecoder, source_vocab: Vocabulary, target_vocab: Vocabulary, texts: list) -> "list[str]":
     """From texts to their translations, a batch at a time."""
     texts = [texts] if isinstance(texts, str) else texts
-    device, translations = next(model.parameters()).device, []
+    device = next(model.parameters()).device
+    translations = []
     for (source,) in make_loader([(encode(text, source_vocab),) for text in texts], BATCH_SIZE):
         for ids in greedy_decode(model, source.to(device)).tolist():
             translations.append(detokenize(target_vocab.decode(ids)))
@@ -199,27 +198,6 @@ def bleu(outputs: "list[list[str]]", references: "list[list[str]]") -> float:
     return 100 * brevity_penalty * product ** (1 / 4)
 
 
-def save(name: str, **contents: object) -> Path:
-    """Save under runs/. Weights alone are not enough: a model also needs its sizes and its vocabularies."""
-    path, copies = Path("runs", f"{name}.pt"), 1
-    while path.exists():  # never overwrite an earlier run
-        copies += 1
-        path = Path("runs", f"{name}_{copies}.pt")
-    try:
-        path.parent.mkdir(exist_ok=True)
-        path.touch()
-    except OSError:  # a read-only folder must not cost you the training
-        path = Path(tempfile.mkdtemp(), path.name)
-    try:
-        with open(path, "wb") as file:
-            torch.save(contents, file)
-    except (OSError, RuntimeError):
-        path.unlink(missing_ok=True)
-        sys.exit(f"cannot save {path}: is the disk full?")
-    show("model saved as", path)
-    return path
-
-
 def load(path: "str | Path") -> "tuple[EncoderDecoder, Vocabulary, Vocabulary]":
     """Build the model and its vocabularies again from a saved file."""
     saved = torch.load(path, map_location="cpu")
@@ -227,22 +205,6 @@ def load(path: "str | Path") -> "tuple[EncoderDecoder, Vocabulary, Vocabulary]":
     model = make_model(len(source_vocab), len(target_vocab), **saved["sizes"])
     model.load_state_dict(saved["weights"])
     return model.eval(), source_vocab, target_vocab
-
-
-def count_parameters(module: nn.Module) -> int:
-    """How many numbers the module has to learn."""
-    return sum(p.numel() for p in module.parameters())
-
-
-def draw_curves(history: "list[tuple[float, ...]]", name: str) -> None:
-    """Draw the loss and the accuracy of each epoch."""
-    figure, epochs = new_figure(9, 3.5), range(1, len(history) + 1)
-    for column, (axes, title) in enumerate(zip(figure.subplots(1, 2), ("loss", "accuracy"))):
-        axes.plot(epochs, [row[column] for row in history], "o-", label="training (mean during the epoch)")
-        axes.plot(epochs, [row[column + 2] for row in history], "o-", label="validation (after the epoch)")
-        axes.set(title=title, xlabel="epoch", xticks=epochs[:: 1 + len(epochs) // 15])
-    axes.legend()
-    save_figure(figure, name)
 
 
 def draw_alignment(model: Any, source_vocab: Vocabulary, target_vocab: Vocabulary, text: str) -> None:
@@ -260,15 +222,11 @@ if __name__ == "__main__":
     device = "cuda" if torch.cuda.is_available() else "cpu"
     (path,) = arguments("PAIRS")
     pairs = read_pairs(path) if path else toy_pairs()
-    short = [(a, b) for a, b in pairs if max(len(tokenize(a)), len(tokenize(b))) <= MAX_LENGTH]
-    if not short:
-        sys.exit(f"every pair is longer than MAX_LENGTH={MAX_LENGTH}: expected one sentence and its translation a line")
-    train_pairs, valid_pairs, test_pairs = split(short)
+    train_pairs, valid_pairs, test_pairs = split(short_pairs(pairs, tokenize, MAX_LENGTH))
     source_vocab = Vocabulary([tokenize(source) for source, _ in train_pairs], MIN_COUNT)
     target_vocab = Vocabulary([tokenize(target) for _, target in train_pairs], MIN_COUNT)
     model = make_model(len(source_vocab), len(target_vocab), **SIZES).to(device)
     show("training, validation, test pairs", [len(train_pairs), len(valid_pairs), len(test_pairs)])
-    show("left out: too long, repeated", [len(pairs) - len(short), len(short) - len(set(short))])
     show("source and target vocabulary", [len(source_vocab), len(target_vocab)])
     show("parameters", f"{count_parameters(model):,} on {device}")
 
@@ -277,7 +235,8 @@ if __name__ == "__main__":
     valid_ids = [(encode(source, source_vocab), encode(target, target_vocab)) for source, target in valid_pairs]
     train_batches, valid_batches = make_loader(train_ids, BATCH_SIZE, shuffle=True), make_loader(valid_ids, BATCH_SIZE)
     history = train(model, teacher_forcing, train_batches, valid_batches, EPOCHS, LEARNING_RATE, SMOOTHING)
-    name, weights = f"p2_{Path(path).stem or 'toy'}", model.state_dict()
+    name = f"p2_{Path(path).stem or 'toy'}"
+    weights = model.state_dict()
     saved = save(name, sizes=SIZES, source=source_vocab.tokens, target=target_vocab.tokens, weights=weights)
 
     print("\nThe saved model, loaded again, on test sentences that it has never seen:")

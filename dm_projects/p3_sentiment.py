@@ -23,11 +23,8 @@ Try:
 - Remove `PositionEncoding` from the model. Which of the made-up reviews can it no longer get right?
 """
 
-import csv
-import io
 import math
 import random
-import re
 import sys
 from collections import Counter
 from pathlib import Path
@@ -43,8 +40,12 @@ from dm01_input import Embedding, PositionEncoding, show
 from dm02_encoder_element import FeedForward, MultiHeadAttention, padding_mask
 from dm04_encoder_layer import EncoderLayer
 from dm05_encoder import Encoder
-from dm_projects.p1_text import Vocabulary, arguments, draw_grid, make_loader, read_text, split, tokenize
-from dm_projects.p2_translate import count_parameters, draw_curves, save, train
+from dm_projects.drawing import draw_curves, draw_grid
+from dm_projects.helpers import arguments, count_parameters, save
+from dm_projects.p1_text import Vocabulary, make_loader, split, tokenize
+from dm_projects.p2_translate import train
+from dm_projects.reading import read_csv as read_csv  # earlier homework imports it from here
+from dm_projects.reading import read_reviews
 
 SIZES: "dict[str, Any]" = dict(N=2, d_model=64, d_ff=128, head=4, dropout=0.1, max_length=80)
 EPOCHS = 6
@@ -68,7 +69,8 @@ class Classifier(nn.Module):
         self, vocab_size: int, labels: int, N: int, d_model: int, d_ff: int, head: int, dropout: float, max_length: int
     ) -> None:
         super().__init__()
-        self_attn, feed_forward = MultiHeadAttention(d_model, head, dropout), FeedForward(d_model, d_ff, dropout)
+        self_attn = MultiHeadAttention(d_model, head, dropout)
+        feed_forward = FeedForward(d_model, d_ff, dropout)
         self.max_length = max_length  # in tokens; a longer one is slower, but reads more of a long text
         self.embed = nn.Sequential(Embedding(vocab_size, d_model), PositionEncoding(d_model, dropout))
         self.encoder = Encoder(EncoderLayer(d_model, self_attn, feed_forward, dropout, norm_first=True), N)
@@ -95,7 +97,8 @@ def classify(model: Classifier, ids: torch.Tensor, labels: torch.Tensor) -> "tup
 def predict(model: Classifier, vocab: Vocabulary, labels: "list[str]", texts: "list[str]") -> "list[tuple[str, float]]":
     """For each text, the likeliest label and its probability."""
     texts = [texts] if isinstance(texts, str) else texts
-    device, answers = next(model.eval().parameters()).device, []
+    device = next(model.eval().parameters()).device
+    answers = []
     for (ids,) in make_loader([(encode(text, vocab),) for text in texts], BATCH_SIZE):
         probabilities, choices = model(ids.to(device)).softmax(dim=-1).max(dim=-1)
         answers += [(labels[choice], p) for choice, p in zip(choices.tolist(), probabilities.tolist())]
@@ -127,47 +130,10 @@ def load(path: "str | Path") -> "tuple[Classifier, Vocabulary, list[str]]":
     return model.eval(), Vocabulary([saved["tokens"]]), saved["labels"]
 
 
-def read_csv(path: str, expected: str) -> "list[tuple[str, str]]":
-    """The rows of a CSV file of two columns, its header included."""
-    reader, rows, line = csv.reader(io.StringIO(read_text(path, expected)), strict=True), [], 1
-    try:
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                first, second = cells
-                rows.append((first.strip(), second.strip()))
-            line = reader.line_num + 1
-    except ValueError:
-        sys.exit(f"{path}, line {line}: {len(cells)} cells (a text with a comma needs quotes): expected {expected}")
-    except csv.Error:
-        sys.exit(f"{path}, line {line}: a quote is not closed, or this is no CSV file: expected {expected}")
-    if len(rows) < 2:
-        sys.exit(f"{path} has no examples: expected {expected}")
-    return rows
-
-
-def read_reviews(path: str) -> "list[tuple[str, str]]":
-    """Pairs of (text, label)."""
-    expected = 'two columns: a header such as label,review and then rows such as 1,"Hot, fresh and quick."'
-    header, *rows = read_csv(path, expected)
-    if "label" not in [name.lower() for name in header]:
-        sys.exit(f"{path} has no column named label: expected {expected}")
-    reviews = [row[::-1] if header[0].lower() == "label" else row for row in rows]
-    for number, (text, label) in enumerate(reviews, start=1):
-        if not label:
-            sys.exit(f"{path}: example {number}, {text[:20]!r}, has no label: expected {expected}")
-    labels = sorted({label for _, label in reviews})
-    spelt_twice = len({re.sub(r"\.0+$", "", label.lower()) for label in labels}) < len(labels)  # 1 and 1.0
-    if spelt_twice or not 2 <= len(labels) <= len(reviews) / 2:
-        found = [label[:12] for label in labels[:6]]
-        sys.exit(f"{path} has the labels {found}: expected two or more that repeat, each spelt one way, in {expected}")
-    if any(label.lstrip("\ufeff") in header for _, label in reviews):
-        sys.exit(f"{path} has its header twice: delete the second. We expected {expected}")
-    return reviews
-
-
 def toy_reviews() -> "list[tuple[str, str]]":
     """What follows "but" decides, and "not" turns a word round. One label in 30 is wrong, as in real data."""
-    rng, reviews = random.Random(0), []
+    rng = random.Random(0)
+    reviews = []
     things = ["soup", "rice", "tea", "fish", "bread", "salad"]
     words = {"good": ["good", "tasty", "fresh", "lovely"], "bad": ["bad", "cold", "stale", "awful"]}
     other = {"good": "bad", "bad": "good"}
@@ -234,7 +200,8 @@ if __name__ == "__main__":
     scores = precision_recall_f1(matrix)
     for label, (precision, recall, f1) in [*zip(labels, scores), ("mean of the labels (macro)", scores.mean(dim=0))]:
         show(label, f"{precision:>9.3f}{recall:>8.3f}{f1:>8.3f}")
-    short, long = min(texts, key=len), max(texts, key=len)
+    short = min(texts, key=len)
+    long = max(texts, key=len)
     alone, padded = predict(model, vocab, labels, [short]), predict(model, vocab, labels, [short, long])
     show("padding moves a probability by", f"{abs(alone[0][1] - padded[0][1]):.4f}")
 

@@ -41,8 +41,11 @@ from dm02_encoder_element import FeedForward, MultiHeadAttention, attention, sub
 from dm04_encoder_layer import EncoderLayer
 from dm05_encoder import Encoder
 from dm08_output import Generator
-from dm_projects.p1_text import Vocabulary, arguments, read_text
-from dm_projects.p2_translate import count_parameters, draw_curves, save, train
+from dm_projects.drawing import draw_curves
+from dm_projects.helpers import arguments, count_parameters, save
+from dm_projects.p1_text import Vocabulary
+from dm_projects.p2_translate import train
+from dm_projects.reading import read_text
 
 SIZES: "dict[str, Any]" = dict(N=3, d_model=128, d_ff=512, head=4, context=64, dropout=0.0)
 EPOCHS = 10
@@ -72,12 +75,16 @@ class KeyValueCache:
     """The keys and values of the tokens so far, each [batch, head, length, d_k]."""
 
     def __init__(self) -> None:
-        self.key, self.value, self.length = torch.empty(0), torch.empty(0), 0
+        self.key = torch.empty(0)
+        self.value = torch.empty(0)
+        self.length = 0
 
     def extend(self, key: torch.Tensor, value: torch.Tensor) -> "tuple[torch.Tensor, torch.Tensor]":
         if self.length > 0:
             key, value = torch.cat([self.key, key], dim=2), torch.cat([self.value, value], dim=2)
-        self.key, self.value, self.length = key, value, key.size(2)
+        self.key = key
+        self.value = value
+        self.length = key.size(2)
         return key, value
 
 
@@ -144,6 +151,18 @@ def sample(scores: torch.Tensor, temperature: float, top_k: int) -> int:
 
 
 @torch.no_grad()
+def plain_generate(model: GPT, prompt: "list[int]", count: int, temperature: float, top_k: int) -> "list[int]":
+    """Write `count` token ids after the prompt's ids. Each step computes every position again."""
+    model.eval()
+    ids = list(prompt)
+    for _ in range(count):
+        window = torch.tensor([ids[-model.context :]], device=next(model.parameters()).device)  # [1, length]
+        scores = model(window)[0, -1]  # only the last position predicts a new token
+        ids.append(sample(scores, temperature, top_k))
+    return ids[len(prompt) :]
+
+
+@torch.no_grad()
 def generate(
     model: GPT,
     prompt: "list[int]",
@@ -153,14 +172,16 @@ def generate(
     stop: "tuple[int, ...]" = (),
     cache: bool = True,
 ) -> "list[int]":
-    """Write `count` token ids after the prompt's ids, or fewer if a token in `stop` comes first."""
-    device, written = next(model.eval().parameters()).device, []
+    """The same with a cache, so that each step computes one position. It ends early at a token in `stop`."""
+    device = next(model.eval().parameters()).device
+    written = []
     window = prompt[-model.context :] if prompt else [Vocabulary.START]  # the tokens that the model can see
     seen = 0  # how many of them the cache holds
     try:
         for _ in range(count):
             if len(window) > model.context:  # keep the later half; it moves to new positions, so start a new cache
-                window, seen = window[len(window) // 2 :], 0
+                window = window[len(window) // 2 :]
+                seen = 0
             if seen == 0:
                 model.use_cache(cache)
             hidden = model.hidden(torch.tensor([window[seen:]], device=device))
@@ -185,14 +206,16 @@ def load(path: "str | Path") -> "tuple[GPT, Vocabulary]":
 
 def toy_text() -> str:
     """Lines such as "the cat sees the red hen.", made up from a few words."""
-    rng, animals = random.Random(0), ["cat", "dog", "fox", "hen", "owl"]
+    rng = random.Random(0)
+    animals = ["cat", "dog", "fox", "hen", "owl"]
     choices = [["the"], animals, ["sees", "follows", "likes"], ["the"], ["red", "old", "shy"], animals]
     return "".join(" ".join(rng.choice(words) for words in choices) + ".\n" for _ in range(400))
 
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    device, width = "cuda" if torch.cuda.is_available() else "cpu", SIZES["context"] + 1
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    width = SIZES["context"] + 1
     (path,) = arguments("TEXT")
     expected = f"plain text of at least {10 * width} characters"
     text = read_text(path, expected) if path else toy_text()
@@ -201,10 +224,12 @@ if __name__ == "__main__":
     cut = len(text) * 9 // 10  # the last tenth is for validation; shuffled windows would overlap, and leak
     vocab = Vocabulary([list(text[:cut])])
     ids = torch.tensor(vocab.encode(list(text)))
-    model, prompt = GPT(len(vocab), **SIZES).to(device), ids[:13].tolist()
+    model = GPT(len(vocab), **SIZES).to(device)
+    prompt = ids[:13].tolist()
     show("characters, and different ones", [len(text), len(set(text))])
     show("parameters", f"{count_parameters(model):,} on {device}")
-    print("\nBefore training:\n" + "".join(vocab.decode(prompt + generate(model, prompt, 100, TEMPERATURE, TOP_K))))
+    untrained = plain_generate(model, prompt, 100, TEMPERATURE, TOP_K)
+    print("\nBefore training:\n" + "".join(vocab.decode(prompt + untrained)))
 
     # unfold(0, width, step) cuts windows of `width` characters, and starts a new one every `step` characters.
     windows = TensorDataset(ids[:cut].unfold(0, width, 1))

@@ -21,7 +21,6 @@ Try:
 - With the real model, ask QUESTION without the chat template. What does the model do?
 """
 
-import json
 import sys
 from pathlib import Path
 from typing import Any, Callable
@@ -35,8 +34,8 @@ if not __package__:  # run by its path, as an editor does: the lessons are one f
 
 from dm01_input import show
 from dm02_encoder_element import FeedForward, LayerNorm, attention
-from dm_projects.p1_text import arguments
-from dm_projects.p2_translate import count_parameters
+from dm_projects.helpers import arguments, count_parameters
+from dm_projects.hub import fetch_model, loading, read_chat_settings
 from dm_projects.p4_gpt import GPT, CachedAttention, generate
 
 QUESTION = "What is the capital of France?"
@@ -159,7 +158,9 @@ class Chat:
 
     def __init__(self, template: "Callable", encode: "Callable", decode: "Callable", ends: "tuple[int, ...]") -> None:
         self.template = template  # a question -> the text that the model continues
-        self.encode, self.decode, self.ends = encode, decode, ends
+        self.encode = encode
+        self.decode = decode
+        self.ends = ends
 
 
 def reply(model: GPT, chat: Chat, question: str) -> str:
@@ -194,52 +195,17 @@ def llama_from(config: "dict[str, Any]", weights: "dict[str, torch.Tensor]") -> 
 
 
 def load_pretrained(name: str) -> "tuple[Llama, Chat]":
-    """Read a model from a folder or the Hugging Face hub. This only handles files: skip it on a first reading."""
-    try:
-        from huggingface_hub import snapshot_download
-        from jinja2.sandbox import ImmutableSandboxedEnvironment
-        from safetensors.torch import load_file
-        from tokenizers import Tokenizer
-    except ImportError as error:
-        sys.exit(f'{error.name} is missing. In the course folder, run: python -m pip install ".[pretrained]"')
-    if not hasattr(Tokenizer, "encode"):
-        sys.exit('this version of tokenizers is too new. Run: python -m pip install "tokenizers<1"')
+    """Read a model from a folder or the Hugging Face hub."""
+    required = dict(model_type="llama", hidden_act="silu", rope_type="default", rope_scaling=None)
+    with loading(name, "a Llama, such as HuggingFaceTB/SmolLM2-135M-Instruct"):
+        folder, config, weights, tokenizer = fetch_model(name, **required)
+        model = llama_from(config, weights)
+        template, ends = read_chat_settings(folder, config)
 
-    def fetch(*patterns: str) -> Path:
-        return Path(name if Path(name).exists() else snapshot_download(name, allow_patterns=list(patterns)))
+    def encode(text: str) -> "list[int]":
+        return tokenizer.encode(text, add_special_tokens=False).ids
 
-    def read(path: Path, missing: str = "") -> str:
-        return path.read_text(encoding="utf-8") if path.exists() else missing
-
-    try:
-        config = json.loads((fetch("config.json") / "config.json").read_bytes())  # look before the big download
-        config.update(config.get("rope_parameters") or {})  # where newer files keep the rotary settings
-        for key, value in dict(model_type="llama", hidden_act="silu", rope_type="default", rope_scaling=None).items():
-            if config.get(key, value) != value:
-                raise ValueError(f"its {key} is {config[key]}, which this file does not build")
-        folder = fetch("*config.json", "tokenizer.json", "chat_template.jinja", "model*.safetensors")
-        files = sorted(folder.glob("model-*.safetensors")) or [folder / "model.safetensors"]
-        model = llama_from(config, {key: weight for file in files for key, weight in load_file(file).items()})
-        tokenizer = Tokenizer.from_str((folder / "tokenizer.json").read_text(encoding="utf-8"))
-        ends = json.loads(read(folder / "generation_config.json", "{}")).get("eos_token_id", config["eos_token_id"])
-        # A published template is a small Jinja program. It knows the special tokens by name, such as bos_token.
-        settings = json.loads(read(folder / "tokenizer_config.json", "{}"))
-        source = read(folder / "chat_template.jinja", settings.get("chat_template"))
-        jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True).from_string(source or "")
-    except Exception as error:  # each of these libraries has errors of its own
-        cause = " ".join(str(error).split())[:200]
-        sys.exit(f"cannot load {name} ({cause}): expected a Llama, such as HuggingFaceTB/SmolLM2-135M-Instruct")
-
-    def template(question: str) -> str:
-        special = {k: v["content"] if isinstance(v, dict) else v for k, v in settings.items() if k.endswith("_token")}
-        return jinja.render(messages=[{"role": "user", "content": question}], add_generation_prompt=True, **special)
-
-    return model, Chat(
-        template if source else chat_template,
-        lambda text: tokenizer.encode(text, add_special_tokens=False).ids,
-        tokenizer.decode,
-        tuple(ends) if isinstance(ends, list) else (ends,),
-    )
+    return model, Chat(template or chat_template, encode, tokenizer.decode, ends)
 
 
 if __name__ == "__main__":
@@ -250,7 +216,9 @@ if __name__ == "__main__":
         show(type(norm).__name__, norm(torch.tensor([1.0, 2, 3, 4])))
 
     print("\nChange 2: with rotary positions, the score of one query and one key depends on their distance alone.")
-    rotary, query, key = RotaryPositions(), torch.randn(1, 16), torch.randn(1, 16)
+    rotary = RotaryPositions()
+    query = torch.randn(1, 16)
+    key = torch.randn(1, 16)
     for distance in (0, 1, 5):
         scores = [(rotary(query, at + distance) * rotary(key, at)).sum() for at in (0, 3, 10)]
         show(f"{distance} apart, the key at 0, 3 and 10", torch.stack(scores))

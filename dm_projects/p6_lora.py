@@ -40,11 +40,13 @@ if not __package__:  # run by its path, as an editor does: the lessons are one f
     sys.path.append(str(Path(__file__).resolve().parent.parent))
 
 from dm01_input import show
-from dm_projects.p1_text import Vocabulary, arguments, make_loader, pad_batch, split
-from dm_projects.p2_translate import count_parameters, draw_curves, run_epoch, save, train, trained_weights
-from dm_projects.p3_sentiment import read_csv
+from dm_projects.drawing import draw_curves
+from dm_projects.helpers import arguments, count_parameters, save, trained_weights
+from dm_projects.p1_text import Vocabulary, make_loader, pad_batch, split
+from dm_projects.p2_translate import evaluate, train
 from dm_projects.p4_gpt import GPT
 from dm_projects.p5_llama import Chat, Llama, chat_template, load_pretrained, reply
+from dm_projects.reading import read_csv
 
 RANK = 8
 ALPHA = 16
@@ -97,7 +99,8 @@ def merge_lora(model: GPT) -> None:
 
 def encode(chat: Chat, question: str, answer: str) -> "tuple[list[int], list[int]]":
     """The ids of a whole exchange, and a 1 under each token of its answer. The end token teaches it to stop."""
-    asked, answered = chat.encode(chat.template(question)), chat.encode(answer) + [chat.ends[-1]]
+    asked = chat.encode(chat.template(question))
+    answered = chat.encode(answer) + [chat.ends[-1]]
     return asked + answered, [0] * len(asked) + [1] * len(answered)
 
 
@@ -120,7 +123,8 @@ def load(path: "str | Path", name: str = "") -> "tuple[Llama, Chat]":
 
 def toy_task() -> "tuple[Llama, Chat, list[tuple[str, str]]]":
     """A tiny model that has learnt to repeat three words, and a new task for it: say them backwards."""
-    rng, words = random.Random(0), "cat dog fox hen owl pig rat cow bee ant".split()
+    rng = random.Random(0)
+    words = "cat dog fox hen owl pig rat cow bee ant".split()
     questions = [rng.sample(words, 3) for _ in range(1000)]
     vocab = Vocabulary([[*words, "<|im_start|>", "<|im_end|>", "user", "assistant"]])
     chat = Chat(
@@ -162,9 +166,10 @@ if __name__ == "__main__":
     valid_batches = make_loader([encode(chat, *pair) for pair in valid_pairs], BATCH_SIZE)
 
     add_lora(model.to(device), RANK, ALPHA)
-    trained, total = sum(p.numel() for p in trained_weights(model).values()), count_parameters(model)
+    trained = sum(p.numel() for p in trained_weights(model).values())
+    total = count_parameters(model)
     show("weights trained", f"{trained:,} of {total:,} ({trained / total:.1%})")
-    show("validation loss before", f"{run_epoch(model, answer_tokens, valid_batches)[0]:.4f}")
+    show("validation loss before", f"{evaluate(model, answer_tokens, valid_batches)[0]:.4f}")
     shown = list(dict(test_pairs).items())[:3]  # three different questions, which training never sees
     before = [reply(model, chat, question) for question, _ in shown]
 

@@ -43,7 +43,7 @@ def assert_notebook_prints(name, printed, course):
     found = outputs(executed([(cell["cell_type"], "".join(cell["source"])) for cell in cells], course / folder))
 
     def untimed(text):
-        return re.sub(r"(?m)^(seconds without|time saved).*", "", text)
+        return re.sub(r"(?m)^(seconds|time saved).*", "", text)
 
     assert untimed(found["stdout"]) == untimed(printed)
     assert len(found["image/png"]) == printed.count("figure saved as")

@@ -43,7 +43,11 @@ CLAIMS = {
     "dm01": lambda n: (
         n("position 0, embedded") == n("position 1, embedded") and n("0, + position") != n("1, + position")
     ),
-    "dm02": lambda n: n("unscaled")[0] > 0.8 > 0.4 > n("/ sqrt(64)")[0] and n("word 1: weights -> output")[4] == 4.3395,
+    "dm02": lambda n: (
+        n("river [3.0, 0.0]") == n("loan [0.0, 3.0]")[::-1] == [2.3395, 0.3302]
+        and n("unscaled")[0] > 0.8 > 0.4 > n("/ sqrt(64)")[0]
+        and n("word 1: weights -> output")[4] == 4.3395
+    ),
     "dm03": lambda n: n("\nf(x)")[0] < 1e-9 < 1 < n("\nx + f(x)")[0] and n("\nLayerNorm") == [0] != n("BatchNorm1d"),
     "dm04": lambda n: n("without positions") == n("eval()") == [0] and min(n("with positions") + n("train()")) > 0.1,
     "dm05": lambda n: n("with the padding mask") == [0] and n("without it")[0] > 0.1,

@@ -15,7 +15,7 @@ NAMES = [script.stem for script in make.SCRIPTS]
 
 
 def test_every_notebook_is_up_to_date():
-    assert sorted(make.FOLDER.glob("*/*.ipynb")) == sorted(MADE) and len(MADE) == 30
+    assert sorted(make.FOLDER.glob("*/*.ipynb")) == sorted(MADE) and len(MADE) == 40
     stale = [str(path) for path, notebook in MADE.items() if path.read_text(encoding="utf-8") != notebook.as_json()]
     assert not stale, "run: python -m docs.notebooks.make"
 
@@ -57,3 +57,11 @@ def test_a_projects_notebook_prints_what_its_script_prints_and_shows_its_figures
     env = {**os.environ, "PYTHONIOENCODING": "utf-8"}
     printed = subprocess.check_output([sys.executable, str(script)], cwd=tmp_path, env=env, encoding="utf-8")
     assert_notebook_prints(script.stem, printed, tmp_path)
+
+
+@pytest.mark.parametrize("path, step", [("en/dm05_encoder", "1. Download"), ("zh/p8_vision", "1. 下载")])
+def test_a_notebook_opened_alone_stops_with_the_steps_in_its_own_language(tmp_path, path, step):
+    set_up = next(source for kind, source in MADE[make.FOLDER / f"{path}.ipynb"].cells if kind == "code")
+    command = [sys.executable, "-I", "-S", "-X", "utf8", "-c", set_up.replace("%matplotlib inline", "")]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
+    assert done.returncode == 1 and step in done.stderr and "Traceback" not in done.stderr

@@ -1,4 +1,4 @@
-"""Fetch the public corpora, and check them against their SHA-256 sums."""
+"""Fetch the public corpora, and check them against their checksums."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ from dm_labs.system.folders import user_path
 
 class Corpus(NamedTuple):
     address: str
-    files: dict[str, str]  # name: SHA-256
-    command: str  # {} stands for the folder
+    files: dict[str, str]  # name: SHA-256, or MD5 where the publisher gives only that
+    command: str  # a lab with its options, or a project; {} stands for the folder
     credit: str
 
 
@@ -71,6 +71,23 @@ CORPORA = {
         "chat --start-from runs/smol --data {}/devset.csv --minutes 10",
         "Novikova, Dušek and Rieser, 2017; CC BY-SA 4.0",
     ),
+    "ett": Corpus(
+        GITHUB + "zhouhaoyi/ETDataset/1d16c8f4f943005d613b5bc962e9eeb06058cf07/ETT-small/",
+        {"ETTh1.csv": "f18de3ad269cef59bb07b5438d79bb3042d3be49bdeecf01c1cd6d29695ee066"},
+        "dm_projects.p9_forecast {}/ETTh1.csv",
+        "Zhou et al., 2021; CC BY-ND 4.0",
+    ),
+    "fashion": Corpus(
+        "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
+        {
+            "train-images-idx3-ubyte.gz": "8d4fb7e6c68d591d4c3dfef9ec88bf0d",
+            "train-labels-idx1-ubyte.gz": "25c81989df183df01b3e8a0aad5dffbe",
+            "t10k-images-idx3-ubyte.gz": "bef4ecab320f06d8554ea6380940ec79",
+            "t10k-labels-idx1-ubyte.gz": "bb300cfdad3c16e7a12a480ee83cd310",
+        },
+        "dm_projects.p8_vision {}",
+        "Xiao, Rasul and Vollgraf, 2017; MIT licence",
+    ),
     "imdb": Corpus(
         "https://ai.stanford.edu/~amaas/data/sentiment/",
         {"aclImdb_v1.tar.gz": "c40f74a18d3b61f90feba1e17730e0d38e8b97c05fde7008942e91923d1658fe"},
@@ -89,15 +106,21 @@ def download(name: str, out: str | os.PathLike[str] | None = None) -> Path:
         path = folder / file
         if not path.exists():
             fetch(corpus.address + REMOTE_NAMES.get(file, file), path, checksum)
-        elif hashlib.sha256(path.read_bytes()).hexdigest() != checksum:
+        elif hashlib.new(algorithm(checksum), path.read_bytes()).hexdigest() != checksum:
             raise LabError(f"{path} exists and has another checksum; move it away, or choose another --out")
         say(f"{path}: checksum ok")
         if file.endswith(".tar.gz"):
             unpack_reviews(path)
     say(f"Credit: {corpus.credit}. To train on it:")
     words = [quoted(folder / word[3:]) if word.startswith("{}") else word for word in corpus.command.split()]
-    answer(f"python -m dm_labs train {' '.join(words)} --out runs/{name}")
+    command = " ".join(words)
+    is_project = command.startswith("dm_projects.")
+    answer(f"python -m {command}" if is_project else f"python -m dm_labs train {command} --out runs/{name}")
     return folder
+
+
+def algorithm(checksum: str) -> str:
+    return "md5" if len(checksum) == 32 else "sha256"
 
 
 def blocks(address: str, path: Path) -> Iterator[bytes]:
@@ -120,7 +143,7 @@ def blocks(address: str, path: Path) -> Iterator[bytes]:
 
 def fetch(address: str, path: Path, checksum: str) -> None:
     say(f"downloading {address}")
-    digest = hashlib.sha256()
+    digest = hashlib.new(algorithm(checksum))
     with replacing(path) as file:
         for block in blocks(address, path):
             digest.update(block)

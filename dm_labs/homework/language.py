@@ -1,4 +1,4 @@
-"""English or Chinese, for `check`, `grade` and `exercises`.
+"""English or Chinese, for the homework commands.
 
 Each message is written whole, in English, inside `tr(...)`. chinese/messages.txt has it again, above its translation.
 """

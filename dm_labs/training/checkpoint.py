@@ -20,7 +20,7 @@ from dm_labs.tasks.base import Task
 from dm_labs.tasks.building import from_state_dict
 from dm_labs.training import adapters
 from dm_labs.training.unpickling import load_plain_values
-from dm_projects.p2_translate import trained_weights
+from dm_projects.helpers import trained_weights
 
 FORMAT = 3
 MODEL_FILE, STATE_FILE = "model.pt", "resume.pt"

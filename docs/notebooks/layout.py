@@ -19,7 +19,7 @@ PLACES = {
     "dm09_transformer": {"The model is untrained": "Log-probabilities:"},
     "p1_text": {"First we SPLIT": "def split", "PAIRS is": "sys.argv ="},
     "p2_translate": {
-        "Training repeats": "def run_epoch",
+        "Training repeats": "def train_epoch",
         "To translate": "def greedy_decode",
         "BLEU then": "def bleu",
         "PAIRS is": "sys.argv =",
@@ -31,6 +31,39 @@ PLACES = {
     "p4_gpt": {"To write": "def sample", "Under the causal mask": "class KeyValueCache", "TEXT is": "sys.argv ="},
     "p5_llama": {"A chat model": "def chat_template", "Give the name": "sys.argv ="},
     "p6_lora": {"The model is one": "sys.argv ="},
+    "p1b_subwords": {"We start from": "def learn_merges", "To encode": "class Subwords", "TEXT is": "sys.argv ="},
+    "p2b_paper": {
+        "The learning rate": "def learning_rate",
+        "Papers report": "validation perplexity",
+        "Greedy decoding": "def beam_search",
+        "PAIRS is": "sys.argv =",
+    },
+    "p7_bert": {
+        "In the MASKED": "def mask_tokens",
+        "In NEXT": "def sentence_pairs",
+        "To FINE-TUNE": "class BertClassifier",
+        "CSV is": "sys.argv =",
+    },
+    "p8_vision": {
+        "We put one": "class VisionTransformer",
+        "A convolutional": "def make_cnn",
+        "FOLDER has": "sys.argv =",
+    },
+    "p9_forecast": {
+        "Two leaks": "def split_points",
+        "Second, we": "def scaling",
+        "One step says": "class Forecaster",
+        "Always compare": "class Recurrent",
+        "CSV is": "sys.argv =",
+    },
+}
+
+# A title's or a paragraph's first words, and the diagram of docs/images that follows it.
+DIAGRAMS = {
+    "Lesson 1:": "architecture",
+    "Part 2, attention": "attention",
+    "Part 3, multi-head": "split_heads",
+    "Lesson 9:": "architecture",
 }
 
 WORDS = {
@@ -38,6 +71,10 @@ WORDS = {
         "notice": "Made from `{file}`. Run the cells from top to bottom.",
         "set-up": "The first cell finds the course: in a folder above this notebook, or else installed with pip. "
         "`--show` puts any figures here, as well as in `figures/`.",
+        "missing": "This notebook needs the course's files and packages, and cannot find them.\n"
+        "1. Download the whole course as a ZIP, and put it beside this notebook. On Colab, upload it.\n"
+        "2. In a new cell, run: %pip install ./NAME.zip\n"
+        "3. Restart the kernel, and run this cell again. docs/notebooks/README.md has the steps for Kaggle.",
         "arguments": "It runs as it is. To use your own data or model, end the cell below with `sys.argv += {names}`, "
         "with your values in the quotes. A path starts from this notebook's folder.",
         "settings": "Names and settings",
@@ -52,6 +89,10 @@ WORDS = {
         "notice": "本页由 `{file}` 生成，请从上到下依次运行。中文由模型翻译，未经人工审校；代码与脚本完全相同。",
         "set-up": "第一个单元格负责找到课程代码：先在上级文件夹里找，找不到就用 pip 安装的版本。"
         "如果有图，`--show` 会让它显示在这里，同时保存到 `figures/`。",
+        "missing": "这个 Notebook 需要课程的文件和依赖包，但没有找到。\n"
+        "1. 下载整个课程的 ZIP，放在本 Notebook 旁边；在 Colab 上请上传它。\n"
+        "2. 在新的单元格里执行：%pip install ./文件名.zip\n"
+        "3. 重启内核，再运行本单元格。Kaggle 的步骤见 docs/zh.md。",
         "arguments": "不做任何修改就能运行。要换成自己的数据或模型，请在下面的代码单元格末尾加上 "
         "`sys.argv += {names}`，并替换引号里的内容。相对路径从本 Notebook 所在的文件夹算起。",
         "code": "下面的代码：",

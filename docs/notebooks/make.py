@@ -5,6 +5,7 @@ python -m docs.notebooks.make
 
 from __future__ import annotations
 
+import base64
 import json
 import re
 import sys
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import Any, Iterator
 
 from dm_labs.homework.passages import by_mark, mark, paragraphs, translations, words_in
-from docs.notebooks.layout import PLACES, WORDS
+from docs.notebooks.layout import DIAGRAMS, PLACES, WORDS
 from docs.notebooks.script import Block, blocks, in_teaching_order
 
 FOLDER = Path(__file__).resolve().parent
@@ -26,11 +27,17 @@ from pathlib import Path
 
 sys.path += [str(folder) for folder in (Path.cwd(), *Path.cwd().parents) if (folder / "dm01_input.py").exists()]
 sys.argv = ["{file}", "--show"]"""
+FIND_COURSE = """
+try:
+    import {module}
+except ModuleNotFoundError:
+    raise SystemExit('''{steps}''') from None"""
 
 
 class Notebook:
     def __init__(self, script: Path, language: str) -> None:
         self.script, self.text, self.words = script, script.read_text(encoding="utf-8"), WORDS[language]
+        self.language = language
         self.chinese = translations(script.stem) if language == "zh" else None
         self.asked: dict[str, str] = {}  # the English of each passage that was looked up, by its mark
         self.cells = list(self.all_cells())
@@ -61,13 +68,29 @@ class Notebook:
         has_words = "\\text{" in typeset or not typeset.endswith("$$")
         return self.said(typeset) if has_words else typeset
 
+    def set_up(self) -> str:
+        """Lesson 1 needs no other file. Any other notebook stops here if the course is missing."""
+        code = SET_UP.format(file=self.script.name)
+        module = "dm_projects.helpers" if self.script.parent.name == "dm_projects" else "dm01_input"
+        return code + FIND_COURSE.format(module=module, steps=self.words["missing"]) * (module != self.script.stem)
+
+    def diagram(self, text: str) -> list[str]:
+        """The one that follows this paragraph, if any. It is attached, so that it shows wherever the notebook lies."""
+        names = [name for start, name in DIAGRAMS.items() if text.startswith(start)]
+        return [f"![{name}](attachment:{name}.{self.language}.png)" for name in names]
+
     def all_cells(self) -> Iterator[tuple[str, str]]:
         title, *ideas, tries = paragraphs(self.text)
         file = self.script.relative_to(ROOT).as_posix()
         usage = re.findall(r"[A-Z_]{3,}", ideas.pop(0)) if ideas[0].startswith("    python -m") else []
-        code = [Block("set-up", SET_UP.format(file=self.script.name)), *in_teaching_order(blocks(self.text))]
+        code = [Block("set-up", self.set_up()), *in_teaching_order(blocks(self.text))]
         before = self.placed(ideas, code)
-        opening = [f"# {self.said(title).rstrip('.。')}", self.words["notice"].format(file=file), *before[-1]]
+        opening = [
+            f"# {self.said(title).rstrip('.。')}",
+            self.words["notice"].format(file=file),
+            *self.diagram(title),
+            *before[-1],
+        ]
         yield "markdown", "\n\n".join(opening)
         arguments = [self.words["arguments"].format(names=json.dumps(usage))] if usage else []
         before[0][:0] = [self.words["set-up"], *arguments]
@@ -90,7 +113,9 @@ class Notebook:
             for start in [start for start in places if text.startswith(start)]:
                 sought = places.pop(start)
                 number = [sought in block.code for block in code].index(True)
-            before[len(code) if text.startswith(("Paper", "Next,")) else number].append(self.paragraph(text))
+            before[len(code) if text.startswith(("Paper", "Next,")) else number].append(
+                "\n\n".join([self.paragraph(text), *self.diagram(text)])
+            )
         if places:
             raise ValueError(f"layout.py names paragraphs that {self.script.name} lacks: {', '.join(places)}")
         return before
@@ -124,6 +149,9 @@ class Notebook:
         for number, (kind, source) in enumerate(self.cells):
             cell: dict[str, Any] = {"cell_type": kind, "id": f"cell-{number}", "metadata": {}}
             cell.update({"execution_count": None, "outputs": []} if kind == "code" else {})
+            for name in re.findall(r"\(attachment:(.*?)\)", source):
+                image = base64.b64encode((FOLDER.parent / "images" / name).read_bytes()).decode()
+                cell.setdefault("attachments", {})[name] = {"image/png": image}
             cells.append({**cell, "source": source.splitlines(keepends=True)})
         kernel = {"display_name": "Python 3", "language": "python", "name": "python3"}
         metadata = {"kernelspec": kernel, "language_info": {"name": "python"}}

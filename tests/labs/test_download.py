@@ -75,6 +75,20 @@ def test_imdb_unpacks_to_its_labelled_reviews_alone(cli, serve):
 
 @needs_shared
 def test_the_checksums_are_those_of_the_real_files():
-    for name in CORPORA.keys() - {"imdb"}:  # the local IMDB archive is a repack
+    for name in CORPORA.keys() - {"imdb", "fashion"}:  # the local copies of these two are repacks
         for file, checksum in CORPORA[name].files.items():
             assert hashlib.sha256(next((SHARED / "data").glob(f"*/{file}")).read_bytes()).hexdigest() == checksum
+
+
+def test_an_md5_is_checked_too_and_a_projects_data_prints_the_projects_command(cli, serve, monkeypatch):
+    served = serve("ett", b"date,load")
+    files = {"ETTh1.csv": hashlib.md5(b"date,load").hexdigest()}
+    monkeypatch.setitem(CORPORA, "ett", CORPORA["ett"]._replace(files=files))
+    assert cli("download", "ett")[1].split() == [
+        "python",
+        "-m",
+        "dm_projects.p9_forecast",
+        str(Path("data/ett/ETTh1.csv")),
+    ]
+    served.write_bytes(b"date")
+    assert cli("download", "ett", "--out", "other")[0] == 2

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dm02_encoder_element import MultiHeadAttention, subsequent_mask
-from dm_projects.p4_gpt import GPT, CachedAttention, generate, next_tokens, sample
+from dm_projects.p4_gpt import GPT, CachedAttention, generate, next_tokens, plain_generate, sample
 from dm_projects.p5_llama import Llama
 
 KINDS = pytest.mark.parametrize("kind", [GPT, Llama])
@@ -69,3 +69,11 @@ def test_writing_ends_before_a_stop_token():
 def test_sampling_follows_the_formula(temperature, top_k, shares):
     drawn = [sample(torch.tensor([0.1, 0.6, 0.3]).log(), temperature, top_k) for _ in range(3000)]
     assert [drawn.count(token) / 3000 for token in range(3)] == pytest.approx(shares, abs=0.03)
+
+
+def test_the_plain_and_the_cached_generate_write_the_same_tokens():
+    model, written = GPT(20, 2, 16, 16, 2, 30), []
+    for function in (plain_generate, generate):
+        torch.manual_seed(1)
+        written.append(function(model, [4, 5, 6], 25, 1.0, 10))
+    assert written[0] == written[1] and len(set(written[0])) > 3

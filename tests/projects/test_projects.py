@@ -1,4 +1,4 @@
-"""What holds for all six projects: they run by themselves, show what they claim, and can be copied from."""
+"""What holds for all the projects: they run by themselves, show what they claim, and can be copied from."""
 
 import ast
 import importlib
@@ -14,6 +14,7 @@ import zipfile
 import pytest
 import torch
 from lab_helpers import ROOT
+from matplotlib.image import imsave
 from pasting import paste
 from tiny_llama import save_llama
 
@@ -21,6 +22,7 @@ from dm_projects import p1_text, p3_sentiment, p4_gpt, p6_lora
 
 LESSONS = sorted(path.stem for path in ROOT.glob("dm0*.py"))
 PROJECTS = sorted(path.stem for path in ROOT.glob("dm_projects/p*.py"))
+HELPERS = ["drawing", "helpers", "hub", "reading"]
 MODULES = [importlib.import_module(name) for name in LESSONS + [f"dm_projects.{name}" for name in PROJECTS]]
 NAMES = {name: value for module in MODULES for name, value in vars(module).items()}
 CLASSES = {
@@ -42,6 +44,13 @@ USES = {
     "SwiGLU": "SwiGLU(8, 4)(x)",
     "Llama": "Llama(9, 1, 8, 8, 2, 9)(ids)",
     "Chat": "torch.tensor(Chat(str, list, str, (2,)).ends)",
+    "Bert": "Bert(9, 1, 8, 8, 2, 9, 0.1)(ids)",
+    "BertClassifier": "BertClassifier(Bert(9, 1, 8, 8, 2, 9, 0.1), 2)(ids)",
+    "VisionTransformer": "VisionTransformer(2, 1, 2, 1, 1, 8, 8, 2)(x[:, None, :2, :2])",
+    "Forecaster": "Forecaster(8, 2, 4, 1, 8, 8, 2, 0.1)(x[0])",
+    "Recurrent": "Recurrent(2, 4)(x[0])",
+    "Centred": "Centred(nn.Linear(8, 2))(x)",
+    "Subwords": "torch.tensor(Subwords([(97, 98)]).encode_word('abc'))",
     "LoRALinear": "LoRALinear(nn.Linear(8, 8), 2, 4).merged()(x)",
 }
 
@@ -52,8 +61,17 @@ FIGURES = {
     "p3": "attention confusion curves",
     "p4": "curves",
     "p6": "curves",
+    "p1b": "lengths",
+    "p2b": "curves",
+    "p8": "attention curves",
+    "p9": "forecast",
 }
 CLAIMS = {
+    "p1b": lambda n, text: n("English: tokens a word")[0] < 2 < n("Chinese: tokens a word")[0] and "True" in text,
+    "p2b": lambda n, _: n("a beam of 4")[0] > 80,
+    "p7": lambda n, _: n("\npretrained")[0] > n("not pretrained")[0] > 70,
+    "p8": lambda n, _: n("\nViT")[0] > 90,
+    "p9": lambda n, _: n("\nTransformer")[0] < n("the last value")[0] / 4,
     "p1": lambda n, _: n("then cut")[0] > n("then cut")[1] / 2 and n("our split")[0] == 0 < n("in validation")[0],
     "p2": lambda n, _: n("test BLEU")[0] > 85,
     "p3": lambda n, _: n("\naccuracy")[0] > n("majority baseline")[0] + 20 and n("a probability by") == [0],
@@ -97,8 +115,9 @@ def test_a_project_runs_by_its_path_and_its_numbers_show_what_it_claims(project,
         return [float(number) for number in re.findall(r"-?\d+\.?\d*(?:e[+-]\d+)?", line)]
 
     assert status == 0, errors
-    assert CLAIMS[project[:2]](numbers, output), output
-    assert sorted(path.stem[3:] for path in tmp_path.glob("figures/*")) == FIGURES.get(project[:2], "").split()
+    name = project.split("_")[0]
+    assert CLAIMS[name](numbers, output), output
+    assert sorted(path.stem.split("_")[1] for path in tmp_path.glob("figures/*")) == FIGURES.get(name, "").split()
 
 
 @pytest.mark.parametrize("project", PROJECTS)
@@ -110,16 +129,22 @@ def test_a_project_runs_as_a_module_on_a_users_chinese_file(project, course):
         "p4": ["猫", p4_gpt.toy_text()[:700]],
         "p6": ["问,答", *(f"{n},猫{n}" for n in range(20))],
     }
-    name, files = project[:2], []
+    rows.update(p7=rows["p3"], p9=["日期,负荷", *(f"第{n}天,{n % 7}" for n in range(900))])
+    name, files = project.split("_")[0], []
+    if name == "p8":
+        for number in range(12):
+            (course / "数据" / "猫狗"[number % 2]).mkdir(parents=True, exist_ok=True)
+            imsave(course / "数据" / "猫狗"[number % 2] / f"{number}.png", torch.rand(5, 9, 3).numpy())
+        files.append("数据")
     if name in ("p5", "p6"):
         save_llama(course / "模型")
         files.append("模型")
-    if name != "p5":
+    if name not in ("p5", "p8"):
         (course / "数据.txt").write_text("\n".join(rows.get(name, rows["p1"])), encoding="utf-8")
         files.append("数据.txt")
     status, output, errors = python("-m", f"dm_projects.{project}", *files, cwd=course)
     assert status == 0, errors
-    assert (course / "runs" / f"{name}_数据.pt").exists() == (name not in ("p1", "p5"))
+    assert (course / "runs" / f"{name}_数据.pt").exists() == (name not in ("p1", "p1b", "p5"))
     assert name != "p2" or re.search(r"too long, repeated +\[30, ", output)
     assert name != "p3" or "too few test texts" in output
     if name == "p6":  # the saved adapter gives the answer that the script printed
@@ -156,15 +181,27 @@ def test_importing_prints_nothing_leaves_the_seed_alone_and_needs_no_other_libra
     assert python("-c", program, cwd=course)[:2] == (0, "")
 
 
-@pytest.mark.parametrize("project", PROJECTS)
-def test_a_project_is_built_on_the_lessons_and_earlier_projects(project):
+@pytest.mark.parametrize("project", PROJECTS + HELPERS)
+def test_a_project_is_short_and_built_on_the_lessons_and_earlier_projects(project):
+    standard = (
+        "collections contextlib copy csv gzip io json math pathlib random re sys tempfile time typing unicodedata zlib"
+    )
     allowed = {
-        *"collections copy csv io json math pathlib random re sys tempfile time typing unicodedata".split(),
+        *standard.split(),
         *LESSONS,
+        "torch",
+        "numpy",
+        "matplotlib",
+        *(HUB_LIBRARIES if project == "hub" else ()),
     }
-    allowed |= {"torch", "matplotlib", *(HUB_LIBRARIES if project == "p5_llama" else ())}
-    earlier = [f"dm_projects.{name}" for name in PROJECTS[: PROJECTS.index(project)]]
-    for node in ast.walk(ast.parse((ROOT / "dm_projects" / f"{project}.py").read_bytes())):
+    earlier = [
+        f"dm_projects.{name}"
+        for name in HELPERS + PROJECTS
+        if project in PROJECTS and name < project or name in HELPERS
+    ]
+    text = (ROOT / "dm_projects" / f"{project}.py").read_text(encoding="utf-8")
+    assert len(text.splitlines()) < 260
+    for node in ast.walk(ast.parse(text)):
         if isinstance(node, (ast.Import, ast.ImportFrom)):
             for module in [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]:
                 assert module in earlier or module.split(".")[0] in allowed
@@ -172,7 +209,7 @@ def test_a_project_is_built_on_the_lessons_and_earlier_projects(project):
 
 @pytest.mark.parametrize("name", [name for name, value in CLASSES.items() if "projects" in value.__module__])
 def test_a_class_works_when_pasted_under_the_usual_imports(name):
-    functions = {name: NAMES[name] for name in ("padding_mask", "subsequent_mask", "attention", "clones")}
+    functions = {name: NAMES[name] for name in "padding_mask subsequent_mask attention clones merge to_patches".split()}
     example, results = dict(ids=torch.tensor([[4, 5, 0]]), x=torch.randn(1, 3, 8)), []
     for names in (paste(USES[name], {**functions, **CLASSES}), NAMES):
         torch.manual_seed(1)

@@ -1,0 +1,210 @@
+"""Project 2b: train the translator with the paper's own recipe.
+
+    python -m dm_projects.p2b_paper [PAIRS]
+
+Project 2 trains in the simplest way that works. The paper adds six things:
+
+    1. subwords          one vocabulary of project 1b's subwords, for both languages
+    2. tied weights      one matrix embeds the source, embeds the target and scores the next token
+    3. label smoothing   aim for 90% on the right token, and spread 10% over all the tokens
+    4. warm-up           raise the learning rate at first, then lower it slowly
+    5. averaging         the final weights are the mean of the last few checkpoints
+    6. beam search       keep several beginnings of the translation, and choose among them at the end
+
+The learning rate rises for WARM_UP steps, while Adam's estimates are still rough:
+
+    rate = d_model^-0.5 * min(step^-0.5, step * WARM_UP^-1.5)
+
+Papers report PERPLEXITY, which is exp(loss). A perplexity of 5 means that the model is as unsure as if it
+chose among 5 equally likely tokens. You can compare two perplexities only if their tokens are the same.
+
+Greedy decoding cannot take a word back. BEAM SEARCH can drop a beginning that turns out badly. Every token
+lowers the log-probability, so we divide by a LENGTH PENALTY; otherwise short translations would always win.
+
+PAIRS is project 1's format. The settings suit about 30,000 pairs. The paper's model is much larger, and post-norm.
+
+Paper: "Attention Is All You Need", sections 3.4, 5 and 6.1.
+
+Try:
+- Set SMOOTHING to 0. What happens to the perplexity, and to BLEU?
+- Set WARM_UP to 1. How large is the first learning rate, and does the model still learn?
+"""
+
+import math
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.optim.lr_scheduler import LambdaLR
+
+if not __package__:  # run by its path, as an editor does: the lessons are one folder up
+    sys.path.append(str(Path(__file__).resolve().parent.parent))
+
+from dm01_input import show
+from dm02_encoder_element import FeedForward, MultiHeadAttention, padding_mask, subsequent_mask
+from dm09_transformer import EncoderDecoder, make_model
+from dm_projects.drawing import draw_curves
+from dm_projects.helpers import (
+    arguments,
+    count_parameters,
+    save,
+    show_epoch,
+    trained_weights,
+    until_ctrl_c,
+    weighted_means,
+)
+from dm_projects.p1_text import Vocabulary, batches_by_length, split, tokenize, toy_pairs
+from dm_projects.p1b_subwords import Subwords, learn_merges
+from dm_projects.p2_translate import bleu, evaluate, teacher_forcing, train_epoch
+from dm_projects.reading import read_pairs, short_pairs
+
+SIZES: "dict[str, Any]" = dict(N=2, d_model=128, d_ff=256, head=4, dropout=0.0, norm_first=True)
+MERGES = 3000
+EPOCHS = 7  # too few to overfit, so there is no dropout; for a longer run, set it to the paper's 0.1
+AVERAGED = 5  # checkpoints
+CHECKPOINT_STEPS = 80  # between two checkpoints, at most
+BATCH_SIZE = 64
+WARM_UP = 800  # steps; the paper has 4,000, in a run of 100,000
+SMOOTHING = 0.1
+BEAM = 4
+ALPHA = 1.0  # of the length penalty: 0 turns it off, and more favours longer translations
+MAX_LENGTH = 60  # in words; longer pairs are left out
+
+
+def encode(text: str, subwords: Subwords) -> "list[int]":
+    """Bytes 0, 1 and 2 are control codes that no sentence has. So they can stay <pad>, <start> and <end>."""
+    return [Vocabulary.START, *subwords.encode(" " + text.lower()), Vocabulary.END]
+
+
+def make_tied_model(vocab_size: int, **sizes: Any) -> EncoderDecoder:
+    """Lesson 9's model, with one matrix [vocab_size, d_model] in three places."""
+    model: Any = make_model(vocab_size, vocab_size, **sizes)
+    shared = model.source_embed[0].embed.weight
+    model.target_embed[0].embed.weight = shared
+    model.generator.linear.weight = shared
+    for module in model.modules():  # the paper has dropout only on the embeddings and on each sublayer's output
+        if isinstance(module, (MultiHeadAttention, FeedForward)):
+            module.dropout.p = 0.0
+    return model
+
+
+def smoothed_loss(log_probabilities: torch.Tensor, answers: torch.Tensor, smoothing: float) -> torch.Tensor:
+    """The cross-entropy with label smoothing, from [tokens, vocab_size] and [tokens]."""
+    right_token = -log_probabilities.gather(1, answers.unsqueeze(1)).mean()
+    all_tokens = -log_probabilities.mean()
+    return (1 - smoothing) * right_token + smoothing * all_tokens
+
+
+def learning_rate(step: int, d_model: int, warm_up: int) -> float:
+    """The paper's formula. Steps count from 1."""
+    return d_model**-0.5 * min(step**-0.5, step * warm_up**-1.5)
+
+
+def train_as_in_paper(model: Any, d_model: int, train_batches: Any, valid_batches: Any) -> "list[tuple[float, ...]]":
+    """Train, and leave the model with the mean of its last checkpoints' weights."""
+    optimizer = torch.optim.Adam(model.parameters(), lr=1.0, betas=(0.9, 0.98), eps=1e-9)
+    schedule = LambdaLR(optimizer, lambda done: learning_rate(done + 1, d_model, WARM_UP))  # it multiplies lr
+
+    def loss_function(log_probabilities: torch.Tensor, answers: torch.Tensor) -> torch.Tensor:
+        return smoothed_loss(log_probabilities, answers, SMOOTHING)
+
+    history: "list[tuple[float, ...]]" = []
+    checkpoints: "list[dict[str, torch.Tensor]]" = []
+    with until_ctrl_c():
+        for _ in range(EPOCHS):
+            batches = list(train_batches)  # in a new order
+            measured = []
+            for start in range(0, len(batches), CHECKPOINT_STEPS):
+                part = batches[start : start + CHECKPOINT_STEPS]
+                loss, accuracy = train_epoch(model, teacher_forcing, part, loss_function, optimizer, schedule)
+                measured.append((loss, accuracy, len(part)))
+                checkpoints = [*checkpoints, trained_weights(model)][-AVERAGED:]
+            history.append((*weighted_means(measured), *evaluate(model, teacher_forcing, valid_batches)))
+            show_epoch(history)
+    if not history:
+        sys.exit("there is no finished epoch to keep")
+    means = {name: sum(weights[name] for weights in checkpoints) / len(checkpoints) for name in checkpoints[0]}
+    model.load_state_dict(means, strict=False)
+    return history
+
+
+@torch.no_grad()
+def beam_search(model: EncoderDecoder, source: torch.Tensor, beam: int, max_length: int, alpha: float) -> "list[int]":
+    """The best translation found for one source [1, length]: up to `max_length` ids, with <end> if it ended."""
+    model.eval()
+    source_mask = padding_mask(source)
+    encoder_output = model.encode(source, source_mask)
+    written = torch.tensor([[Vocabulary.START]], device=source.device)  # [beginnings, length]
+    totals = torch.zeros(1, device=source.device)  # each beginning's log-probability
+    finished: "list[tuple[float, list[int]]]" = []
+    for length in range(1, max_length + 1):
+        memory = encoder_output.expand(len(written), -1, -1)
+        decoded = model.decode(written, memory, source_mask, subsequent_mask(length, device=source.device))
+        candidates = totals.unsqueeze(1) + model.generator(decoded[:, -1])  # [beginnings, vocab_size]
+
+        # Keep the best candidates of all the beginnings together. A finished translation uses up one place.
+        totals, places = candidates.flatten().topk(min(beam - len(finished), candidates.numel()))
+        rows = torch.div(places, candidates.size(1), rounding_mode="floor")
+        tokens = places % candidates.size(1)
+        written = torch.cat([written[rows], tokens.unsqueeze(1)], dim=1)
+
+        ended = (tokens == Vocabulary.END) | (length == max_length)
+        penalty = ((5 + length) / 6) ** alpha
+        finished += zip((totals[ended] / penalty).tolist(), written[ended, 1:].tolist())
+        written = written[~ended]
+        totals = totals[~ended]
+        if len(written) == 0:
+            break
+    return max(finished)[1]
+
+
+def translate(model: EncoderDecoder, subwords: Subwords, text: str, beam: int = BEAM) -> str:
+    """A beam of 1 is greedy decoding."""
+    source = torch.tensor([encode(text, subwords)], device=next(model.parameters()).device)
+    ids = beam_search(model, source, beam, 2 * source.size(1) + 10, ALPHA)
+    return subwords.decode([token for token in ids if token > Vocabulary.END]).strip()
+
+
+def load(path: "str | Path") -> "tuple[EncoderDecoder, Subwords]":
+    """For another day: build the model again from a saved file."""
+    saved = torch.load(path, map_location="cpu")
+    subwords = Subwords(saved["merges"])
+    model = make_tied_model(len(subwords), **saved["sizes"])
+    model.load_state_dict(saved["weights"])
+    return model.eval(), subwords
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    (path,) = arguments("PAIRS")
+    pairs = read_pairs(path) if path else toy_pairs()
+    train_pairs, valid_pairs, test_pairs = split(short_pairs(pairs, tokenize, MAX_LENGTH))
+    subwords = Subwords(learn_merges(" ".join(text.lower() for pair in train_pairs for text in pair), MERGES))
+    model = make_tied_model(len(subwords), **SIZES).to(device)
+    show("training, validation, test pairs", [len(train_pairs), len(valid_pairs), len(test_pairs)])
+    show("subwords", len(subwords))
+    show("parameters", f"{count_parameters(model):,} on {device}")
+    show("  saved by tying", f"{2 * len(subwords) * SIZES['d_model']:,}")
+    for step in (1, WARM_UP, 4 * WARM_UP):
+        show(f"learning rate at step {step}", f"{learning_rate(step, SIZES['d_model'], WARM_UP):.6f}")
+
+    # Train, and save. This is the slow part.
+    batch_size = min(BATCH_SIZE, 1 + len(train_pairs) // 100)  # a small file needs enough steps too
+    train_batches = batches_by_length([(encode(a, subwords), encode(b, subwords)) for a, b in train_pairs], batch_size)
+    valid_batches = batches_by_length([(encode(a, subwords), encode(b, subwords)) for a, b in valid_pairs], BATCH_SIZE)
+    history = train_as_in_paper(model, SIZES["d_model"], train_batches, valid_batches)
+    show("validation perplexity, last epoch", f"{math.exp(history[-1][2]):.2f}")
+    show("  with averaged weights", f"{math.exp(evaluate(model, teacher_forcing, valid_batches)[0]):.2f}")
+    save(f"p2b_{Path(path).stem or 'toy'}", sizes=SIZES, merges=subwords.merges, weights=model.state_dict())
+
+    print("\nOn up to 1,000 test sentences:")
+    tested = test_pairs[:1000]
+    for beam in (1, BEAM):
+        outputs = [translate(model, subwords, source, beam) for source, _ in tested]
+        score = bleu([tokenize(output) for output in outputs], [tokenize(target) for _, target in tested])
+        show(f"BLEU with a beam of {beam}", f"{score:.1f}")
+    for (source, target), output in list(zip(tested, outputs))[:: 1 + len(outputs) // 3]:
+        print(f"\nsource     {source}\nreference  {target}\nmodel      {output}")
+    draw_curves(history, "p2b_curves.png")

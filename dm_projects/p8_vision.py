@@ -1,0 +1,204 @@
+"""Project 8: a Vision Transformer (ViT), which classifies pictures with lesson 5's encoder.
+
+    python -m dm_projects.p8_vision [FOLDER]
+
+The encoder needs a sequence of vectors, and it does not care where they come from. So we cut a picture
+into square PATCHES, and treat each patch as a word. A linear layer takes the place of the embedding.
+
+    picture [1, 28, 28]  ->  16 patches of 7 x 7 pixels [16, 49]  ->  vectors [16, d_model]
+
+We put one more vector in front, the CLASS TOKEN. It is the same for every picture. Through attention it
+collects what it needs from the patches, and the head reads only that token.
+
+A convolutional network (CNN) is built on the idea that nearby pixels belong together. A ViT must learn
+that from the data. So on a small data set, a CNN usually does as well or better. We train one to compare.
+
+FOLDER has a folder of pictures for each label, as in FOLDER/cat/1.jpg. Or it has the four files of
+Fashion-MNIST, from `python -m dm_labs download fashion`. With no folder we draw some shapes.
+
+Paper: "An Image is Worth 16x16 Words" (Dosovitskiy et al., 2021), section 3.1.
+
+Try:
+- Set PATCH to 4, then to 14. How many tokens does a picture have, and what happens to the time?
+- Delete `+ self.positions`. Which of the shapes can the model no longer tell apart?
+"""
+
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn as nn
+from torch.utils.data import DataLoader, TensorDataset
+
+if not __package__:  # run by its path, as an editor does: the lessons are one folder up
+    sys.path.append(str(Path(__file__).resolve().parent.parent))
+
+from dm01_input import new_figure, save_figure, show
+from dm02_encoder_element import FeedForward, LayerNorm, MultiHeadAttention
+from dm04_encoder_layer import EncoderLayer
+from dm05_encoder import Encoder
+from dm_projects.drawing import draw_curves, write_title
+from dm_projects.helpers import arguments, count_parameters, save
+from dm_projects.p2_translate import evaluate, train
+from dm_projects.reading import read_pictures
+
+SIDE = 28  # in pixels; your own pictures are resized to this
+PATCH = 7  # it must divide SIDE
+SIZES: "dict[str, Any]" = dict(N=3, d_model=64, d_ff=128, head=4, dropout=0.3)  # here, dropout drops whole patches
+EPOCHS = 13
+BATCH_SIZE = 128
+LEARNING_RATE = 4e-3
+SMOOTHING = 0.1
+
+
+def to_patches(pictures: torch.Tensor, patch: int) -> torch.Tensor:
+    """[batch, channels, height, width] -> [batch, patches, channels * patch * patch], row by row."""
+    batch, channels, height, width = pictures.shape
+    if height % patch or width % patch:
+        raise ValueError(f"a picture of {height} x {width} cannot be cut into patches of {patch} x {patch}")
+
+    x = pictures.reshape(batch, channels, height // patch, patch, width // patch, patch)
+    x = x.permute(0, 2, 4, 1, 3, 5)  # [batch, rows, columns, channels, patch, patch]
+    return x.reshape(batch, -1, channels * patch * patch)
+
+
+class VisionTransformer(nn.Module):
+    """Embed the patches, add positions, put the class token in front, encode, and score each label."""
+
+    def __init__(
+        self,
+        labels: int,
+        channels: int,
+        side: int,
+        patch: int,
+        N: int,
+        d_model: int,
+        d_ff: int,
+        head: int,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.patch = patch
+        self.dropout = dropout
+        self.patch_norm = LayerNorm(channels * patch * patch, eps=0.01)  # it brings out a patch's faint texture
+        self.embed = nn.Linear(channels * patch * patch, d_model)  # the same as a Conv2d with a stride of `patch`
+        self.norm = LayerNorm(d_model)
+        self.class_token = nn.Parameter(torch.randn(1, 1, d_model) * 0.3)
+        self.positions = nn.Parameter(torch.randn(1, (side // patch) ** 2, d_model) * 0.3)
+        self_attn = MultiHeadAttention(d_model, head, 0.0)
+        feed_forward = FeedForward(d_model, d_ff, 0.0, activation=nn.GELU())
+        self.encoder: "Any" = Encoder(EncoderLayer(d_model, self_attn, feed_forward, 0.0, norm_first=True), N)
+        self.linear = nn.Linear(d_model, labels)
+
+    def forward(self, pictures: torch.Tensor) -> torch.Tensor:
+        patches = self.patch_norm(to_patches(pictures, self.patch))
+        x = self.norm(self.embed(patches)) + self.positions  # [batch, patches, d_model]
+        if self.training:  # leave some patches out: the model overfits less, and a step is faster
+            x = x[:, torch.randperm(x.size(1))[: round(x.size(1) * (1 - self.dropout))]]
+        x = torch.cat([self.class_token.expand(len(x), -1, -1), x], dim=1)  # [batch, 1 + patches, d_model]
+        x = self.encoder(x)  # no mask: a picture has no padding and no future
+        return self.linear(x[:, 0])  # [batch, labels]
+
+
+def make_cnn(labels: int, channels: int, side: int) -> nn.Module:
+    """The baseline: two convolutions, each followed by pooling."""
+    return nn.Sequential(
+        nn.Sequential(nn.Conv2d(channels, 16, 3, padding=1), nn.MaxPool2d(2), nn.ReLU()),
+        nn.Sequential(nn.Conv2d(16, 32, 3, padding=1), nn.MaxPool2d(2), nn.ReLU()),
+        nn.Flatten(),
+        nn.Linear(32 * (side // 4) ** 2, labels),
+    )
+
+
+def classify(model: nn.Module, pictures: torch.Tensor, labels: torch.Tensor) -> "tuple[torch.Tensor, torch.Tensor]":
+    """What `train` needs from a batch. Pixels go from 0 to 1: brighten the dark ones, and centre them on 0."""
+    return model(3 * pictures.sqrt() - 1.2), labels
+
+
+@torch.no_grad()
+def where_it_looks(model: VisionTransformer, pictures: torch.Tensor) -> "tuple[torch.Tensor, torch.Tensor]":
+    """Each picture's label, and the class token's weight on each patch in the last layer: [batch, rows, columns]."""
+    device = model.positions.device
+    scores, _ = classify(model.eval(), pictures.to(device), torch.empty(0))
+    weights = model.encoder.layers[-1].self_attn.attn[:, :, 0, 1:].mean(dim=1)  # query 0; the mean of the heads
+    return scores.argmax(dim=-1).cpu(), weights.reshape(len(pictures), -1, pictures.size(-1) // model.patch).cpu()
+
+
+def load(path: "str | Path") -> "tuple[VisionTransformer, list[str]]":
+    """For another day: build the model again from a saved file. Also return the labels' names."""
+    saved = torch.load(path, map_location="cpu")
+    model = VisionTransformer(len(saved["labels"]), **saved["sizes"])
+    model.load_state_dict(saved["weights"])
+    return model.eval(), saved["labels"]
+
+
+def toy_pictures() -> "tuple[torch.Tensor, torch.Tensor, list[str]]":
+    """Four shapes on a noisy ground. Two of them differ only in where they are."""
+    labels = torch.randint(4, (3000,))
+    pictures = 0.3 * torch.rand(len(labels), 1, SIDE, SIDE)
+    for picture, label in zip(pictures, labels.tolist()):
+        height, width = [(2, 10), (10, 2), (5, 5), (5, 5)][label]
+        low, high = [(0, SIDE), (0, SIDE), (0, SIDE // 2), (SIDE // 2, SIDE)][label]
+        top = int(torch.randint(low, high - height + 1, ()))
+        left = int(torch.randint(SIDE - width + 1, ()))
+        picture[0, top : top + height, left : left + width] = 1.0
+    return pictures, labels, ["flat bar", "upright bar", "high square", "low square"]
+
+
+def draw_attention(model: VisionTransformer, pictures: torch.Tensor, names: "list[str]") -> None:
+    """Draw some pictures, and under each one where the class token looks. It is a hint, not an explanation."""
+    choices, weights = where_it_looks(model, pictures)
+    figure = new_figure(1.5 * len(pictures) + 1, 3.8)
+    figure.suptitle("The model's answer, and where the class token looks (yellow is more)")
+    above, below = figure.subplots(2, len(pictures), squeeze=False, subplot_kw=dict(xticks=[], yticks=[]))
+    for n, picture in enumerate(pictures.expand(-1, 3, -1, -1).permute(0, 2, 3, 1).clamp(0, 1).numpy()):
+        above[n].imshow(picture)
+        write_title(above[n], names[choices[n]], int(choices[n]))
+        below[n].imshow(picture, extent=(0, 1, 0, 1))
+        below[n].imshow(weights[n].numpy(), alpha=0.7, vmin=0, extent=(0, 1, 0, 1))
+    save_figure(figure, "p8_attention.png")
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    (path,) = arguments("FOLDER")
+    pictures, labels, names, own_tests = read_pictures(path, SIDE) if path else (*toy_pictures(), 0)
+    tenth = len(pictures) // 10
+    test_count = own_tests or tenth  # Fashion-MNIST has a test set of its own, at the end
+    order = torch.cat(
+        [torch.randperm(len(pictures) - own_tests), torch.arange(len(pictures) - own_tests, len(pictures))]
+    )
+    parts = order.split([len(pictures) - tenth - test_count, tenth, test_count])
+    train_set, valid_set, test_set = (TensorDataset(pictures[part], labels[part]) for part in parts)
+    train_batches = DataLoader(train_set, BATCH_SIZE, shuffle=True)
+    valid_batches, test_batches = DataLoader(valid_set, BATCH_SIZE), DataLoader(test_set, BATCH_SIZE)
+    show("training, validation, test pictures", [len(part) for part in parts])
+    show("labels", names)
+    show("a batch of pictures", pictures[:BATCH_SIZE].shape)
+    show("  as patches", to_patches(pictures[:BATCH_SIZE], PATCH).shape)
+
+    # Train, and save. This is the slow part.
+    _, channels, side, _ = pictures.shape
+    sizes = dict(channels=channels, side=side, patch=PATCH, **SIZES)
+    vit = VisionTransformer(len(names), **sizes).to(device)
+    results = {}
+    for name, model in (("ViT", vit), ("CNN", make_cnn(len(names), channels, side).to(device))):
+        print(f"\nThe {name}, with {count_parameters(model):,} parameters on {device}:")
+        started = time.perf_counter()
+        history = train(model, classify, train_batches, valid_batches, EPOCHS, LEARNING_RATE, SMOOTHING)
+        show("seconds", f"{time.perf_counter() - started:.0f}")
+        results[name] = evaluate(model, classify, test_batches)[1]
+        if model is vit:
+            save(f"p8_{Path(path).stem or 'toy'}", sizes=sizes, labels=names, weights=vit.state_dict())
+            draw_curves(history, "p8_curves.png")
+
+    print("\nAccuracy on the test set:")
+    for name, accuracy in results.items():
+        show(name, f"{accuracy:.1%}")
+    if results["CNN"] > results["ViT"]:
+        print("The CNN wins here. A ViT needs more data, or pretraining, to get ahead.")
+
+    draw_attention(vit, test_set.tensors[0][:8], names)

@@ -1,0 +1,222 @@
+"""Project 9: forecast a time series with lesson 5's encoder.
+
+    python -m dm_projects.p9_forecast [CSV]
+
+An example is a WINDOW: the model reads HISTORY steps, and predicts the next HORIZON steps. The answers are
+numbers and not classes, so this is REGRESSION, and the loss is the mean squared error (MSE).
+
+Two leaks are common, and both make a model look too good. First, neighbouring windows are almost equal, so we
+must not shuffle and then split. We SPLIT BY TIME, and the steps that a window predicts all lie in one part.
+Its history may reach back into an earlier part, because a real forecaster knows the past too.
+
+Second, we SCALE each series to mean 0 and standard deviation 1. Those two numbers must come from the training
+part alone. All the errors are in these scaled units, as in the papers.
+
+One step says little, as one letter does. So we cut the history into PATCHES of several steps, and each patch is a
+token. Each series is forecast by itself, with the same weights.
+
+Always compare with simple BASELINES. On many data sets, a linear model is as good as a Transformer, or better.
+
+CSV is a UTF-8 file with a header, and a row for each step, from the oldest. A first column of times is skipped.
+`python -m dm_labs download ett` fetches an example. With no file we make up a series.
+
+    date,load,temperature
+    2016-07-01 00:00,5.8,30.5
+
+Papers: "A Time Series is Worth 64 Words" (Nie et al., 2023); "Are Transformers Effective for Time Series
+Forecasting?" (Zeng et al., 2023).
+
+Try:
+- In `Centred`, set `level` to 0. The made-up series rises: what happens to the test errors?
+- Set HISTORY to 48. The made-up series repeats every 168 steps: what happens to the errors?
+"""
+
+import math
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn as nn
+import torch.nn.functional as F
+from torch.utils.data import DataLoader, RandomSampler, TensorDataset
+
+if not __package__:  # run by its path, as an editor does: the lessons are one folder up
+    sys.path.append(str(Path(__file__).resolve().parent.parent))
+
+from dm01_input import new_figure, save_figure, show
+from dm02_encoder_element import FeedForward, MultiHeadAttention
+from dm04_encoder_layer import EncoderLayer
+from dm05_encoder import Encoder
+from dm_projects.helpers import arguments, count_parameters, save
+from dm_projects.p2_translate import evaluate, train
+from dm_projects.reading import read_series
+
+HISTORY = 336  # two weeks of hours; PATCH must divide it
+HORIZON = 96
+PATCH = 24
+SIZES: "dict[str, Any]" = dict(N=1, d_model=16, d_ff=32, head=4, dropout=0.2)
+EPOCHS = 6
+WINDOWS = 4000  # an epoch is this many windows, taken at random (or fewer, for a short series)
+BATCH_SIZE = 32
+LEARNING_RATE = 4e-3
+PUBLISHED_ROWS = {"ETTh1.csv": 14400, "ETTh2.csv": 14400}  # papers use only the first 20 months of these files
+
+
+def split_points(steps: int) -> "tuple[int, int]":
+    """Where validation starts, and where the test starts. The parts are 3 : 1 : 1, in the order of time."""
+    return steps * 3 // 5, steps * 4 // 5
+
+
+def scaling(training_part: torch.Tensor) -> "tuple[torch.Tensor, torch.Tensor]":
+    """Each series' mean and standard deviation, from [steps, series]. A constant series gets a deviation of 1."""
+    deviation = training_part.std(dim=0, unbiased=False)
+    return training_part.mean(dim=0), deviation.masked_fill(deviation == 0, 1.0)
+
+
+def make_windows(values: torch.Tensor, start: int, end: int, history: int, horizon: int) -> TensorDataset:
+    """Every window whose future lies in steps `start` to `end - 1`, as ([series, history], [series, horizon])."""
+    windows = values[max(0, start - history) : end].unfold(0, history + horizon, 1)  # [windows, series, steps]
+    return TensorDataset(windows[..., :history], windows[..., history:])
+
+
+def make_parts(values: torch.Tensor, history: int, horizon: int) -> "tuple[list[Any], torch.Tensor, torch.Tensor]":
+    """The scaled training, validation and test windows. Also the mean and the deviation, to undo the scaling."""
+    valid_start, test_start = split_points(len(values))
+    mean, deviation = scaling(values[:valid_start])
+    scaled = (values - mean) / deviation
+    edges = [(0, valid_start), (valid_start, test_start), (test_start, len(values))]
+    return [make_windows(scaled, start, end, history, horizon) for start, end in edges], mean, deviation
+
+
+class Forecaster(nn.Module):
+    """Embed the patches, add positions, encode, and read the whole future from all the patches' vectors."""
+
+    def __init__(
+        self, history: int, horizon: int, patch: int, N: int, d_model: int, d_ff: int, head: int, dropout: float
+    ):
+        super().__init__()
+        if history % patch:
+            raise ValueError(f"a history of {history} steps cannot be cut into patches of {patch}")
+        self.embed = nn.Linear(patch, d_model)
+        self.positions = nn.Parameter(torch.randn(1, history // patch, d_model) * 0.02)
+        self_attn = MultiHeadAttention(d_model, head, 0.0)
+        feed_forward = FeedForward(d_model, d_ff, dropout, activation=nn.GELU())
+        self.encoder = Encoder(EncoderLayer(d_model, self_attn, feed_forward, dropout, norm_first=True), N)
+        self.linear = nn.Linear(history // patch * d_model, horizon)  # the regression head: no softmax follows
+
+    def forward(self, history: torch.Tensor) -> torch.Tensor:
+        patches = history.reshape(len(history), -1, self.embed.in_features)  # [batch, patches, patch]
+        x = self.encoder(self.embed(patches) + self.positions)  # no causal mask: all of this is the past
+        return self.linear(x.flatten(1))  # [batch, horizon]
+
+
+class Recurrent(nn.Module):
+    """A baseline: an LSTM reads the same patches, one after another."""
+
+    def __init__(self, horizon: int, patch: int, width: int = 64) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(patch, width, batch_first=True)
+        self.linear = nn.Linear(width, horizon)
+
+    def forward(self, history: torch.Tensor) -> torch.Tensor:
+        states, _ = self.lstm(history.reshape(len(history), -1, self.lstm.input_size))
+        return self.linear(states[:, -1])  # [batch, horizon]
+
+
+class Centred(nn.Module):
+    """Series drift. So give a model each history at mean 0 and deviation 1, and undo that on its forecast."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, history: torch.Tensor) -> torch.Tensor:
+        level = history.mean(dim=-1, keepdim=True)  # [batch, series, 1]; it uses nothing of the future
+        spread = history.std(dim=-1, keepdim=True) + 1e-3
+        centred = ((history - level) / spread).flatten(0, 1)  # [batch * series, history]
+        return self.model(centred).reshape(*history.shape[:2], -1) * spread + level  # [batch, series, horizon]
+
+
+def forecast(model: nn.Module, history: torch.Tensor, future: torch.Tensor) -> "tuple[torch.Tensor, torch.Tensor]":
+    """What `train` needs from a batch: the forecast, and what really happened."""
+    return model(history), future
+
+
+def load(path: "str | Path") -> "tuple[Centred, torch.Tensor, torch.Tensor]":
+    """For another day: the saved model, and each series' mean and standard deviation."""
+    saved = torch.load(path, map_location="cpu")
+    model = Centred(Forecaster(**saved["sizes"]))
+    model.load_state_dict(saved["weights"])
+    return model.eval(), saved["mean"], saved["deviation"]
+
+
+def toy_series() -> "tuple[list[str], torch.Tensor]":
+    """Hours of a made-up load: a daily wave that is lower at weekends, a slow rise, and noise."""
+    hours = torch.arange(4000.0)
+    wave = torch.sin(2 * math.pi * hours / 24) - 1.5 * (hours % 168 >= 120)
+    return ["load"], (wave + hours / 800 + 0.2 * torch.randn(len(hours))).unsqueeze(1)
+
+
+@torch.no_grad()
+def draw_forecasts(models: "dict[str, Any]", history: torch.Tensor, future: torch.Tensor) -> None:
+    """Draw one test window of the last series, with each model's forecast."""
+    figure = new_figure(10, 3.8)
+    axes = figure.subplots()
+    ahead = range(1, future.size(1) + 1)
+    truth = torch.cat([history[-1], future[-1]]).tolist()
+    axes.plot(range(1 - history.size(1), ahead.stop), truth, color="grey", linewidth=1, label="what happened")
+    for name, model in models.items():
+        axes.plot(ahead, model.cpu()(history.unsqueeze(0))[0, -1].tolist(), label=name)
+    axes.axvline(0, color="black", linestyle=":")
+    axes.set(title="The first test window of the last series", xlabel="steps from now", ylabel="scaled value")
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    save_figure(figure, "p9_forecast.png")
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    (path,) = arguments("CSV")
+    names, all_values = read_series(path) if path else toy_series()
+    values = all_values[: PUBLISHED_ROWS.get(Path(path).name)]
+    if len(values) < max(5 * HORIZON + 5, 2 * (HISTORY + HORIZON)):
+        sys.exit(f"{path} has only {len(values)} rows: expected more, or lower HISTORY and HORIZON")
+    (train_set, valid_set, test_set), mean, deviation = make_parts(values, HISTORY, HORIZON)
+    show("series", names)
+    show("steps: in the file, and used", [len(all_values), len(values)])
+    show("training, validation, test windows", [len(train_set), len(valid_set), len(test_set)])
+    show("one window's history and future", [list(part.shape) for part in train_set[0]])
+
+    # Train the three models in the same way, and save the Transformer. This is the slow part.
+    sizes = dict(history=HISTORY, horizon=HORIZON, patch=PATCH, **SIZES)
+    models = {
+        "Transformer": Centred(Forecaster(**sizes)),
+        "linear": Centred(nn.Linear(HISTORY, HORIZON)),
+        "LSTM": Centred(Recurrent(HORIZON, PATCH)),
+    }
+    sampler = RandomSampler(train_set, replacement=True, num_samples=min(WINDOWS, len(train_set)))
+    batches = DataLoader(train_set, BATCH_SIZE, sampler=sampler)
+    for name, model in models.items():
+        print(f"\nThe {name} model, with {count_parameters(model):,} parameters on {device}:")
+        started = time.perf_counter()
+        valid_batches = DataLoader(valid_set, BATCH_SIZE)
+        train(model.to(device), forecast, batches, valid_batches, EPOCHS, LEARNING_RATE, regression_loss=F.mse_loss)
+        show("seconds", f"{time.perf_counter() - started:.0f}")
+    weights = models["Transformer"].state_dict()
+    save(f"p9_{Path(path).stem or 'toy'}", sizes=sizes, mean=mean, deviation=deviation, weights=weights)
+
+    print("\nOn every test window, MSE and MAE:")
+    errors = {
+        name: evaluate(model, forecast, DataLoader(test_set, BATCH_SIZE), F.mse_loss) for name, model in models.items()
+    }
+    history, future = test_set.tensors
+    misses = future - history[..., -1:]
+    errors["repeat the last value"] = (misses.square().mean().item(), misses.abs().mean().item())
+    for name, (mse, mae) in errors.items():
+        show(name, f"{mse:.3f}  {mae:.3f}")
+    if min(errors.values()) < errors["Transformer"]:
+        print("A baseline wins here. Say so in your report: that is a result too.")
+
+    draw_forecasts(models, *test_set[0])

@@ -1,0 +1,68 @@
+import gzip
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from PIL import Image
+
+from dm_projects.p8_vision import VisionTransformer, to_patches, where_it_looks
+from dm_projects.reading import read_picture, read_pictures
+
+
+@pytest.mark.parametrize("channels, height, width, patch", [(1, 28, 28, 7), (3, 8, 12, 4), (2, 3, 3, 1)])
+def test_patches_by_reshaping_equal_conv2d(channels, height, width, patch):
+    pictures, conv = torch.randn(2, channels, height, width), torch.nn.Conv2d(channels, 5, patch, stride=patch)
+    ours = F.linear(to_patches(pictures, patch), conv.weight.flatten(1), conv.bias)
+    assert torch.allclose(ours, conv(pictures).flatten(2).transpose(1, 2), atol=1e-5)
+
+
+def test_a_patch_that_does_not_divide_the_picture_is_refused():
+    with pytest.raises(ValueError, match="28 x 28 cannot be cut into patches of 5"):
+        to_patches(torch.zeros(1, 1, 28, 28), 5)
+
+
+def test_the_attention_map_has_each_patch_in_its_own_place():
+    model, pictures = VisionTransformer(2, 1, 6, 2, 1, 8, 8, 2), torch.zeros(1, 1, 6, 6)
+    model.positions.data.zero_()
+    pictures[..., :2, 4:] = torch.rand(2, 2)
+    weights = where_it_looks(model, pictures)[1][0]
+    assert ((weights - weights[2, 2]).abs() > 1e-6).nonzero().tolist() == [[0, 2]]
+
+
+@pytest.mark.parametrize(
+    "mode, name, kind",
+    [(mode, "a.png", "PNG") for mode in ("RGB", "RGBA", "L", "LA", "P", "1")]
+    + [(mode, "a.JPG", "JPEG") for mode in ("RGB", "L", "CMYK")]
+    + [("RGB", "a.png", "JPEG"), ("RGB", "a.jpg", "PNG"), ("RGB", "a.bmp", "BMP"), ("P", "a.gif", "GIF")],
+)
+def test_a_picture_reads_the_same_however_it_was_saved(tmp_path, mode, name, kind):
+    pixels = np.zeros((32, 64), np.uint8)
+    pixels[:16] = 255
+    Image.fromarray(pixels).convert(mode).save(tmp_path / name, kind)
+    assert torch.allclose(read_picture(tmp_path / name, 2), torch.tensor([[1.0, 1], [0, 0]]).expand(3, 2, 2), atol=0.02)
+
+
+def test_a_folder_for_each_label_is_read_without_its_clutter_and_a_bad_file_is_named(tmp_path):
+    for label, shade in (("猫", 255), ("dog", 0)):
+        (tmp_path / label).mkdir()
+        (tmp_path / label / "Thumbs.db").write_text("x")
+        for number in range(5):
+            Image.new("L", (9, 5 + number), shade).save(tmp_path / label / f"{number}.png")
+    pictures, labels, names, _ = read_pictures(str(tmp_path), 4)
+    assert names == ["dog", "猫"] and pictures.mean(dim=(1, 2, 3)).tolist() == labels.tolist() == [0] * 5 + [1] * 5
+    (tmp_path / "dog" / "notes.txt").write_text("x")
+    with pytest.raises(SystemExit, match="notes.txt: expected a picture"):
+        read_pictures(str(tmp_path), 4)
+
+
+def test_mnists_files_are_read_with_their_own_test_set_and_a_cut_one_is_named(tmp_path):
+    for part, count in (("train", 6), ("t10k", 2)):
+        for name, array in (("images-idx3", np.full((count, 4, 4), 255)), ("labels-idx1", np.arange(count))):
+            data = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.astype("u1").tobytes()
+            (tmp_path / f"{part}-{name}-ubyte.gz").write_bytes(gzip.compress(data))
+    pictures, labels, _, tests = read_pictures(str(tmp_path), 4)
+    assert torch.equal(pictures, torch.ones(8, 1, 4, 4)) and labels.tolist() == [0, 1, 2, 3, 4, 5, 0, 1] and tests == 2
+    (tmp_path / "t10k-labels-idx1-ubyte.gz").write_bytes(gzip.compress(data)[:-9])
+    with pytest.raises(SystemExit, match="t10k-labels.* is missing or damaged"):
+        read_pictures(str(tmp_path), 4)
