@@ -47,7 +47,7 @@ from dm_projects.reading import read_pictures
 SIDE = 28  # in pixels; your own pictures are resized to this
 PATCH = 7  # it must divide SIDE
 SIZES: "dict[str, Any]" = dict(N=3, d_model=64, d_ff=128, head=4, dropout=0.3)  # here, dropout drops whole patches
-EPOCHS = 13
+EPOCHS = 12
 BATCH_SIZE = 128
 LEARNING_RATE = 4e-3
 SMOOTHING = 0.1
