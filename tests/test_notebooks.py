@@ -1,12 +1,10 @@
 import ast
-import os
 import re
 import shutil
 import subprocess
 import sys
 
 import pytest
-from running_notebooks import assert_notebook_prints
 
 from docs.notebooks import make
 
@@ -48,15 +46,6 @@ def test_both_languages_hold_all_of_the_scripts_code_and_fold_every_answer(scrip
     assert sorted(map(ast.dump, ast.parse("\n".join(code)).body)) == sorted(map(ast.dump, expected))
     for cells in (english, chinese):
         assert sum(source.count("<details>") for _, source in cells) == docstring.value.value.count("\n- ")
-
-
-@pytest.mark.parametrize("script", make.SCRIPTS[9:], ids=NAMES[9:])
-@pytest.mark.slow
-def test_a_projects_notebook_prints_what_its_script_prints_and_shows_its_figures(tmp_path, script):
-    """The lessons' notebooks are run in test_lessons.py."""
-    env = {**os.environ, "PYTHONIOENCODING": "utf-8"}
-    printed = subprocess.check_output([sys.executable, str(script)], cwd=tmp_path, env=env, encoding="utf-8")
-    assert_notebook_prints(script.stem, printed, tmp_path)
 
 
 @pytest.mark.parametrize("path, step", [("en/dm05_encoder", "1. Download"), ("zh/p8_vision", "1. 下载")])

@@ -16,6 +16,7 @@ import torch
 from lab_helpers import ROOT
 from matplotlib.image import imsave
 from pasting import paste
+from running_notebooks import assert_notebook_prints
 from tiny_llama import save_llama
 
 from dm_projects import p1_text, p3_sentiment, p4_gpt, p6_lora
@@ -97,18 +98,20 @@ def course(tmp_path):
     return tmp_path / "course"
 
 
-def python(*arguments, cwd):
-    """-S hides an editable install of the course. The output's encoding is that of a Western Windows pipe."""
+def python(*arguments, cwd, encoding="cp1252"):
+    """-S hides an editable install of the course. The default encoding is that of a Western Windows pipe."""
     libraries = os.pathsep.join(path for path in sys.path if path.endswith("-packages"))
-    env = {**os.environ, "PYTHONPATH": libraries, "PYTHONIOENCODING": "cp1252", "HF_HUB_OFFLINE": "1"}
+    env = {**os.environ, "PYTHONPATH": libraries, "PYTHONIOENCODING": encoding, "HF_HUB_OFFLINE": "1"}
     done = subprocess.run([sys.executable, "-S", *map(str, arguments)], cwd=cwd, env=env, capture_output=True)
-    return done.returncode, *(stream.decode("cp1252").replace("\r\n", "\n") for stream in (done.stdout, done.stderr))
+    return done.returncode, *(stream.decode(encoding).replace("\r\n", "\n") for stream in (done.stdout, done.stderr))
 
 
 @pytest.mark.parametrize("project", PROJECTS)
 @pytest.mark.slow
-def test_a_project_runs_by_its_path_and_its_numbers_show_what_it_claims(project, course, tmp_path):
-    status, output, errors = python(course / "dm_projects" / f"{project}.py", cwd=tmp_path)
+def test_a_project_runs_by_its_path_and_shows_what_it_claims_and_its_notebook_prints_the_same(
+    project, course, tmp_path
+):
+    status, output, errors = python(course / "dm_projects" / f"{project}.py", cwd=tmp_path, encoding="utf-8")
 
     def numbers(label):
         line = output.split(f"{label}  ")[1].splitlines()[0]
@@ -118,6 +121,8 @@ def test_a_project_runs_by_its_path_and_its_numbers_show_what_it_claims(project,
     name = project.split("_")[0]
     assert CLAIMS[name](numbers, output), output
     assert sorted(path.stem.split("_")[1] for path in tmp_path.glob("figures/*")) == FIGURES.get(name, "").split()
+    (tmp_path / "copy").mkdir()
+    assert_notebook_prints(project, output, tmp_path / "copy")
 
 
 @pytest.mark.parametrize("project", PROJECTS)
