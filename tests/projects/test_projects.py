@@ -108,9 +108,7 @@ def python(*arguments, cwd, encoding="cp1252"):
 
 @pytest.mark.parametrize("project", PROJECTS)
 @pytest.mark.slow
-def test_a_project_runs_by_its_path_and_shows_what_it_claims_and_its_notebook_prints_the_same(
-    project, course, tmp_path
-):
+def test_a_project_shows_what_it_claims_and_its_notebook_prints_the_same(project, course, tmp_path):
     status, output, errors = python(course / "dm_projects" / f"{project}.py", cwd=tmp_path, encoding="utf-8")
 
     def numbers(label):
