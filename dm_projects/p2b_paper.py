@@ -2,7 +2,8 @@
 
     python -m dm_projects.p2b_paper [PAIRS]
 
-Project 2 trains in the simplest way that works. The paper adds six things:
+The paper's recipe has six parts. Project 2 used torch's own label smoothing and a simple warm-up.
+Here we write all six ourselves:
 
     1. subwords          one vocabulary of project 1b's subwords, for both languages
     2. tied weights      one matrix embeds the source, embeds the target and scores the next token
@@ -22,6 +23,7 @@ Greedy decoding cannot take a word back. BEAM SEARCH can drop a beginning that t
 lowers the log-probability, so we divide by a LENGTH PENALTY; otherwise short translations would always win.
 
 PAIRS is project 1's format. The settings suit about 30,000 pairs. The paper's model is much larger, and post-norm.
+On so little data, a small GRU with attention and this same recipe scores higher: see docs/results.md.
 
 Paper: "Attention Is All You Need", sections 3.4, 5 and 6.1.
 

@@ -46,7 +46,7 @@ from dm01_input import PositionEncoding, show
 from dm02_encoder_element import FeedForward, LayerNorm, MultiHeadAttention, padding_mask
 from dm04_encoder_layer import EncoderLayer
 from dm05_encoder import Encoder
-from dm_projects.helpers import arguments, on_device_of, save
+from dm_projects.helpers import arguments, on_device_of, save, until_ctrl_c
 from dm_projects.hub import BERT_SIZES, fetch_model, load_bert_weights, loading
 from dm_projects.p1_text import Vocabulary, batches_by_length, make_loader, split, tokenize
 from dm_projects.p2_translate import evaluate, make_optimizer, train_epoch
@@ -127,11 +127,10 @@ def sentence_pairs(texts: "list[list[int]]") -> "list[tuple[list[int], ...]]":
     for text in texts:
         by_length[len(text)].append(text)
     for text in texts:
-        is_random = random.random() < 0.5
-        other = random.choice(by_length[len(text)]) if is_random else text
+        other = random.choice(by_length[len(text)]) if random.random() < 0.5 else text
         first = [CLS, *text[: len(text) // 2], SEP]
         second = [*other[len(other) // 2 :], SEP]
-        examples.append((first + second, [0] * len(first) + [1] * len(second), [int(is_random)]))
+        examples.append((first + second, [0] * len(first) + [1] * len(second), [int(other is not text)]))
     return examples
 
 
@@ -225,7 +224,8 @@ if __name__ == "__main__":
         vocab = Vocabulary([["[MASK]", *words]])
         ids = {text: [CLS, *vocab.encode(tokenize(text))[:room], SEP] for text, _ in reviews}
         bert = Bert(len(vocab), **SIZES).to(device)
-        pretrain(bert, [ids[text][1:-1] for text, _ in train_set])
+        with until_ctrl_c():
+            pretrain(bert, [ids[text][1:-1] for text, _ in train_set])
         save(f"p7_{Path(path).stem or 'toy'}", sizes=SIZES, tokens=vocab.tokens, weights=bert.state_dict())
 
     print(f"\nTest accuracy from {min(LABELS, len(train_set))} labels, with three seeds:")

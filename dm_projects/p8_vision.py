@@ -114,6 +114,8 @@ def make_cnn(labels: int, channels: int, side: int) -> nn.Module:
 
 def classify(model: nn.Module, pictures: torch.Tensor, labels: torch.Tensor) -> "tuple[torch.Tensor, torch.Tensor]":
     """What `train` needs from a batch. Pixels go from 0 to 1: brighten the dark ones, and centre them on 0."""
+    if pictures.min() < 0:
+        raise ValueError("pixels must go from 0 to 1: do not normalise the pictures yourself")
     return model(3 * pictures.sqrt() - 1.2), labels
 
 
@@ -127,7 +129,7 @@ def where_it_looks(model: VisionTransformer, pictures: torch.Tensor) -> "tuple[t
 
 
 def load(path: "str | Path") -> "tuple[VisionTransformer, list[str]]":
-    """For another day: build the model again from a saved file. Also return the labels' names."""
+    """For another day: the saved model, and the labels' names. `where_it_looks` gives its answers."""
     saved = torch.load(path, map_location="cpu")
     model = VisionTransformer(len(saved["labels"]), **saved["sizes"])
     model.load_state_dict(saved["weights"])

@@ -112,7 +112,10 @@ def read_series(path: str) -> "tuple[list[str], torch.Tensor]":
     if len(rows) < 3 or all(map(is_number, rows[0][1][1:] or rows[0][1])):
         sys.exit(f"{path} has no header, or too few rows: expected {expected}")
     (_, header), *rows = rows
-    is_time = re.fullmatch(r"(?i)\s*(date|time|date_?time|timestamp|step|index|id|日期|时间|)\s*", header[0])
+    is_time = re.fullmatch(
+        r"(?i)\s*(date|time|date_?time|timestamp|step|index|id|t|year|month|week|day|hour|日期|时间|年份|月份|)\s*",
+        header[0],
+    )
     first = 1 if is_time or not any(is_number(cells[0]) for _, cells in rows) else 0
     for number, cells in rows:
         if len(cells) != len(header) or len(cells) == first or not all(map(is_number, cells[first:])):
@@ -163,7 +166,7 @@ def read_pictures(path: str, size: int) -> "tuple[torch.Tensor, torch.Tensor, li
         labels = torch.cat([read_idx(Path(path), f"{part}-labels-idx1-ubyte") for part in ("train", "t10k")]).long()
         is_fashion = labels[:4].tolist() == [9, 0, 0, 3]  # MNIST's files have the same names, and start with 5, 0, 4, 1
         names = FASHION if is_fashion else [str(number) for number in range(int(labels.max()) + 1)]
-        return torch.cat(images).unsqueeze(1) / 255, labels, names, len(images[1])
+        return F.adaptive_avg_pool2d(torch.cat(images).unsqueeze(1) / 255, size), labels, names, len(images[1])
 
     def visible(folder: Path) -> "list[Path]":
         clutter = r"(?i)\..*|thumbs\.db|desktop\.ini|__macosx"

@@ -72,9 +72,9 @@ WORDS = {
         "set-up": "The first cell finds the course: in a folder above this notebook, or else installed with pip. "
         "`--show` puts any figures here, as well as in `figures/`.",
         "missing": "This notebook needs the course's files and packages, and cannot find them.\n"
-        "1. Download the whole course as a ZIP, and put it beside this notebook. On Colab, upload it.\n"
-        "2. In a new cell, run: %pip install ./NAME.zip\n"
-        "3. Restart the kernel, and run this cell again. docs/notebooks/README.md has the steps for Kaggle.",
+        "1. Download the whole course as a ZIP, from where you got this notebook. Put it beside this notebook.\n"
+        "2. On Colab, upload it. In a new cell, run: %pip install ./NAME.zip\n"
+        "3. Restart the kernel, and run this cell again. For Kaggle, see docs/notebooks/README.md in the ZIP.",
         "arguments": "It runs as it is. To use your own data or model, end the cell below with `sys.argv += {names}`, "
         "with your values in the quotes. A path starts from this notebook's folder.",
         "settings": "Names and settings",
@@ -90,9 +90,9 @@ WORDS = {
         "set-up": "第一个单元格负责找到课程代码：先在上级文件夹里找，找不到就用 pip 安装的版本。"
         "如果有图，`--show` 会让它显示在这里，同时保存到 `figures/`。",
         "missing": "这个 Notebook 需要课程的文件和依赖包，但没有找到。\n"
-        "1. 下载整个课程的 ZIP，放在本 Notebook 旁边；在 Colab 上请上传它。\n"
+        "1. 到你获得本 Notebook 的地方，下载整个课程的 ZIP，放在本 Notebook 旁边；在 Colab 上请上传它。\n"
         "2. 在新的单元格里执行：%pip install ./文件名.zip\n"
-        "3. 重启内核，再运行本单元格。Kaggle 的步骤见 docs/zh.md。",
+        "3. 重启内核，再运行本单元格。Kaggle 的步骤见 ZIP 里的 docs/zh.md。",
         "arguments": "不做任何修改就能运行。要换成自己的数据或模型，请在下面的代码单元格末尾加上 "
         "`sys.argv += {names}`，并替换引号里的内容。相对路径从本 Notebook 所在的文件夹算起。",
         "code": "下面的代码：",

@@ -57,6 +57,7 @@ FILES = {
     "pack/__init__.py": "from .inner import value\n",
     "pack/inner.py": INNER,
     "pack/deep.py": "try:\n    import no_such_library as speed\nexcept ImportError:\n    speed = 5\nN = speed\n",
+    "src/far.py": "X = 1\ndef where():\n    return __file__\n",
     "ring.py": "import ring2\n",
     "ring2.py": "import ring\n",
 }
@@ -108,6 +109,8 @@ def notebook(*sources):
         "'Mine.'\nimport pack.inner\nfrom pack import value, deep\nprint(__doc__, value(), pack.inner.value(), deep.N)",
         "from lib import area\nfrom math import *\nhelper_lib = 1\nprint(area(e))",
         "from lib import area\ndef f():\n    global SIZE\n    SIZE = 9\nf()\nprint(area(1))",
+        "import sys; sys.path.append('src'); from far import X; print(X)",
+        "from lib import *\nprint(eval('area')(1))",
         "print('no import')",
     ],
 )
@@ -143,6 +146,7 @@ def test_the_courses_code_is_credited_and_a_students_change_to_it_is_not(work):
         ("import dm_labs", "hw.py:1: dm_labs is a tool"),
         ("import importlib\nimportlib.import_module('dm01_input')", "hw.py:2: import_module loads code"),
         ("exec(open('lib.py').read())", "hw.py:1: exec loads code"),
+        ("import sys; sys.path.append('src'); from far import where; where()", "far.py:3: __file__"),
         ("import ring", "ring2.py:1: ring is imported in a circle"),
         ("x = (\ny = 2", "hw.py:.: this is not valid Python"),
     ],
@@ -151,6 +155,11 @@ def test_what_cannot_be_followed_is_named_with_its_place_and_nothing_is_written(
     with pytest.raises(dm_labs.LabError, match=cause):
         bundled(code)
     assert not list((work / "alone").iterdir())
+
+
+def test_a_package_in_a_folder_above_is_copied_and_what_is_not_found_is_named(work, capsys):
+    text = bundled("import nowhere\nfrom pack import deep\nprint(deep.N)", "src/hw.py")
+    assert "speed = 5" in text and "nowhere" in capsys.readouterr().err
 
 
 def test_no_input_and_no_edited_file_is_replaced(work, cli):

@@ -58,7 +58,7 @@ def test_reviews_are_read_as_people_save_them(tmp_path, content):
         (ROWS + "1,hot, fresh\n", "line 7"),
         (ROWS + '1,"never closed\n0,late\n', "line 7"),
         (ROWS.replace("label", "stars"), "no column named label"),
-        (ROWS + ",forgotten\n", "labels ..', '0'"),
+        (ROWS + ",forgotten\n", "example 5, .forgotten., has no label"),
         (ROWS.replace("0,", "1,"), "labels ..1'."),
         (ROWS.replace("label,review", "review,label"), "labels ..cold"),
         (ROWS * 2 + "1,x\nLabel,y\n", "'Label', 'label'"),

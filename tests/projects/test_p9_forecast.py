@@ -39,6 +39,7 @@ def test_a_forecast_follows_its_series_level_and_ignores_the_other_series():
     [
         "a,b\n1,2\n3,4.5\n",
         "\ufeffdate,a,b\r\n2020-01-01,1,2\r\n\r\n2020-01-02,3,4.5\r\n",
+        "Year,a,b\n1990,1,2\n1991,3,4.5\n",
         ",a,b\n0,1,2\n1,3,4.5\n",
         "when,a,b\nMonday,1,2\nTuesday,3,4.5",
     ],

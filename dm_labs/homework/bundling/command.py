@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,10 @@ def bundle(path: Path, out: Path, overwrite: bool = False) -> Path:
     ]
     if renamed:
         say(tr("renamed in the copied part, so that no names clash: {names}", names=some(renamed, 8)))
+    imports = [found for statement in linker.kept for found in statement.imports if not linker.is_followed(found)]
+    packages = {found.module.split(".")[0] for found in imports} - set(getattr(sys, "stdlib_module_names", ()))
+    if packages:
+        say(tr("it still imports: {packages}", packages=", ".join(sorted(packages))))
     say(tr("Data files are not copied. Run the result in an empty folder before you hand it in."))
     answer(str(out))
     return out

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import ast
+import os
 import re
+import sys
 import warnings
 from collections import defaultdict
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Iterator, NamedTuple
 
@@ -150,16 +153,26 @@ def is_course_module(name: str) -> bool:
     return name in LESSON_MODULES or name.split(".")[0] == "dm_projects"
 
 
-def find_module(name: str, folder: Path) -> Path | None:
+def find_module(name: str, script: File) -> Path | None:
     """As in Python, a file beside the script comes before the installed course. None stands for a library."""
     top = name.split(".")[0]
-    is_local = (
-        (folder / f"{top}.py").is_file() or any((folder / top).glob("*.py")) or any((folder / top).glob("*/*.py"))
-    )
-    if not name or top == "dm_labs" or not (is_local or is_course_module(top)):
+    if not top or top == "dm_labs":
         return None
-    base = (folder if is_local else LESSONS_FOLDER).joinpath(*name.split("."))
-    return next((path for path in (base / "__init__.py", base.with_suffix(".py"), base) if path.exists()), None)
+    folder = script.path.resolve().parent
+    folders = [folder]
+    changes = [statement.node for statement in script.statements if "sys.path" in statement.code]
+    is_installed = top in sys.modules or find_spec(top) is not None
+    if (changes and is_course_module(top)) or not (is_installed or is_course_module(top)):
+        # It may lie in a folder that the script adds to sys.path, or in the project's top folder.
+        texts = [node.value for change in changes for node in ast.walk(change) if isinstance(node, ast.Constant)]
+        folders += [folder / text for text in texts if isinstance(text, str) and os.path.isdir(folder / text)]
+        folders += list(folder.parents)[:3]
+    folders += [LESSONS_FOLDER] * is_course_module(top)
+    for each in folders:
+        if (each / f"{top}.py").is_file() or any((each / top).glob("*.py")) or any((each / top).glob("*/*.py")):
+            base = each.joinpath(*name.split("."))
+            return next((path for path in (base / "__init__.py", base.with_suffix(".py"), base) if path.exists()), None)
+    return None
 
 
 def course_code(name: str) -> set[str]:

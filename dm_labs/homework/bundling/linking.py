@@ -55,6 +55,9 @@ class Linker:
         for statement in self.main.statements:
             self.keep(self.main, statement)
         self.follow_magics()
+        if {("__main__", name) for name in ("eval", "globals", "locals", "vars")} & self.wanted:
+            for name in list(self.main.bindings):  # any of them may be used, by its name in a string
+                self.want(self.main, name)
         self.names = self.choose_names()
 
     def is_course(self, file: File, statement: Statement) -> bool:
@@ -79,10 +82,10 @@ class Linker:
                         file.bindings[name].append((statement, found._replace(name=name, member=name)))
 
     def load(self, name: str, place: str, importers: tuple[str, ...]) -> None:
-        path = find_module(name, self.folder)
+        path = find_module(name, self.main)
         if path is None or name in self.files or name in importers and importers[-1].startswith(f"{name}."):
             return
-        if name in importers[:-1] or path == self.main.path:
+        if name in importers[:-1] or path == self.main.path.resolve():
             self.refuse(place, tr("{module} is imported in a circle, which one file cannot repeat", module=name))
         elif name not in importers:
             file = File(name, path, name.replace(".", "/") + ("/__init__.py" if path.stem == "__init__" else ".py"))
@@ -206,6 +209,10 @@ class Linker:
                     found.statement,
                     tr("cannot find {module} beside your file or in the course", module=found.module or "."),
                 )
+        if file is not self.main and file.path.resolve().parent != self.folder.resolve():
+            for mention in (mention for mention in statement.mentions if mention.name == "__file__"):
+                if "sys.path" not in statement.code:
+                    yield mention.node, tr("__file__ would name another folder in the bundle: write a plain path")
         for node in ast.walk(statement.node):
             called = getattr(node.func, "attr", getattr(node.func, "id", "")) if isinstance(node, ast.Call) else ""
             if isinstance(node, ast.Call) and called in (*LOADERS, "exec"):

@@ -92,7 +92,7 @@ def import_edits(linker: Linker, file: File, statement: Statement) -> Iterator[E
         end_line, end_column = node.end_lineno or 0, node.end_col_offset or 0
         before = lines[node.lineno - 1].encode()[: node.col_offset].decode()
         after = lines[end_line - 1].encode()[end_column:].decode()
-        new = [line for found in imports for line in replacements(linker, file, statement, found)]
+        new = list(dict.fromkeys(line for found in imports for line in replacements(linker, file, statement, found)))
         if before.strip() or after.strip().startswith(";"):  # it shares its line
             text = "; ".join(new or ["pass"])
         else:
@@ -119,7 +119,7 @@ def copied_sections(linker: Linker, file: File) -> Iterator[str]:
         done = statement.lines[-1]
         if not re.sub("(?m)^ *#.*", "", text).strip():
             continue
-        if linker.is_course(file, statement) or isinstance(statement.node, IMPORTS) and linker.course[file.name]:
+        if linker.is_course(file, statement):
             author = tr("From the course's {file}", file=file.label)
         elif linker.course[file.name]:
             author = tr("From my own {file}: this differs from the course's file", file=file.label)
