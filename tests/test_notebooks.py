@@ -48,7 +48,7 @@ def test_both_languages_hold_all_of_the_scripts_code_and_fold_every_answer(scrip
         assert sum(source.count("<details>") for _, source in cells) == docstring.value.value.count("\n- ")
 
 
-@pytest.mark.parametrize("path, step", [("en/dm05_encoder", "1. Download"), ("zh/p8_vision", "1. 下载")])
+@pytest.mark.parametrize("path, step", [("en/dm05_encoder", "1. Download"), ("zh/p8_vision", "下载整个课程")])
 def test_a_notebook_opened_alone_stops_with_the_steps_in_its_own_language(tmp_path, path, step):
     set_up = next(source for kind, source in MADE[make.FOLDER / f"{path}.ipynb"].cells if kind == "code")
     command = [sys.executable, "-I", "-S", "-X", "utf8", "-c", set_up.replace("%matplotlib inline", "")]
