@@ -251,6 +251,7 @@ FAULTS = [
 
 
 @pytest.mark.parametrize("version, name, old, new, diagnosis", FAULTS)
+@pytest.mark.slow
 def test_a_fault_is_diagnosed_and_only_its_own_piece_is_blamed(tmp_path, version, name, old, new, diagnosis):
     file = edit(copy_of(version, tmp_path), name, old, new)
     results = by_name(tmp_path)
