@@ -103,7 +103,7 @@ def read_reviews(path: str) -> "list[tuple[str, str]]":
 
 def read_series(path: str) -> "tuple[list[str], torch.Tensor]":
     """The names of a CSV file's columns, and their numbers: [steps, series]. A first column of times is left out."""
-    expected = "a header, then a row for each step in time, such as: 2016-07-01 00:00,5.8,30.5"
+    expected = "a header, then a row for each step in time, with commas, such as: 2016-07-01 00:00,5.8,30.5"
     try:
         lines = enumerate(csv.reader(io.StringIO(read_text(path, expected))), start=1)
         rows = [(number, cells) for number, cells in lines if "".join(cells).strip()]
@@ -121,6 +121,8 @@ def read_series(path: str) -> "tuple[list[str], torch.Tensor]":
         if len(cells) != len(header) or len(cells) == first or not all(map(is_number, cells[first:])):
             sys.exit(f"{path}, line {number}: a cell is missing or is not a number: expected {expected}")
     times = [[int(part) for part in re.findall(r"\d+", cells[0])] for _, cells in rows] if first else []
+    if times and times[0] and not times[-1]:
+        sys.exit(f"{path}, line {rows[-1][0]} has no time, and may be a total: expected only {expected}")
     if sum(earlier > later for earlier, later in zip(times, times[1:])) > len(times) / 2:
         sys.exit(f"{path} starts with its newest row: expected the oldest first, under {expected}")
     return header[first:], torch.tensor([[float(cell) for cell in cells[first:]] for _, cells in rows])

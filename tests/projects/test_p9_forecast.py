@@ -55,6 +55,7 @@ def test_a_series_is_read_without_its_column_of_times(tmp_path, text):
     [
         ("1,2\n3,4\n5,6\n", "no header"),
         ("2020-01-01,2\n2020-01-02,4\n2020-01-03,6\n", "no header"),
+        ("date,a\n2020-01-01,1\n2020-01-02,2\nTotal,3\n", "line 4 has no time"),
         ("a,b\n1,2\n3,\n", "line 3"),
         ("a,b\n1,2\nnan,4\n", "line 3"),
         ("date;a\n2020-01-01;1\n2020-01-02;2\n", "line 2"),
