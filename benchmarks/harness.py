@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import shutil
 import statistics
 import subprocess
 import sys
@@ -41,6 +42,12 @@ def run_sides(module: str, sides: list[str], measure: Callable[[str], dict[str, 
             output = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
             results[side].append(json.loads(output.splitlines()[-1]))
     return results
+
+
+def unpack_commit(commit: str, folder: str) -> None:
+    """Put the files of one of this clone's commits in a folder."""
+    subprocess.run(["git", "archive", "--output", f"{folder}/commit.zip", commit], check=True)
+    shutil.unpack_archive(f"{folder}/commit.zip", folder)
 
 
 def median_seconds(work: Callable[[], object], repeats: int, warm_up: int = 1) -> float:

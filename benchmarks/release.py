@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.harness import make_parser, spread
+from benchmarks.harness import make_parser, spread, unpack_commit
 
 
 def timed(folder: str, words: list[object]) -> tuple[float, bytes]:
@@ -26,8 +25,7 @@ if __name__ == "__main__":
     parser.add_argument("chat", type=lambda path: Path(path).resolve(), help="an imported Llama's folder")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as earlier:
-        subprocess.run(["git", "archive", "--output", f"{earlier}/commit.zip", arguments.commit], check=True)
-        shutil.unpack_archive(f"{earlier}/commit.zip", earlier)
+        unpack_commit(arguments.commit, earlier)
         model = Path(earlier, "model")
         valid, test = ([arguments.data / f"{part}.{side}.gz" for side in ("de", "en")] for part in ("val", "test2016"))
         commands: dict[str, list[object]] = {

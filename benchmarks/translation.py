@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import random
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,7 +15,7 @@ import torch
 import torch.nn as nn
 import torch.nn.functional as F
 
-from benchmarks.harness import make_parser, run_sides, spread
+from benchmarks.harness import make_parser, run_sides, spread, unpack_commit
 from benchmarks.torch_translator import TorchTranslator
 from dm01_input import Embedding, PositionEncoding
 from dm_labs.data.corpora import count_characters
@@ -83,8 +82,7 @@ def measure(side: str) -> dict[str, Any]:
     if name == "labs":
         return lab_in(".", minutes, out)
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(["git", "archive", "--output", f"{folder}/commit.zip", name], check=True)
-        shutil.unpack_archive(f"{folder}/commit.zip", folder)
+        unpack_commit(name, folder)
         return lab_in(folder, minutes, out)
 
 

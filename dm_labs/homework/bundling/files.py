@@ -69,6 +69,10 @@ class Statement:
         first = min(each.lineno for each in [self.node, *getattr(self.node, "decorator_list", [])])
         return "\n".join(self.chunk.text.split("\n")[first - 1 : self.lines[-1]])
 
+    def is_global(self, found: Import) -> bool:
+        """Whether one of its imports binds a global name, and not a function's own."""
+        return any(mention.node is found.alias for mention in self.mentions)
+
     def where(self, node: ast.AST) -> str:
         return self.chunk.where(getattr(node, "lineno", self.node.lineno))
 

@@ -82,8 +82,10 @@ class Linker:
                         file.bindings[name].append((statement, found._replace(name=name, member=name)))
 
     def load(self, name: str, place: str, importers: tuple[str, ...]) -> None:
+        if name in self.files or name in importers and importers[-1].startswith(f"{name}."):
+            return
         path = find_module(name, self.main)
-        if path is None or name in self.files or name in importers and importers[-1].startswith(f"{name}."):
+        if path is None:
             return
         if name in importers[:-1] or path == self.main.path.resolve():
             self.refuse(place, tr("{module} is imported in a circle, which one file cannot repeat", module=name))
@@ -113,13 +115,13 @@ class Linker:
         meanings = set()
         for statement, found in file.bindings[name]:
             if not isinstance(found, Import) or self.is_module(found):
-                meanings.add(Symbol(found.target, "") if isinstance(found, Import) else own)
+                meanings.add(own)
             elif self.is_followed(found):
                 source = self.files[found.module]
                 meanings.add(own if source.is_changed_later(found.member) else self.symbol(source, found.member))
             else:  # inside `try` or `if`, an import must stay where it is
                 meanings.add(Symbol(LIBRARY, found.target) if statement.node is found.statement else own)
-        return meanings.pop() if len(meanings) == 1 and all(each.name for each in meanings) else own
+        return meanings.pop() if len(meanings) == 1 else own
 
     def want(self, file: File, name: str) -> Symbol:
         symbol = self.symbol(file, name)
@@ -141,14 +143,13 @@ class Linker:
         if statement in self.kept:
             return
         self.kept.add(statement)
+        # An import alone is no use of a name. But a copied `try` or `if` keeps the imports that are inside it.
+        keeps_imports = file is not self.main and not isinstance(statement.node, IMPORTS)
         for mention in statement.mentions:
-            if not isinstance(mention.node, ast.alias):
+            if keeps_imports or not isinstance(mention.node, ast.alias):
                 self.want(file, mention.name)
-            elif not (isinstance(statement.node, IMPORTS) or file is self.main):
-                self.want(file, mention.name)
-        is_global = {mention.node for mention in statement.mentions}
         for found in statement.imports:
-            if self.is_followed(found) and found.alias not in is_global:
+            if self.is_followed(found) and not statement.is_global(found):
                 self.follow(file, statement, found)
         for node, cause in self.obstacles(file, statement):
             self.refuse(statement.where(node), cause)
@@ -158,7 +159,7 @@ class Linker:
             self.want_member(found.module, found.member, statement.where(found.statement))
             return
         members = self.members.setdefault((found.alias, found.name), {})
-        is_global = any(mention.node is found.alias for mention in statement.mentions)
+        is_global = statement.is_global(found)
         for user in file.statements if is_global else [statement]:
             if file is not self.main and user.is_main_block:
                 continue
@@ -173,7 +174,8 @@ class Linker:
         while isinstance(parent := parents[node], ast.Attribute):
             path.append(parent.attr)
             if f"{module}.{parent.attr}" in self.files:
-                module, node = f"{module}.{parent.attr}", parent
+                module = f"{module}.{parent.attr}"
+                node = parent
                 continue
             if self.files[module].is_changed_later(parent.attr) or not isinstance(parent.ctx, ast.Load):
                 cause = tr(

@@ -64,7 +64,7 @@ def namespace(linker: Linker, members: dict[str, Symbol]) -> str:
 
 def replacements(linker: Linker, file: File, statement: Statement, found: Import) -> Iterator[str]:
     """The statements that bind what one name of an import bound, if any are still needed."""
-    is_global = any(mention.node is found.alias for mention in statement.mentions)
+    is_global = statement.is_global(found)
     if found.member == "*" and linker.is_followed(found):
         for bindings in file.bindings.values():
             for _, each in bindings:
