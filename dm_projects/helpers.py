@@ -35,6 +35,12 @@ def trained_weights(model: nn.Module) -> "dict[str, torch.Tensor]":
     return {name: weight.detach().clone() for name, weight in model.named_parameters() if weight.requires_grad}
 
 
+def checkpoint(model: nn.Module) -> "dict[str, torch.Tensor]":
+    """A copy of all that training changes: those weights, and buffers such as BatchNorm's running averages."""
+    buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
+    return {**trained_weights(model), **buffers}
+
+
 def on_device_of(model: nn.Module, batches: Any) -> "Iterator[list[torch.Tensor]]":
     """Move each batch to the CPU or GPU that the model is on."""
     device = next(model.parameters()).device

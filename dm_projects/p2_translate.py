@@ -45,13 +45,13 @@ from dm_projects.drawing import draw_curves, draw_grid
 from dm_projects.helpers import (
     arguments,
     checked,
+    checkpoint,
     count_parameters,
     measure,
     on_device_of,
     save,
     show_best,
     show_epoch,
-    trained_weights,
     until_ctrl_c,
     weighted_means,
 )
@@ -141,7 +141,7 @@ def train(
             if loss < best_loss:
                 best_loss = loss
                 best_epoch = epoch
-                best_weights = trained_weights(model)
+                best_weights = checkpoint(model)
     show_best(history, best_epoch)
     model.load_state_dict(best_weights, strict=False)
     model.eval()
@@ -237,11 +237,10 @@ if __name__ == "__main__":
     history = train(model, teacher_forcing, train_batches, valid_batches, EPOCHS, LEARNING_RATE, SMOOTHING)
     name = f"p2_{Path(path).stem or 'toy'}"
     weights = model.state_dict()
-    saved = save(name, sizes=SIZES, source=source_vocab.tokens, target=target_vocab.tokens, weights=weights)
+    save(name, sizes=SIZES, source=source_vocab.tokens, target=target_vocab.tokens, weights=weights)
 
-    print("\nThe saved model, loaded again, on test sentences that it has never seen:")
-    model, source_vocab, target_vocab = load(saved)
-    outputs = translate(model.to(device), source_vocab, target_vocab, [source for source, _ in test_pairs])
+    print("\nOn test sentences that the model has never seen:")
+    outputs = translate(model, source_vocab, target_vocab, [source for source, _ in test_pairs])
     for (source, target), output in list(zip(test_pairs, outputs))[:: 1 + len(outputs) // 4]:
         print(f"source     {source}\nreference  {target}\nmodel      {output}\n")
     score = bleu([tokenize(output) for output in outputs], [tokenize(target) for _, target in test_pairs])

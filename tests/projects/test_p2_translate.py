@@ -73,6 +73,13 @@ def test_the_best_epoch_is_kept_and_not_the_last():
     assert losses[0] < losses[-1] and run_epoch(model, linear, valid)[0] == losses[0]
 
 
+def test_the_best_epoch_keeps_its_own_running_averages():
+    model = nn.Sequential(nn.BatchNorm1d(1), nn.Linear(1, 2))
+    batches, valid = ([(torch.tensor([[4.0], [6.0]]), torch.tensor([label, label]))] for label in (0, 1))
+    losses = [row[2] for row in train(model, linear, batches, valid, 6, 0.5)]
+    assert min(losses) < losses[-1] and run_epoch(model, linear, valid)[0] == pytest.approx(min(losses))
+
+
 def test_ctrl_c_keeps_the_best_epoch_so_far():
     (model, batches, valid), calls = contradiction(), []
 

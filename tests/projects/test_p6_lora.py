@@ -3,8 +3,9 @@ import torch
 import torch.nn.functional as F
 from tiny_llama import save_llama
 
+from dm_projects.helpers import trained_weights
 from dm_projects.p1_text import make_loader, pad_batch
-from dm_projects.p2_translate import train, trained_weights
+from dm_projects.p2_translate import train
 from dm_projects.p5_llama import Llama, load_pretrained
 from dm_projects.p6_lora import add_lora, answer_tokens, encode, merge_lora
 
