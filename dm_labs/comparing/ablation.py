@@ -60,7 +60,8 @@ def compare(
     with claimed(out):
         for output in (table, page):
             output.check([*runs.inputs_of(shared), *test_paths])
-        plan.check(bool(given.overwrite), [out / variant.folder / f"seed-{seed}" for variant, seed in todo])
+        folders = {out / variant.folder / f"seed-{seed}": variant.options for variant, seed in todo}
+        plan.check(bool(given.overwrite), folders)
         for variant in variants:
             check_can_run(lab, replace(variant.options, seed=first_seed), held_out, scored)
         plan.save(bool(given.overwrite))

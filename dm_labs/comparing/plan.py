@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from dm_labs.settings.options import Options
+from dm_labs.settings.options import Options, flag
 from dm_labs.system.atomic import replacing
 from dm_labs.system.console import say
 from dm_labs.system.errors import LabError
@@ -15,7 +15,7 @@ from dm_labs.system.folders import user_path
 from dm_labs.training import checkpoint
 
 PLAN_FILE, RESULT_FILE = "compare.json", "result.json"
-DEFAULTS = 3  # counts the changes to the labs' defaults
+DEFAULTS = 4  # counts the changes to the labs' defaults
 
 
 class Plan:
@@ -28,9 +28,9 @@ class Plan:
         self.sources = {name: path for options in variants for name, path in sources_of(options).items()}
         self.checksums = {name: checksum_of(path) for name, path in self.sources.items()}
 
-    def check(self, overwrite: bool, run_folders: list[Path]) -> None:
+    def check(self, overwrite: bool, runs: dict[Path, Options]) -> None:
         """Refuse to mix new runs with the earlier ones in `out` that are not comparable. Nothing is written."""
-        written = {(folder / checkpoint.MODEL_FILE).resolve() for folder in run_folders}
+        written = {(folder / checkpoint.MODEL_FILE).resolve() for folder in runs}
         if inside := [name for name, path in self.sources.items() if path.resolve() in written]:
             raise LabError(f"one of the runs would overwrite {inside[0]}, which they start from. Give another --out")
         before = {} if overwrite else read_json(self.out / PLAN_FILE)
@@ -48,9 +48,10 @@ class Plan:
             )
         self.checksums = {**checksums, **self.checksums}
         if self.defaults != DEFAULTS:
+            for folder, options in runs.items():
+                check_trained_as_asked(folder, options)
             say(
-                "an earlier release began this comparison. New runs may get other defaults, and it cannot be told "
-                "whether a model to start from has changed. --overwrite runs all anew"
+                "an earlier release began this comparison, so new runs may get other defaults. --overwrite runs all anew"
             )
 
     def check_unchanged(self, options: Options) -> None:
@@ -64,6 +65,15 @@ class Plan:
             for path in self.out.glob(f"*/seed-*/{name}"):
                 path.unlink()
         write_json({**self.shared, "defaults": self.defaults, "checksums": self.checksums}, self.out / PLAN_FILE)
+
+
+def check_trained_as_asked(folder: Path, options: Options) -> None:
+    """A run that is kept must have the design that its variant names."""
+    path = folder / checkpoint.MODEL_FILE
+    settings = checkpoint.read(path)["settings"] if path.exists() else {}
+    for name, value in options.given(design=True).items():
+        if settings.get(name, value) != value:
+            raise LabError(f"{folder} was trained with {flag(name)} {settings[name]}, not {value}. Delete that folder")
 
 
 def sources_of(options: Options) -> dict[str, Path]:

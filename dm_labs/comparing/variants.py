@@ -21,9 +21,11 @@ FIXED = {
     "split_seed",
     "resume",
     "overwrite",
+    "multi_label",
+    "pairs",
     *(each.name for each in fields(ReadOptions)),
 }
-UNSET = ("default", "none")
+MAY_BE_ABSENT = ("class_weights", "vectors", "start_from")  # a run that is not given one of these has none
 YES_NO = {"yes": True, "true": True, "on": True, "no": False, "false": False, "off": False}
 
 
@@ -59,26 +61,27 @@ def variants_of(vary: Mapping[str, Sequence[Any]] | Sequence[str], shared: Optio
             )
         if name in axes or getattr(shared, name) is not None:
             raise LabError(f"{flag(name)} is given twice: name all its values in one --vary")
-        axes[name] = {text: parsed(name, text) for value in values if (text := str(value).strip())}
+        texts = ["none" if value is None else str(value).strip() for value in values]
+        axes[name] = {text: parsed(name, text) for text in texts if text}
         if len(set(map(repr, axes[name].values()))) < max(2, len(axes[name])):
             raise LabError(f"--vary {name} needs two or more different values, as in --vary norm=pre,post")
     if not axes:
         raise LabError("give something to vary, as in --vary norm=pre,post")
     return [
         Variant(
-            dict(zip(axes, texts)),
-            merge(shared, Options(**{name: axes[name][text] for name, text in zip(axes, texts)})),
+            dict(zip(axes, chosen)),
+            merge(shared, Options(**{name: axes[name][text] for name, text in zip(axes, chosen)})),
         )
-        for texts in itertools.product(*axes.values())
+        for chosen in itertools.product(*axes.values())
     ]
 
 
 def parsed(name: str, text: str) -> Any:
     kind = RULES[name]["kind"]
     try:
-        if text.lower() in UNSET:
+        if text.lower() == "default" or text.lower() == "none" and name in MAY_BE_ABSENT:
             return None
         return YES_NO[text.lower()] if kind is bool else text.split() if RULES[name].get("many") else kind(text)
     except (KeyError, ValueError):
         wanted = {bool: "yes or no", int: "whole numbers", float: "numbers"}[kind]
-        raise LabError(f"--vary {name} takes {wanted}, not {text!r}") from None
+        raise LabError(f"--vary {name} takes {wanted}, or the word default, not {text!r}") from None

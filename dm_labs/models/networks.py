@@ -23,6 +23,7 @@ from dm_labs.settings.design import Settings
 from dm_projects.p7_bert import Bert
 
 QKV, FEED_FORWARD = ("q_proj", "k_proj", "v_proj"), ("gate", "linear1", "linear2")
+NOT_ADDED = ("rotary", "none")  # positions that add nothing to the embeddings; rotary ones are inside the attention
 UNBIASED = {  # for each `bias` setting, a stack's linear layers that have none
     "all": (),
     "attention": FEED_FORWARD,
@@ -63,7 +64,7 @@ def make_embed(s: Settings, vocab_size: int, kind: type[Embedding] = Embedding) 
     )
     # An imported table is large, and knows more words than any fine-tuning set has: an encoder leaves it as it is.
     words.requires_grad_(not (s.imported and s.norm_embedding))
-    if s.positions == "rotary":  # those are inside the attention
+    if s.positions in NOT_ADDED:
         return nn.Sequential(words, nn.Dropout(s.dropout))
     positions = variants.LearnedPositions if s.positions == "learned" else PositionEncoding
     if s.norm_embedding:
@@ -75,7 +76,7 @@ def make_embed(s: Settings, vocab_size: int, kind: type[Embedding] = Embedding) 
 
 def scale_embedding_init(embed: Any, s: Settings, scale: float = 0.1) -> None:
     """No position vectors are added, so the embeddings can start small. Then a rare word adds little noise."""
-    if s.positions == "rotary":
+    if s.positions in NOT_ADDED:
         embed[0].embed.weight.data *= scale
 
 

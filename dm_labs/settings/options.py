@@ -184,7 +184,7 @@ class Options(ReadOptions):
         str, "in the feed-forward network; the paper has relu", choices=("relu", "gelu", "swiglu"), design=True
     )
     positions: str | None = option(
-        str, "the paper has sinusoidal", choices=("sinusoidal", "learned", "rotary"), design=True
+        str, "the paper has sinusoidal", choices=("sinusoidal", "learned", "rotary", "none"), design=True
     )
     max_length: int | None = option(int, "the most tokens that the model reads at once", least=4, below=8193)
     pooling: str | None = option(

@@ -18,7 +18,8 @@ def describe_model(task: Lab) -> str:
         f"biases: {s.bias}": s.bias != "all",
         f"LoRA of rank {task.adapter.get('rank')} in the last {task.adapter.get('layers')} layer(s)": task.adapter,
     }
-    parts += [*(name for name, is_there in extras.items() if is_there), s.activation, f"{s.positions} positions", reads]
+    positions = "no positions" if s.positions == "none" else f"{s.positions} positions"
+    parts += [*(name for name, is_there in extras.items() if is_there), s.activation, positions, reads]
     if s.ngram_rows:
         parts.append(f"{s.ngram_rows:,} {'bigram' if s.ngrams == 2 else f'2- to {s.ngrams}-gram'} embeddings")
     total = sum(parameter.numel() for parameter in task.parameters())

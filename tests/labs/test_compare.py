@@ -1,4 +1,5 @@
 import csv
+import json
 import random
 from pathlib import Path
 
@@ -9,7 +10,9 @@ from lab_helpers import TINY
 import dm_labs
 from dm_labs import LabError
 from dm_labs.comparing import noise, summary
+from dm_labs.comparing.variants import variants_of
 from dm_labs.reporting import reports
+from dm_labs.settings.options import Options
 from dm_labs.training import runs
 from dm_labs.training.trainer import Trainer
 
@@ -34,6 +37,34 @@ def test_every_combination_runs_with_each_seed_on_one_split(cli):
     models = [dm_labs.load(f"c/norm=pre_paper=no/seed-{seed}") for seed in (0, 1)]
     assert models[0].words.tokens == models[1].words.tokens  # counted on the same training part
     assert not torch.equal(models[0].model.head.weight, models[1].model.head.weight)
+
+
+def test_the_variant_without_positions_cannot_tell_the_order_of_words(tmp_path):
+    vary = ["positions=default,none"]
+    rows = dm_labs.compare("classify", vary=vary, seeds=1, out=tmp_path, ngrams=1, **OPTIONS)
+    assert "rotary positions" in rows[0]["model"] and "no positions" in rows[1]["model"]
+    for variant, is_blind in (("default", False), ("none", True)):
+        task = dm_labs.load(tmp_path / f"positions={variant}/seed-0")
+        forwards, backwards = task.logits_of(["the soup was not good", "good not was soup the"])
+        assert torch.allclose(forwards, backwards, atol=1e-6) == is_blind
+
+
+def test_none_means_none_and_never_the_default():
+    def values(name, given):
+        return [getattr(variant.options, name) for variant in variants_of({name: given}, Options())]
+
+    assert values("bias", "none,default") == ["none", None]
+    assert values("positions", [None, "learned"]) == ["none", "learned"]
+    assert values("class_weights", "none,balanced") == [None, ["balanced"]]
+
+
+def test_a_kept_run_whose_model_is_not_its_variants_is_refused(tmp_path):
+    dm_labs.compare("classify", vary="positions=learned,rotary", seeds=1, out=tmp_path, **OPTIONS)
+    (tmp_path / "positions=rotary").rename(tmp_path / "positions=none")
+    plan = tmp_path / "compare.json"
+    plan.write_text(json.dumps({**json.loads(plan.read_text()), "defaults": 3}))
+    with pytest.raises(LabError, match="trained with --positions rotary, not none"):
+        dm_labs.compare("classify", vary="positions=learned,none", seeds=1, out=tmp_path, **OPTIONS)
 
 
 @pytest.mark.slow
@@ -92,6 +123,9 @@ def test_a_variant_that_diverges_is_reported_and_the_rest_go_on(tmp_path):
         ("heads=2,3", "--heads 3"),
         ("width=8,16", "given twice"),
         ("pooling=cls,max", "is for classify"),
+        ("norm=pre,none", "one of pre, post"),
+        ("dropout=none,0.1", "takes numbers, or the word default"),
+        ("multi-label=yes,no", "cannot vary 'multi_label'"),
     ],
 )
 def test_a_bad_variant_is_refused_before_any_training(cli, monkeypatch, vary, cause):

@@ -69,7 +69,7 @@ def test_unlikely_early_endings_do_not_end_the_search_for_a_likely_long_one():
     assert beam_search(Sure([0]), MARKERS, [20], CPU, 3) == [[4] * 8]
 
 
-@pytest.mark.parametrize("positions", ["sinusoidal", "learned", "rotary"])
+@pytest.mark.parametrize("positions", ["sinusoidal", "learned", "rotary", "none"])
 @pytest.mark.parametrize("lab", ["translate", "generate"])
 def test_cached_logits_equal_a_full_pass(lab, positions):
     task, ids = untrained(lab, layers=2, positions=positions)[0], torch.randint(4, 20, (3, 10))
