@@ -110,7 +110,7 @@ def loaded(model: Any, device: str | None) -> Task:
 
 def exercises(folder: str | os.PathLike[str], *, lang: str | None = None) -> None:
     """Write the nine lessons with their cores left blank."""
-    from dm_labs.homework import exercises_command
+    from dm_labs.homework.exercises import exercises_command
 
     with speaking(lang):
         exercises_command(str(user_path(folder)))

@@ -18,8 +18,6 @@ import torch.nn.functional as F
 from dm02_encoder_element import padding_mask, subsequent_mask
 from dm09_transformer import EncoderDecoder, make_model
 
-__all__ = ["PAD", "START", "END", "VOCAB", "LONGEST", "make_batch", "train", "greedy_decode"]
-
 PAD, START, END = 0, 1, 2
 VOCAB, LONGEST = 20, 8  # the numbers are 3 to 19
 

@@ -260,14 +260,14 @@ def spoken(arguments: argparse.Namespace) -> ContextManager[None]:
 
 
 def exercises(arguments: argparse.Namespace) -> int:
-    from dm_labs.homework import exercises_command
+    from dm_labs.homework.exercises import exercises_command
 
     with spoken(arguments):
         return exercises_command(arguments.folder)
 
 
 def check(arguments: argparse.Namespace) -> int:
-    from dm_labs.homework import check_command
+    from dm_labs.homework.command import check_command
 
     with spoken(arguments):
         return check_command(arguments.path, arguments.json)

@@ -6,7 +6,9 @@ from pathlib import Path
 import torch
 
 import dm_labs
-from dm_labs.plots import Ticks, attention_maps, new_figure, save
+from dm_labs.reporting.figures import Ticks, new_figure, save
+from dm_labs.reporting.outputs import Output
+from dm_labs.tasks.plotting import attention_maps
 
 ENDINGS = ("tired", "wide")
 HEADS = [(4, 11), (11, 7), (11, 5), (7, 11), (5, 11)]  # (layer, head), counted from 1
@@ -34,4 +36,4 @@ if __name__ == "__main__":
             print(f"    {name:<20}animal {row[animal]:.2f}  street {row[street]:.2f}")
     print("[layer, head] that turn by a clear margin:", (((leads[0] > 0.1) & (leads[1] < -0.1)).nonzero() + 1).tolist())
     figure.colorbar(image, shrink=0.7)
-    save(figure, Path(sys.argv[2]))
+    save(figure, Output(Path(sys.argv[2]), overwrite=True))

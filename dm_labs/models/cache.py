@@ -15,12 +15,8 @@ from dm_labs.models.attention import Attention, Cache
 from dm_labs.models.fast import CheapDropout, is_untouched
 from dm_labs.models.linear import PRECISION
 from dm_labs.models.one_token import Step, flat_stack, is_llama
-from dm_labs.models.released import CachedAttention, RotaryLinear, using
 from dm_labs.models.variants import UnscaledEmbedding
-from dm_labs.models.views import can_be_cached, runs_as, with_attentions, with_parts
-
-__all__ = ["Cache", "Stepper"]
-__all__ += ["CachedAttention", "RotaryLinear", "using", "with_parts"]  # earlier releases offered these too
+from dm_labs.models.views import can_be_cached, runs_as, with_attentions
 
 TOKENWISE = (Embedding, UnscaledEmbedding, nn.Dropout, CheapDropout)  # these need neither positions nor neighbours
 

@@ -11,22 +11,12 @@ import torch
 import torch.nn as nn
 import torch.nn.functional as F
 
-from dm02_encoder_element import LayerNorm, MultiHeadAttention
-from dm_labs.models.attention import Attention, fused_attention, torch_is_at_least
+from dm02_encoder_element import LayerNorm
+from dm_labs.models.attention import Attention, torch_is_at_least
 from dm_labs.models.linear import FastLinear
-from dm_labs.models.released import FusedCrossEntropy, Masked
 from dm_projects.p5_llama import RotaryPositions
 
-__all__ = ["set_fast", "fused_attention", "CheapDropout", "FastLinear", "FusedAttention", "FusedLayerNorm"]
-__all__ += ["FusedRotary", "FusedCrossEntropy", "Masked"]
-
 OURS = ("torch.nn.", "dm0", "dm_projects.", "dm_labs.")
-
-
-class FusedAttention(Attention):
-    """What the lessons' own attention is switched to. The labs' has a flag instead."""
-
-    fused = True
 
 
 class FusedRotary(RotaryPositions):
@@ -74,7 +64,6 @@ class CheapDropout(nn.Dropout):
 
 
 FAST = {
-    MultiHeadAttention: FusedAttention,
     LayerNorm: FusedLayerNorm,
     nn.Dropout: CheapDropout,
     RotaryPositions: FusedRotary,
@@ -86,7 +75,7 @@ def set_fast(model: nn.Module, fast: bool = True, linear: bool = False) -> None:
     pairs = {**FAST, nn.Linear: FastLinear} if linear or not fast else FAST
     swaps: dict[type, type] = {a if fast else b: b if fast else a for a, b in pairs.items()}
     for module in model.modules():
-        if isinstance(module, Attention) and type(module) is not FusedAttention:
+        if isinstance(module, Attention):
             module.fused = fast
         module.__class__ = swaps.get(type(module), type(module))
 

@@ -20,6 +20,9 @@ from dm09_transformer import EncoderDecoder
 from dm_labs.models import variants
 from dm_labs.models.attention import Attention, torch_is_at_least
 from dm_labs.settings.design import Settings
+from dm_projects.p3_sentiment import MeanPooling
+from dm_projects.p4_gpt import LearnedPositions
+from dm_projects.p5_llama import RMSNorm, SwiGLU
 from dm_projects.p7_bert import Bert
 
 QKV, FEED_FORWARD = ("q_proj", "k_proj", "v_proj"), ("gate", "linear1", "linear2")
@@ -50,7 +53,7 @@ def gelu_tanh(x: torch.Tensor) -> torch.Tensor:
 
 def make_feed_forward(s: Settings) -> FeedForward:
     if s.activation == "swiglu":
-        return variants.SwiGLU(s.width, s.ff, 0.0)
+        return SwiGLU(s.width, s.ff, 0.0)
     activations: dict[str, Any] = {"relu": F.relu, "gelu": F.gelu, "gelu_tanh": gelu_tanh}
     return FeedForward(s.width, s.ff, 0.0, activation=activations[s.activation])
 
@@ -66,7 +69,7 @@ def make_embed(s: Settings, vocab_size: int, kind: type[Embedding] = Embedding) 
     words.requires_grad_(not (s.imported and s.norm_embedding))
     if s.positions in NOT_ADDED:
         return nn.Sequential(words, nn.Dropout(s.dropout))
-    positions = variants.LearnedPositions if s.positions == "learned" else PositionEncoding
+    positions = LearnedPositions if s.positions == "learned" else PositionEncoding
     if s.norm_embedding:
         return nn.Sequential(
             words, positions(s.width, 0.0, s.max_length), LayerNorm(s.width, s.eps), nn.Dropout(s.dropout)
@@ -84,12 +87,12 @@ def finished(stack: nn.Module, s: Settings) -> Any:
     """Cloned layers start with equal numbers: draw new ones. And the lessons' layers have no choice of norm or bias."""
     for name, module in list(stack.named_modules()):
         if s.normalization == "rms" and isinstance(getattr(module, "norm", None), LayerNorm):
-            module.norm = variants.RMSNorm(s.width, s.eps)
+            module.norm = RMSNorm(s.width, s.eps)
         if isinstance(module, nn.Linear):
             module.reset_parameters()
             if name.endswith(UNBIASED[s.bias]):
                 module.register_parameter("bias", None)
-        elif isinstance(module, (LayerNorm, variants.RMSNorm)):
+        elif isinstance(module, (LayerNorm, RMSNorm)):
             module.eps = s.eps
     return stack
 
@@ -131,7 +134,7 @@ class Classifier(nn.Module):
         if s.segments:  # what BERT's second segment embedding has beyond its first, which is in the positions
             self.segment = nn.Parameter(torch.zeros(s.width))
         self.encoder = make_encoder(s)
-        poolings = {"cls": variants.ClsPooling, "mean": variants.MeanPooling, "max": variants.MaxPooling}
+        poolings = {"cls": variants.ClsPooling, "mean": MeanPooling, "max": variants.MaxPooling}
         self.pooling = variants.AttentionPooling(s.width) if s.pooling == "attention" else poolings[s.pooling]()
         self.head: nn.Module = nn.Linear(s.width, labels) if labels else nn.Identity()
         if s.head_activation:

@@ -15,8 +15,9 @@ from dm05_encoder import Encoder
 from dm_labs.models.attention import Attention, Cache, torch_is_at_least
 from dm_labs.models.fast import CheapDropout, FusedRotary, is_untouched
 from dm_labs.models.linear import PRECISION, FastLinear
-from dm_labs.models.variants import RMSNorm, ScaledRotary, SwiGLU
+from dm_labs.models.variants import ScaledRotary
 from dm_labs.system.context import set_variable
+from dm_projects.p5_llama import RMSNorm, SwiGLU
 
 Step = Callable[[torch.Tensor], torch.Tensor]
 STRUCTURE = (Encoder, nn.ModuleList, EncoderLayer, SublayerConnection)

@@ -8,14 +8,7 @@ import torch.nn.functional as F
 
 from dm01_input import Embedding
 from dm02_encoder_element import attention
-from dm_labs.models.released import RotaryLinear
-from dm_projects.p3_sentiment import MeanPooling
-from dm_projects.p4_gpt import LearnedPositions
-from dm_projects.p5_llama import RMSNorm, RotaryPositions, SwiGLU
-
-__all__ = ["UnscaledEmbedding", "FeatureEmbedding", "NgramEmbedding", "ScaledRotary", "RotaryLinear"]
-__all__ += ["ClsPooling", "MaxPooling", "AttentionPooling"]
-__all__ += ["LearnedPositions", "MeanPooling", "RMSNorm", "RotaryPositions", "SwiGLU"]  # the projects teach these
+from dm_projects.p5_llama import RotaryPositions
 
 
 class UnscaledEmbedding(Embedding):

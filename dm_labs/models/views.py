@@ -17,7 +17,6 @@ from dm05_encoder import Encoder
 from dm06_decoder_layer import DecoderLayer
 from dm07_decoder import Decoder
 from dm_labs.models.attention import Attention
-from dm_labs.models.released import RotaryLinear
 
 
 def runs_as(module: nn.Module, *kinds: type[nn.Module]) -> bool:
@@ -30,8 +29,7 @@ def can_be_cached(stack: Any, names: Sequence[str]) -> bool:
     if not (runs_as(stack, Encoder, Decoder) and all(runs_as(one, EncoderLayer, DecoderLayer) for one in stack.layers)):
         return False
     attentions = [getattr(layer, name) for layer in stack.layers for name in names]
-    are_plain = all(runs_as(attn, Attention) for attn in attentions) and len(set(attentions)) == len(attentions)
-    return are_plain and not any(isinstance(module, RotaryLinear) for module in stack.modules())
+    return all(runs_as(attn, Attention) for attn in attentions) and len(set(attentions)) == len(attentions)
 
 
 def with_parts(module: nn.Module, **parts: nn.Module) -> Any:

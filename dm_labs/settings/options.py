@@ -250,14 +250,6 @@ class Options(ReadOptions):
     def has_total(self) -> bool:
         return any(getattr(self, name) for name in TOTALS)
 
-    # Two spellings of `merge` that earlier releases offered.
-
-    def over(self, defaults: Options) -> Options:
-        return merge(self, defaults)
-
-    def filled(self, defaults: Mapping[str, Any]) -> Options:
-        return merge(self, Options(**defaults))
-
 
 def merge(first: SomeOptions, *others: SomeOptions) -> SomeOptions:
     """Each option comes from the first of the arguments that gives it."""

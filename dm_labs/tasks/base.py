@@ -30,15 +30,11 @@ from dm_labs.system.errors import LabError
 from dm_labs.system.folders import user_path
 from dm_labs.tasks import LABS, lab_class, plotting
 from dm_labs.tasks.describing import describe_model
-from dm_labs.tasks.lab import EVALUATION_TOKENS, Item, Lab
+from dm_labs.tasks.lab import EVALUATION_TOKENS, Lab
 from dm_labs.tasks.losses import Evaluation, evaluate
-from dm_labs.tasks.released import ReleasedNames
-from dm_labs.tokenization.saved import open_tokens
-
-__all__ = ["Item", "Task", "open_tokens"]  # what a lab of your own needs
 
 
-class Task(ReleasedNames, Lab):
+class Task(Lab):
     """A trained model, as `dm_labs.train` and `dm_labs.load` return it. Every lab is a subclass."""
 
     def run(self, texts: Any = None, options: RunOptions | None = None, **keywords: Any) -> list[dict[str, Any]]:
@@ -99,6 +95,9 @@ class Task(ReleasedNames, Lab):
     def describe(self) -> str:
         """One line that lists all that the model has."""
         return describe_model(self)
+
+    def forward(self, *inputs: Any, **keywords: Any) -> None:
+        raise LabError("to answer a text, call model.run(text); the network itself is model.model")
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(f"a {self.lab} model: {self.describe()}")

@@ -63,7 +63,6 @@ class Classify(Labelling):
     several_labels = False
     accuracy_unit = ""
     mistake_columns = ("text", "label", "predicted", "confidence")
-    learns_by_heart = True  # a released name
 
     def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
         super().__init__(settings, vocabulary)

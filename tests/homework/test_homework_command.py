@@ -7,7 +7,8 @@ import sys
 import pytest
 from homework_samples import IMPORTS, source_of
 
-from dm_labs.homework import check_command, command
+from dm_labs.homework import command
+from dm_labs.homework.command import check_command
 from dm_labs.homework.results import Result
 from dm_labs.homework.runner import LIMITS, check_in_child
 from dm_labs.system.errors import LabError

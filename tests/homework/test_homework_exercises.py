@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from homework_samples import TAUGHT, edit, lesson, pieces_with, results_for
 
 from dm02_encoder_element import attention, subsequent_mask
-from dm_labs.homework import exercises_command
+from dm_labs.homework.exercises import exercises_command
 from dm_labs.homework.pieces import LESSON_MODULES, LESSONS_FOLDER
 from dm_labs.system.errors import LabError
 

@@ -7,8 +7,8 @@ import torch
 from lab_helpers import LABS, untrained
 from pages import HOSTILE, cells, data_of, opened, weights_of
 
-from dm_labs.plots import attention_maps
 from dm_labs.reporting.page import attention_page
+from dm_labs.tasks.plotting import attention_maps
 from dm_labs.tokenization.published import PublishedTokens
 
 

@@ -13,11 +13,12 @@ import torch
 from lab_helpers import ROOT, TINY, contents, read, start
 
 import dm_labs
-from dm_labs import LabError, plots
+from dm_labs import LabError
 from dm_labs.data.dialogues import asked
 from dm_labs.models.cache import Stepper
 from dm_labs.reporting import reports
 from dm_labs.system import memory
+from dm_labs.tasks.plotting import attention_maps
 from dm_labs.tokenization.templates import Message
 from dm_labs.training import checkpoint
 from dm_labs.training.trainer import Trainer
@@ -238,7 +239,7 @@ def test_at_a_keyboard_ctrl_c_stops_the_reply_and_the_conversation_goes_on(chat,
 
 def test_plot_draws_the_templates_tokens(chat, cli):
     assert cli("plot", "ours", "Hi", "--layer", 2, "--head", 4)[0] == 0
-    assert plots.attention_maps(chat, "Hi")["decoder.self_attn"][1][0] == "<|im_start|>"
+    assert attention_maps(chat, "Hi")["decoder.self_attn"][1][0] == "<|im_start|>"
 
 
 def test_packed_examples_have_the_loss_and_gradients_of_transformers_on_the_answers_alone(cli):

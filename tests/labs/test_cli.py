@@ -9,8 +9,8 @@ import torch
 from lab_helpers import LABS, ROOT, start
 
 import dm_labs
-from dm_labs import plots
 from dm_labs.reporting import figures
+from dm_labs.tasks.plotting import attention_maps
 
 MODELS = {lab: ROOT / f"tests/fixtures/format1/{lab}.pt" for lab in LABS}
 KEYS = {
@@ -115,16 +115,16 @@ def test_plot_draws_real_weights_and_takes_dollars_as_text(cli, lab):
     status, output, _ = cli("plot", MODELS[lab], r"my $\bad{$ cat", "--out", "a.png")
     assert status == 0 and output.split() == ["a.png", "a-alignment.png"][: 1 + (lab == "translate")]
     assert Path("a.png").read_bytes().startswith(b"\x89PNG")
-    for weights, queries, keys in plots.attention_maps(dm_labs.load(MODELS[lab]), "my red cat").values():
+    for weights, queries, keys in attention_maps(dm_labs.load(MODELS[lab]), "my red cat").values():
         assert weights.shape[2:] == (len(queries), len(keys)) and torch.allclose(weights.sum(-1), torch.tensor(1.0))
 
 
 def test_without_a_chinese_font_ticks_are_numbered_and_one_line_says_what_to_install(monkeypatch, capsys):
-    fonts = plots.installed_fonts()[:1]
+    fonts = figures.installed_fonts()[:1]
     monkeypatch.setattr(figures, "installed_fonts", lambda: fonts)
-    figure, labels = plots.new_figure(2, 2), [r"$\bad{$", "很", "好"]
+    figure, labels = figures.new_figure(2, 2), [r"$\bad{$", "很", "好"]
     axes = figure.subplots()
-    plots.Ticks(labels).put(axes.xaxis, labels)
+    figures.Ticks(labels).put(axes.xaxis, labels)
     figure.savefig(io.BytesIO())
     assert [label.get_text() for label in axes.get_xticklabels()][1:] == ["2", "3"]
     assert capsys.readouterr().err.count("Noto Sans CJK") == 1

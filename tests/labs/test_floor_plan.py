@@ -1,16 +1,12 @@
 """The folders of dm_labs form layers, as the table in docs/inside.md says. Imports for typing count too."""
 
 import ast
-import importlib
 import re
 
-import pytest
 from lab_helpers import ROOT
 
 PACKAGE = ROOT / "dm_labs"
 TOP = "top level"
-PUBLIC = ["dm_labs", "dm_labs.by_hand", "dm_labs.options", "dm_labs.plots", "dm_labs.tasks.base"]
-PUBLIC += ["dm_labs.models.cache", "dm_labs.models.fast", "dm_labs.models.variants"]
 
 
 def module_name(path):
@@ -71,9 +67,3 @@ def test_no_files_import_each_other_in_a_circle():
             del waiting[name]
     in_circles = {name: used & waiting.keys() for name, used in waiting.items()}
     assert in_circles == {}
-
-
-@pytest.mark.parametrize("name", PUBLIC)
-def test_a_public_module_lists_what_it_offers(name):
-    module = importlib.import_module(name)
-    assert module.__all__ and all(hasattr(module, each) for each in module.__all__)

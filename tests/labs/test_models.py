@@ -6,14 +6,15 @@ from lab_helpers import LABS, untrained
 from dm02_encoder_element import LayerNorm, MultiHeadAttention, padding_mask
 from dm_labs.models import variants
 from dm_labs.models.attention import Attention
-from dm_labs.models.fast import CheapDropout, FusedAttention, set_fast
+from dm_labs.models.fast import CheapDropout, set_fast
 from dm_labs.models.networks import gelu_tanh, make_translator
 from dm_labs.settings.design import Settings
 from dm_labs.system.hardware import computing_in
 from dm_labs.tasks.lab import Item
 from dm_labs.tasks.losses import TrainingLoss
 from dm_labs.tasks.ngrams import common_runs
-from dm_projects.p5_llama import GroupedQueryAttention
+from dm_projects.p3_sentiment import MeanPooling
+from dm_projects.p5_llama import GroupedQueryAttention, SwiGLU
 
 DESIGNS = [
     dict(norm="pre", activation="relu", positions="rotary"),
@@ -73,9 +74,10 @@ def test_answers_are_computed_in_float32_unless_bfloat16_is_asked_for(lab):
 def test_fused_attention_keeps_the_lessons_masks_and_has_no_dropout_in_eval(dtype):
     mha, x = MultiHeadAttention(8, 2, 0.5).eval(), torch.randn(2, 3, 8)
     mask = torch.tensor([[[1, 1, 0]], [[0, 0, 0]]], dtype=dtype)
-    expected = mha(x, x, x, mask)
-    set_fast(mha)
-    assert type(mha) is FusedAttention and torch.allclose(mha(x, x, x, mask), expected, atol=1e-6)
+    ours = Attention(8, 2, 0.5).eval()
+    ours.load_state_dict(mha.state_dict())
+    set_fast(ours)
+    assert ours.fused and torch.allclose(ours(x, x, x, mask), mha(x, x, x, mask), atol=1e-6)
 
 
 def test_word_dropout_keeps_the_first_token_and_the_order_and_is_off_in_eval():
@@ -108,7 +110,7 @@ def test_the_labs_attention_equals_project_5s(kv_head, fast):
 
 
 def test_swiglu_gives_the_numbers_worked_by_hand_in_the_docs():
-    swiglu = variants.SwiGLU(2, 2, 0.0)
+    swiglu = SwiGLU(2, 2, 0.0)
     matrices = {"gate": [[1, 0], [0, 2]], "linear1": [[3, 1], [1, 2]], "linear2": [[1, 0], [1, 1]]}
     for name, matrix in matrices.items():
         getattr(swiglu, name).load_state_dict({"weight": torch.tensor(matrix).T, "bias": torch.zeros(2)})
@@ -162,14 +164,8 @@ def test_a_texts_answer_does_not_depend_on_its_batch(pooling):
 
 def test_each_pooling_computes_what_it_says():
     x, mask = torch.tensor([[[1.0], [3], [9]]]), padding_mask(torch.tensor([[5, 5, 0]]))
-    poolings = [variants.ClsPooling(), variants.MeanPooling(), variants.MaxPooling(), variants.AttentionPooling(1)]
+    poolings = [variants.ClsPooling(), MeanPooling(), variants.MaxPooling(), variants.AttentionPooling(1)]
     assert [pooling(x, mask).item() for pooling in poolings] == [1, 2, 3, 2]
-
-
-def test_rotary_scores_depend_on_distance_alone():
-    q, k, x = variants.RotaryLinear(8, 1), variants.RotaryLinear(8, 1), torch.randn(8).expand(1, 9, 8)
-    scores = (q(x) @ k(x).transpose(1, 2))[0]
-    assert torch.allclose(scores[:5, :5], scores[4:, 4:], atol=1e-5) and scores[0].std() > 0.01
 
 
 def test_only_a_common_run_gets_its_vector_at_its_last_token():

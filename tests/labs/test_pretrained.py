@@ -9,9 +9,9 @@ from installs import hub_is_reachable
 
 import dm_labs
 from dm02_encoder_element import padding_mask
-from dm_labs.plots import attention_maps
 from dm_labs.pretrained.families import FAMILIES
 from dm_labs.tasks.generate import Generate
+from dm_labs.tasks.plotting import attention_maps
 
 transformers = pytest.importorskip("transformers")
 tokenizers = pytest.importorskip("tokenizers")

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from lab_helpers import TINY, untrained
 
 import dm_labs
-from dm_labs import LabError, plots
+from dm_labs import LabError
 from dm_labs.data.entities import Scheme, entities_in, entity_pairs, marks_entities
 from dm_labs.data.labels import class_weights
 from dm_labs.data.questions import read_questions
@@ -20,6 +20,7 @@ from dm_labs.reporting.bleu import bleu
 from dm_labs.reporting.metrics import MEASURES, label_scores
 from dm_labs.settings.options import ReadOptions, RunOptions
 from dm_labs.tasks.losses import TrainingLoss
+from dm_labs.tasks.plotting import attention_maps
 
 BIO = ["O", "B-A", "I-A", "B-B", "I-B"]
 BMES = ["O", "B-A", "M-A", "E-A", "S-A", "B-B", "E-B"]
@@ -215,12 +216,10 @@ def test_the_model_line_names_the_additions_and_paper_removes_them():
 def test_an_attention_plot_has_the_chosen_panel_a_colour_bar_and_the_prediction(monkeypatch):
     drawn, task = [], untrained("classify", layers=2)[0]
     monkeypatch.setattr("dm_labs.reporting.figures.save", lambda figure, path: drawn.append(figure))
-    plots.draw_attention(task, "good soup", Path("a.png"), [2], [1])
+    task.plot("good soup", "a.png", layer=2, head=1)
     panel, bar = drawn[0].axes
     assert "layer 2, head 1" in panel.get_title() and bar.get_ylabel() == "attention weight"
-    assert np.allclose(
-        panel.images[0].get_array(), plots.attention_maps(task, "good soup")["encoder.self_attn"][0][1, 0]
-    )
+    assert np.allclose(panel.images[0].get_array(), attention_maps(task, "good soup")["encoder.self_attn"][0][1, 0])
     assert task.predict("good soup")[0]["label"] in drawn[0].texts[0].get_text()
     with pytest.raises(LabError, match="--head must be from 1 to 2"):
-        plots.draw_attention(task, "good soup", Path("a.png"), heads=[3])
+        task.plot("good soup", "a.png", head=3)
