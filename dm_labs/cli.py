@@ -99,7 +99,7 @@ def make_parsers() -> tuple[Parser, dict[str, Parser]]:
     parser = command("plot", plot, "draw the model's attention on a text", uses_model=True)
     parser.add_argument("text", metavar="TEXT")
     parser.add_argument("--out", metavar="FILE", help="a figure, or FILE.html to explore (default: DIR/attention.png)")
-    parser.add_argument("--overwrite", action="store_true", help="replace FILE.html, even if it holds your own work")
+    parser.add_argument("--overwrite", action="store_true", help="replace that file, even if it holds your own work")
     for part in ("layer", "head"):
         parser.add_argument(
             f"--{part}", metavar="N", type=int, action="append", help="from 1; may be repeated (default: all)"

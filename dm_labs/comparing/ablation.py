@@ -18,7 +18,7 @@ from dm_labs.data.splitting import MOST_HELD_OUT
 from dm_labs.reporting import notebook
 from dm_labs.settings import tuning
 from dm_labs.settings.options import Options, RunOptions, merge
-from dm_labs.system.console import quiet, say, some
+from dm_labs.system.console import quiet, say
 from dm_labs.system.errors import Diverged, LabError
 from dm_labs.system.folders import claimed, user_path
 from dm_labs.system.hardware import pick_device
@@ -50,7 +50,7 @@ def compare(
     given_options = {"lab": name, **replace(shared, device=None).given()}
     settled = {**given_options, "data": runs.fingerprint_of(examples + valid), "valid": None}
     plan = Plan(out, settled, [variant.options for variant in variants])
-    table, page = summary.outputs(out, bool(given.overwrite))
+    table, page, picture = summary.outputs(out, bool(given.overwrite))
     again = "the same command without --overwrite" if given.overwrite else "the same command"
 
     # A seed at a time, so that a comparison that is stopped early has run every variant.
@@ -58,7 +58,7 @@ def compare(
     rows: list[dict[str, Any]] = []
     measure = ""
     with claimed(out):
-        for output in (table, page):
+        for output in (table, page, picture):
             output.check([*runs.inputs_of(shared), *test_paths])
         folders = {out / variant.folder / f"seed-{seed}": variant.options for variant, seed in todo}
         plan.check(bool(given.overwrite), folders)
@@ -66,7 +66,7 @@ def compare(
             check_can_run(lab, replace(variant.options, seed=first_seed), held_out, scored)
         plan.save(bool(given.overwrite))
         say(f"{len(variants)} variants with {seeds} seed(s) each. Ctrl-C stops, and {again} goes on")
-        say_if_left_out(variants, out)
+        summary.keep_other_results(out, [variant.name for variant in variants])
         began = time.monotonic()
         trained = 0
         for number, (variant, seed) in enumerate(todo, start=1):
@@ -94,7 +94,7 @@ def compare(
                 measure = result["measure"]
         if not measure:
             raise LabError("every run diverged: try a lower --lr")
-        text = summary.write_summary(rows, measure, "test" if test else "validation", page)
+        text = summary.write_summary(rows, measure, "test" if test else "validation", page, picture)
         notebook.present(text, text, "text/markdown")
         notebook.show_picture(out / "results.png")
     say(f"saved in {out}: results.csv, results.md, results.png, and each run's model and curves")
@@ -116,15 +116,6 @@ def check_can_run(lab: type[Task], options: Options, held_out: int, scored: list
     with quiet(), torch.random.fork_rng(devices=[]):
         trainer, _ = runs.prepare(lab, options, {}, World(pick_device(options.device)), held_out)
         trainer.task.encode(scored)
-
-
-def say_if_left_out(variants: list[Variant], out: Path) -> None:
-    finished = {path.parents[1].name for path in out.glob(f"*/seed-*/{RESULT_FILE}")}
-    if others := sorted(finished - {variant.folder for variant in variants}):
-        say(
-            f"the new results in {out} leave out {some(others)}. Those runs are kept: "
-            "their command writes their results again, without training"
-        )
 
 
 def run_once(

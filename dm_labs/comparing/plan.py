@@ -50,9 +50,7 @@ class Plan:
         if self.defaults != DEFAULTS:
             for folder, options in runs.items():
                 check_trained_as_asked(folder, options)
-            say(
-                "an earlier release began this comparison, so new runs may get other defaults. --overwrite runs all anew"
-            )
+            say("an earlier release began this comparison, so new runs may get other defaults; see --overwrite")
 
     def check_unchanged(self, options: Options) -> None:
         """Each run reads its files again, perhaps hours after the first."""

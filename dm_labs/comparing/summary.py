@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import csv
+import itertools
 from pathlib import Path
 from statistics import mean, stdev
 from typing import Any
 
 from dm_labs.comparing.noise import within_noise
 from dm_labs.reporting import figures
-from dm_labs.reporting.outputs import Output, csv_text, table_form
+from dm_labs.reporting.outputs import Output, csv_text
 from dm_labs.reporting.reports import dispensable
+from dm_labs.system.console import say, some
 
 FORMATS = {
     "accuracy": ".1%",
@@ -20,19 +23,26 @@ FORMATS = {
     "exact_match": ".1%",
     "loss": ".3f",
 }
-CSV_FORM = table_form(r"variant,(\w+,)+seed(,[\w,]+,model)?")
-MARKDOWN_FORM = (
-    r"\| variant \|.*\n(\|.*\|\n)+\nMean ± .*\.\n"
-    r"((Always giving|\d+ run\(s\)|Every difference|Some differences|The test is).*\.\n)*"
-)
+FILES = ("results.csv", "results.md", "results.png")
 
 
-def outputs(out: Path, overwrite: bool) -> tuple[Output, Output]:
-    """The table of runs, and the Markdown table of means."""
+def outputs(out: Path, overwrite: bool) -> list[Output]:
+    """The table of runs, the Markdown table of means, and the figure."""
     advice = "Rename it, and give the same command again"  # --overwrite would also discard the finished runs
-    return Output(out / "results.csv", CSV_FORM, overwrite, advice), Output(
-        out / "results.md", MARKDOWN_FORM, overwrite, advice
-    )
+    return [Output(out / name, overwrite, advice) for name in FILES]
+
+
+def keep_other_results(out: Path, variants: list[str]) -> None:
+    """If the results in `out` have variants that the new ones will lack, move them into a folder of their own."""
+    table = out / FILES[0]
+    rows = csv.DictReader(table.read_text(encoding="utf-8-sig").splitlines()) if Output(table).is_ours() else ()
+    if left_out := sorted({row["variant"] for row in rows} - set(variants)):
+        folder = next(path for n in itertools.count(1) if not (path := out / f"earlier-{n}").exists())
+        folder.mkdir()
+        for name in FILES:
+            if (out / name).exists():
+                (out / name).rename(folder / name)
+        say(f"the earlier results, with {some(left_out)}, are now in {folder}")
 
 
 def write_results(rows: list[dict[str, Any]], table: Output) -> None:
@@ -100,16 +110,16 @@ def markdown(rows: list[dict[str, Any]], measure: str, part: str) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in table) + "\n\n" + "\n".join(notes)
 
 
-def write_summary(rows: list[dict[str, Any]], measure: str, part: str, page: Output) -> str:
+def write_summary(rows: list[dict[str, Any]], measure: str, part: str, page: Output, picture: Output) -> str:
     text = markdown(rows, measure, part)
     with dispensable("results.md"):
         page.write(f"{text}\n")
     with dispensable("results.png"):
-        draw_scores(rows, measure, part, page.path.with_suffix(".png"))
+        draw_scores(rows, measure, part, picture)
     return text
 
 
-def draw_scores(rows: list[dict[str, Any]], measure: str, part: str, path: Path) -> None:
+def draw_scores(rows: list[dict[str, Any]], measure: str, part: str, picture: Output) -> None:
     scores = scores_by_variant(rows, measure)
     figure = figures.new_figure(5.5 + 0.07 * min(80, max(map(len, scores))), 1.6 + 0.45 * len(scores))
     axes = figure.subplots()
@@ -129,4 +139,4 @@ def draw_scores(rows: list[dict[str, Any]], measure: str, part: str, path: Path)
     figures.Ticks(list(scores), 80).put(axes.yaxis, list(scores), 10)
     axes.set(title=f"{part} {measure}", xlabel=" ", ylim=(len(scores) - 0.4, -0.5))
     axes.grid(axis="x", alpha=0.3)
-    figures.save(figure, path)
+    figures.save(figure, picture)

@@ -16,24 +16,13 @@ from dm_labs.homework.language import tr
 from dm_labs.homework.pieces import BY_NAME, piece_called
 from dm_labs.homework.results import VERDICTS, Result, at
 from dm_labs.homework.sources import SUFFIXES, is_clutter, place
-from dm_labs.reporting.outputs import BOM, Output, csv_text, table_form
+from dm_labs.reporting.outputs import BOM, Output, csv_text
 from dm_labs.system.console import say, some
 from dm_labs.system.encodings import decode_name
 from dm_labs.system.errors import LabError
 
 SECONDS_EACH = 90.0
 MOST_AT_ONCE = 4  # each child may take gigabytes
-
-# The files' forms, in both languages: see outputs.py.
-TABLE_FORM = table_form(r"student,(\w+,)*passed,failed,notes")
-FEEDBACK_FORM = (
-    rf"{BOM}.*\n\n({'|'.join(VERDICTS)}) .*\n(.+\n)*\n\d+ .*\n((Next: .*\.|下一步：.*。)\n)?"
-    r"(.*dm_labs diagnose train\.py\n)?"
-)
-SUMMARY_FORM = (
-    rf"{BOM}(\d+ submissions; .*\.|共 \d+ 份作业，.*。)\n((Nothing could be judged in |有 \d+ 份).*\n)?"
-    r"(\n.*[:：]\n( *\d+  .*\n)+)?"
-)
 
 
 class Grade(NamedTuple):
@@ -52,9 +41,9 @@ def grade(folder: Path, out: Path, require: Sequence[str] = (), overwrite: bool 
         raise LabError(tr("{out}: the table's name must end in .csv", out=out))
     _, feedback, summary_file = outputs(out)
     submissions = submissions_in(folder, out)
-    table_output = Output(out, TABLE_FORM, overwrite)
-    summary_output = Output(summary_file, SUMMARY_FORM, overwrite)
-    letters = {student: Output(feedback / f"{student}.txt", FEEDBACK_FORM, overwrite) for student in submissions}
+    table_output = Output(out, overwrite)
+    summary_output = Output(summary_file, overwrite)
+    letters = {student: Output(feedback / f"{student}.txt", overwrite) for student in submissions}
     check_outputs([table_output, summary_output, *letters.values()], folder, feedback)
     try:  # now, and not after the whole class has been checked
         if out.exists():

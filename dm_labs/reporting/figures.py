@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import io
 import textwrap
 import warnings
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any, Dict, List, Tuple
 
 import torch
 
-from dm_labs.system.atomic import replacing
+from dm_labs.reporting.outputs import Output
 from dm_labs.system.console import quiet, say
 from dm_labs.system.errors import LabError
 
@@ -95,16 +96,17 @@ def new_figure(width: float, height: float, constrained: bool = True) -> Any:
     return Figure(figsize=(width, height), constrained_layout=constrained)
 
 
-def save(figure: Any, path: Path) -> None:
-    kind = path.suffix[1:].lower()
-    if kind not in KINDS:
-        raise LabError(f"{path}: a figure's name must end in .png, .svg, .pdf or .jpg")
-    with replacing(path) as file, warnings.catch_warnings():
+def save(figure: Any, output: Output) -> None:
+    """The end of the file's name is one of KINDS."""
+    picture = io.BytesIO()
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "constrained_layout")
-        figure.savefig(file, format=kind, dpi=min(110, 5000 / max(figure.get_size_inches())))
+        dpi = min(110, 5000 / max(figure.get_size_inches()))
+        figure.savefig(picture, format=output.path.suffix[1:].lower(), dpi=dpi)
+    output.write(picture.getvalue())
 
 
-def draw_curves(history: list[dict[str, float]], path: Path, best: int = -1) -> None:
+def draw_curves(history: list[dict[str, float]], output: Output, best: int = -1) -> None:
     """A panel for each measure. `best` is the row of the model that was kept."""
     measures = [measure for measure in ("loss", "accuracy", "f1") if f"valid_{measure}" in history[0]]
     figure = new_figure(4.2 * len(measures), 3.5)
@@ -124,10 +126,10 @@ def draw_curves(history: list[dict[str, float]], path: Path, best: int = -1) -> 
         axes.set(xlabel="step", title=measure.replace("f1", "F1"))
         axes.grid(alpha=0.3)
     figure.axes[0].legend(fontsize=8)
-    save(figure, path)
+    save(figure, output)
 
 
-def draw_confusion(labels: list[str], grid: list[list[int]], path: Path) -> None:
+def draw_confusion(labels: list[str], grid: list[list[int]], output: Output) -> None:
     figure = new_figure(3.5 + 0.4 * len(labels), 3 + 0.4 * len(labels))
     ticks = Ticks(labels)
     axes = figure.subplots()
@@ -138,7 +140,7 @@ def draw_confusion(labels: list[str], grid: list[list[int]], path: Path) -> None
     ticks.put(axes.xaxis, labels, rotation=90)
     ticks.put(axes.yaxis, labels)
     axes.set(title="validation data", xlabel="the model's choice", ylabel="right label")
-    save(figure, path)
+    save(figure, output)
 
 
 def wrapped(text: str, inches: float) -> list[str]:
@@ -146,7 +148,7 @@ def wrapped(text: str, inches: float) -> list[str]:
     return textwrap.wrap(text, int(inches * (10 if text.isascii() else 6)), max_lines=3, placeholder=" ...")
 
 
-def draw_attention(maps: AttentionMaps, layers: list[int], heads: list[int], prediction: str, path: Path) -> None:
+def draw_attention(maps: AttentionMaps, layers: list[int], heads: list[int], prediction: str, output: Output) -> None:
     """A panel for each kind, layer and head in `maps`. `layers` and `heads` are their numbers, from 0."""
     longest = max(len(tokens) for _, *sides in maps.values() for tokens in sides)
     if longest > MOST_TOKENS:
@@ -180,10 +182,10 @@ def draw_attention(maps: AttentionMaps, layers: list[int], heads: list[int], pre
             ticks.put(axes.yaxis, queries, 8)
         bar = figure.add_axes([1 - 0.9 / width, bottom / height, 0.12 / width, side / height])  # one scale for the row
         figure.colorbar(image, cax=bar, label="attention weight").ax.tick_params(labelsize=8)
-    save(figure, path)
+    save(figure, output)
 
 
-def draw_alignment(weights: torch.Tensor, queries: list[str], keys: list[str], path: Path) -> None:
+def draw_alignment(weights: torch.Tensor, queries: list[str], keys: list[str], output: Output) -> None:
     """A translation's cross-attention, averaged over layers and heads."""
     with quiet():  # `draw_attention` has already said if a font is missing
         ticks = Ticks([*queries, *keys])
@@ -193,4 +195,4 @@ def draw_alignment(weights: torch.Tensor, queries: list[str], keys: list[str], p
     axes.set(title="alignment: mean cross-attention", xlabel="source", ylabel="translation")
     ticks.put(axes.xaxis, keys, 10, rotation=90)
     ticks.put(axes.yaxis, queries, 10)
-    save(figure, path)
+    save(figure, output)

@@ -1,7 +1,6 @@
-"""The tables and texts that commands write. None replaces an input, or a file that holds a user's work.
+"""The tables, texts and figures that commands write. None replaces an input, or a file that holds a user's work.
 
-Each folder has a hidden list of the checksums of what was written there, so that any later edit shows. A file that is
-not on the list may have been moved there, or written by an earlier release. It counts as ours if it has our exact form.
+Each folder has a hidden list of the checksums of what was written there, so that any later edit shows.
 """
 
 from __future__ import annotations
@@ -25,18 +24,12 @@ BOM = "\ufeff"  # tells Excel and Notepad that a file is UTF-8
 
 class Output(NamedTuple):
     path: Path
-    form: str  # a regular expression for the whole file, as we write it
     overwrite: bool = False
     advice: str = "Move it, choose another name, or give --overwrite"
 
     def is_ours(self) -> bool:
         """Whether the file is just as one of our commands left it."""
-        if not self.path.is_file():
-            return False
-        data = self.path.read_bytes()
-        if listed := listed_checksums(self.path):
-            return hashlib.sha256(data).hexdigest() in listed
-        return bool(re.fullmatch(self.form, data.decode("utf-8", "replace")))
+        return self.path.is_file() and hashlib.sha256(self.path.read_bytes()).hexdigest() in listed_checksums(self.path)
 
     def may_be_written(self) -> bool:
         if not self.path.is_file():
@@ -55,14 +48,14 @@ class Output(NamedTuple):
         if not self.may_be_written():
             raise LabError(f"{self.path} exists, and dm_labs did not write it or it was changed since. {self.advice}")
 
-    def write(self, text: str, record: bool = True) -> None:
-        """Without `record`, no checksum is kept: that suits a file whose form leaves no room for notes."""
-        self.check()  # again: the file may have been edited while the command ran
-        data = text.encode("utf-8", "replace")
+    def write(self, content: str | bytes) -> None:
+        data = content.encode("utf-8", "replace") if isinstance(content, str) else content
+        loses_nothing = self.path.is_file() and data.startswith(self.path.read_bytes())
+        if not loses_nothing:
+            self.check()  # again: the file may have been edited while the command ran
         with replacing(self.path) as file:
             file.write(data)
-            if record:  # before the file takes its place, so that a crash cannot leave it off the list
-                add_checksum(self.path, data)
+            add_checksum(self.path, data)  # before the file takes its place, so that a crash cannot leave it unlisted
 
 
 def listed_checksums(path: Path) -> set[str]:
@@ -74,15 +67,9 @@ def listed_checksums(path: Path) -> set[str]:
 
 
 def add_checksum(path: Path, data: bytes) -> None:
-    # Only appended to, so that two commands can write in one folder at once. If that fails, the form still tells.
+    # Only appended to, so that two commands can write in one folder at once.
     with suppress(OSError), open(path.with_name(CHECKSUMS), "ab") as listing:
         listing.write(hashlib.sha256(data).hexdigest().encode() + b"  " + os.fsencode(path.name) + b"\n")
-
-
-def table_form(header: str) -> str:
-    """The form of a `csv_text` with this header. Excel ends the lines otherwise when it saves a file."""
-    cell = r'(?:[^",\r\n]*|(?:"[^"]*")+)'
-    return rf"{BOM}{header}\n(?:{cell}(?:,{cell}){{3,}}\n)*"  # each of our tables has four columns or more
 
 
 def as_cell(value: Any) -> Any:

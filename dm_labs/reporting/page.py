@@ -19,7 +19,6 @@ PARTS = Path(__file__).with_name("page_parts")
 SCRIPTS = ("words.js", "drawing.js", "steps.js", "attention.js", "main.js")
 MOST_WEIGHTS = 10_000_000  # 27 MB
 LEVELS = 2**16 - 1
-PAGE_FORM = r'(?s)<!DOCTYPE html>.{0,500}<title>(Attention|Trace)</title>.*?"stacks": \[.*</script>\n</body>\n</html>\n'
 IF_BLANK = 'If no page shows here, run the cell again; or give out="page.html", and open that.'
 
 

@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 import unicodedata
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Iterable, Iterator, Sequence
+from typing import Any, Iterable, Iterator, NamedTuple, Sequence
 
 from dm_labs.reporting import notebook
 from dm_labs.reporting.figures import draw_curves
 from dm_labs.reporting.metrics import MEASURES, confusion_grid
-from dm_labs.reporting.outputs import Output, csv_text, table_form
+from dm_labs.reporting.outputs import Output, csv_text
 from dm_labs.system.console import is_leader, say
 from dm_labs.system.errors import LabError
 
 MOST_LABELS_SHOWN = 20
-CURVES_FORM = r"step,epoch,minutes(,(train|valid)_(loss|accuracy|f1))+\r?\n(([-+.,\de]|nan|inf)+\r?\n)+"
-MISTAKES_FORM = table_form("(text,label,predicted|sentence,word,tag,predicted|source,reference,output),confidence")
+
+
+class RunFolder(NamedTuple):
+    """Where a run's tables and figures go."""
+
+    path: Path
+    overwrite: bool = False
+
+    def output(self, name: str) -> Output:
+        return Output(self.path / name, self.overwrite, "Move it, so that this run's can be written")
 
 
 @contextmanager
@@ -33,22 +41,17 @@ def validation_text(row: dict[str, float], accuracy_unit: str = "") -> str:
     return text + (f", F1 {row['valid_f1']:.3f}" if "valid_f1" in row else "")
 
 
-def curves_table(out: Path, overwrite: bool | None = False) -> Output:
-    return Output(out / "curves.csv", CURVES_FORM, bool(overwrite), "Move it, so that the run's curves can be written")
-
-
-def write_curves(history: list[dict[str, float]], table: Output, best: int, picture: bool = True) -> None:
-    """The picture goes beside the table."""
+def write_curves(history: list[dict[str, float]], folder: RunFolder, best: int, is_final: bool = True) -> None:
+    """While the run goes on, only the table is written, and a failure is not yet worth a line."""
     if not (history and is_leader()):
         return
     names = history[0]  # a run resumed from an earlier release has more in its later rows
     lines = [",".join(names), *(",".join(str(round(row[name], 5)) for name in names) for row in history)]
-    if picture or table.may_be_written():  # if it may not, that is said once, at the end
-        with dispensable("curves.csv"):
-            table.write("\n".join(lines) + "\n", record=False)
-    if picture:
+    with dispensable("curves.csv") if is_final else suppress(LabError, OSError):
+        folder.output("curves.csv").write("\n".join(lines) + "\n")
+    if is_final:
         with dispensable("curves.png"):
-            draw_curves(history, table.path.with_suffix(".png"), best)
+            draw_curves(history, folder.output("curves.png"), best)
 
 
 def confusion_text(confusion: dict[str, dict[str, int]]) -> str:
@@ -93,7 +96,7 @@ def scores_text(figures: dict[str, Any], of_entities: bool) -> str:
 def mistakes_table(path: Path, overwrite: bool) -> Output:
     if path.suffix.lower() != ".csv":
         raise LabError(f"--mistakes writes a table, so its name must end in .csv, not {path.name!r}")
-    return Output(path, MISTAKES_FORM, overwrite)
+    return Output(path, overwrite)
 
 
 def write_mistakes(mistakes: Iterable[Any], columns: Sequence[str], table: Output) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import Counter
 from dataclasses import fields, replace
-from pathlib import Path
 from typing import Any, Iterator, Sequence
 
 import torch
@@ -60,6 +59,7 @@ class Classify(Labelling):
         *("pooling", "ngrams", "vocab_size", "vectors", "word_dropout", "class_weights", "mistakes"),
         *("multi_label", "pairs", "train_layers", "head_lr"),
     )
+    own_figures: tuple[str, ...] = ("confusion.png",)
     several_labels = False
     accuracy_unit = ""
     mistake_columns = ("text", "label", "predicted", "confidence")
@@ -68,6 +68,7 @@ class Classify(Labelling):
         super().__init__(settings, vocabulary)
         self.words = open_tokens(vocabulary["words"])
         self.labels = vocabulary["labels"]
+        self.keeps_start = settings.imported  # as `transformers` cuts a long text, so that an export gives our answer
         network = MaskedWords if settings.fills_masks else Classifier
         self.model = network(settings, len(self.words), len(self.labels), self.words.pad_id)
 
@@ -199,16 +200,24 @@ class Classify(Labelling):
         rows = [
             self.words.framed_pair(*one, room) if isinstance(one, Pair) else self.words.framed(one) for one in texts
         ]
-        self.say_shortened(sum(len(row) > room for row in rows), "their middles are left out", len(rows))
+        how = "their ends are left out" if self.keeps_start else "their middles are left out"
+        self.say_shortened(sum(len(row) > room for row in rows), how, len(rows))
         full = [text for text, row in zip(texts, rows) if isinstance(text, Pair) and len(row) == room]
         cut = sum(len(self.words.framed_pair(*text, room + 1)) > room for text in full)
         self.say_shortened(cut, "the longer text loses its end", len(rows))
         return [self.truncate(row) for row in rows]
 
     def truncate(self, tokens: list[Any]) -> list[Any]:
-        """Keep a long text's start, and more of its end, where verdicts tend to be."""
+        """Keep a long text's start, and more of its end, where verdicts tend to be. Or only its start."""
         room = self.settings.max_length
-        return tokens if len(tokens) <= room else tokens[: room // 4] + tokens[-(room - room // 4) :]
+        end = 1 if self.keeps_start else room - room // 4  # the last token is the marker that closes a text
+        return tokens if len(tokens) <= room else tokens[: room - end] + tokens[-end:]
+
+    def with_max_length(self, max_length: int) -> Task:
+        """Texts that are cut only to save training time are better with their ends."""
+        view: Any = super().with_max_length(max_length)
+        view.keeps_start = self.keeps_start and max_length == self.settings.max_length
+        return view
 
     def check_head(self) -> None:
         if not self.labels:
@@ -300,13 +309,13 @@ class Classify(Labelling):
         yield from super().score_lines(figures)
         yield reports.confusion_text(figures["confusion"])
 
-    def report(self, valid: list[Example], pairs: Pairs | None, out: Path) -> None:
+    def report(self, valid: list[Example], pairs: Pairs | None, out: reports.RunFolder) -> None:
         pairs = pairs or self.evaluate(valid).pairs
         confusion = self.confusion(pairs)
         if len(confusion) <= reports.MOST_LABELS_SHOWN:
             with reports.dispensable("confusion.png"):
-                draw_confusion(*reports.confusion_grid(confusion), out / "confusion.png")
-            notebook.show_picture(out / "confusion.png")
+                draw_confusion(*reports.confusion_grid(confusion), out.output("confusion.png"))
+                notebook.show_picture(out.path / "confusion.png")
         if not in_notebook() or len(confusion) > reports.MOST_LABELS_SHOWN:
             answer(reports.confusion_text(confusion))
         super().report(valid, pairs, out)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import random
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Sequence
 
 import numpy as np
@@ -17,6 +16,7 @@ from dm_labs.inference.sampling import USUAL_TEMPERATURE, Completion, Sampler, c
 from dm_labs.models.cache import Stepper
 from dm_labs.models.networks import LanguageModel, scale_embedding_init
 from dm_labs.reporting.metrics import Pairs
+from dm_labs.reporting.reports import RunFolder
 from dm_labs.settings.config import Config
 from dm_labs.settings.design import Settings
 from dm_labs.settings.options import Options, ReadOptions, RunOptions
@@ -126,7 +126,7 @@ class Generate(Task):
     def prediction(self, text: str) -> str:
         return self.answer_one(text, temperature=0, max_new_tokens=12)["text"][len(text) :]
 
-    def report(self, valid: list[Example], pairs: Pairs | None, out: Path) -> None:
+    def report(self, valid: list[Example], pairs: Pairs | None, out: RunFolder) -> None:
         prompt = valid[0][0][:20]
         written = self.answer_one(prompt, seed=0, max_new_tokens=200)["text"]
         answer(f"continuing the unseen text {prompt!r}:\n{written}")

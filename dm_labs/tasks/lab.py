@@ -6,7 +6,6 @@ import random
 from abc import ABC, abstractmethod
 from collections import Counter
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, Iterable, Iterator, NamedTuple, Sequence, TypeVar
 
 import torch
@@ -51,6 +50,7 @@ class Lab(nn.Module, ABC):
     unit = "examples"
     accuracy_unit = " per token"
     mistake_columns: tuple[str, ...] = ()
+    own_figures: tuple[str, ...] = ()  # the files that its `report` draws
     model: Any  # a lab's `__init__(settings, vocabulary)` builds it
 
     def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
@@ -233,7 +233,7 @@ class Lab(nn.Module, ABC):
         numbers = {name: value for name, value in figures.items() if isinstance(value, (int, float))}
         return (f"{name:<{max(12, *map(len, numbers))}} {round(value, 4)}" for name, value in numbers.items())
 
-    def report(self, valid: list[Example], pairs: Pairs | None, out: Path) -> None:
+    def report(self, valid: list[Example], pairs: Pairs | None, out: reports.RunFolder) -> None:
         """Show a finished run's results. `pairs` are the `label_pairs` of the best validation, if they were kept."""
         different = list({str(example[0]): example for example in valid}.values())
         reports.show_examples(map(self.example_row, different[:: max(1, len(different) // 4)][:4]))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from pathlib import Path
 from typing import Any, Iterator, Sequence
 
 import torch
@@ -64,7 +63,7 @@ class Labelling(Task):
         yield from super().score_lines(figures)
         yield reports.scores_text(figures, self.pooled)
 
-    def report(self, valid: list[Example], pairs: Pairs | None, out: Path) -> None:
+    def report(self, valid: list[Example], pairs: Pairs | None, out: reports.RunFolder) -> None:
         majority = self.majority([self.labels_in([example]) for example in valid])
         figures = {**self.scores(pairs or self.evaluate(valid).pairs), "majority": majority}
         notebook.present(reports.scores_text(figures, self.pooled), notebook.figures_tables(figures))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Iterable, Iterator, Sequence
 
 import torch
@@ -13,6 +12,7 @@ import torch.nn.functional as F
 from dm_labs.data.corpora import Example
 from dm_labs.data.labels import class_weights
 from dm_labs.data.splitting import MOST_HELD_OUT, hold_out
+from dm_labs.reporting import reports
 from dm_labs.reporting.metrics import MEASURES, Pairs, label_scores
 from dm_labs.settings.options import Options, RunOptions
 from dm_labs.tasks.classify import Classify
@@ -28,6 +28,7 @@ class Wanted(list):
 class MultiLabel(Classify):
     several_labels = True
     best_by = "f1"
+    own_figures = ()
     accuracy_unit = " (all labels right)"
 
     @classmethod
@@ -146,7 +147,7 @@ class MultiLabel(Classify):
     def score_lines(self, figures: dict[str, Any]) -> Iterator[str]:
         return super(Classify, self).score_lines(figures)  # there is no confusion matrix
 
-    def report(self, valid: list[Example], pairs: Pairs | None, out: Path) -> None:
+    def report(self, valid: list[Example], pairs: Pairs | None, out: reports.RunFolder) -> None:
         super(Classify, self).report(valid, pairs, out)
 
 

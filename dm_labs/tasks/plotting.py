@@ -10,7 +10,7 @@ import torch
 
 from dm_labs.reporting import figures, notebook
 from dm_labs.reporting.outputs import Output
-from dm_labs.reporting.page import IF_BLANK, PAGE_FORM, attention_page, framed
+from dm_labs.reporting.page import IF_BLANK, attention_page, framed
 from dm_labs.system.console import in_notebook, quiet, say, some
 from dm_labs.system.errors import LabError
 from dm_labs.system.folders import user_path
@@ -39,7 +39,7 @@ def plot(task: Lab, text: str, out: Any, layer: Any, head: Any, overwrite: bool)
     if path is not None and path.suffix.lower() not in (".html", ".htm"):
         if path.suffix[1:].lower() not in figures.KINDS:
             raise LabError(f"{path}: the name must end in .png, .svg, .pdf, .jpg or .html")
-        pictures = draw_attention(task, text, path, layers, heads)
+        pictures = draw_attention(task, text, Output(path, overwrite), layers, heads)
         for picture in pictures:
             notebook.show_picture(picture)
         return pictures
@@ -48,24 +48,25 @@ def plot(task: Lab, text: str, out: Any, layer: Any, head: Any, overwrite: bool)
         notebook.show("text/html", framed(page), IF_BLANK)
     if path is None:
         return None
-    Output(path, PAGE_FORM, overwrite).write(page)
+    Output(path, overwrite).write(page)
     return [path]
 
 
-def draw_attention(
-    task: Lab, text: str, path: Path, layers: Sequence[int] | None = None, heads: Sequence[int] | None = None
-) -> list[Path]:
+def draw_attention(task: Lab, text: str, output: Output, layers: Sequence[int], heads: Sequence[int]) -> list[Path]:
     """Draw these layers and heads, by default all; for a translation, its alignment too. Return the files."""
     if not layers and task.settings.layers * len(heads or range(task.settings.heads)) > MOST_PANELS:
         layers = [1 + round(part * (task.settings.layers - 1) / 3) for part in range(4)]
         say(f"drawing layers {some(layers)} of {task.settings.layers}; choose others with --layer")
     selection = select(task, text, layers, heads)
-    figures.draw_attention(*selection, path)
+    path = output.path
     if "decoder.src_attn" not in selection.maps:
+        figures.draw_attention(*selection, output)
         return [path]
-    alignment = path.with_name(f"{path.stem}-alignment{path.suffix}")
+    alignment = output._replace(path=path.with_name(f"{path.stem}-alignment{path.suffix}"))
+    alignment.check()  # first, so that a refusal changes no file
+    figures.draw_attention(*selection, output)
     figures.draw_alignment(*selection.maps["decoder.src_attn"], alignment)
-    return [path, alignment]
+    return [path, alignment.path]
 
 
 def select(task: Lab, text: str, layers: Sequence[int] | None, heads: Sequence[int] | None) -> Selection:

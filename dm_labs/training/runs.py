@@ -43,7 +43,7 @@ def train(name: str, options: Options) -> Task:
         out = folder_of(name, options)
         answer(f"best model, from step {row['step']}: {reports.validation_text(row, best.accuracy_unit)}")
         notebook.show_picture(out / "curves.png")
-        best.report(valid, progress.best_pairs, out)
+        best.report(valid, progress.best_pairs, reports.RunFolder(out, bool(options.overwrite)))
         say(f"the model, its curves and its figures are in {out}")
         text = '"first text ||| second text"' if best.takes_pairs else '"your text"'
         command, call = f"python -m dm_labs run {quoted(out)} {text}", f"dm_labs.load({str(out)!r}).run({text})"
@@ -61,7 +61,7 @@ def run(name: str, options: Options, held_out: int = 0) -> Finished:
     check_options(lab, options)
     out = folder_of(name, options)
     options, device = replace(options, out=str(out)), pick_device(options.device)
-    curves = reports.curves_table(out, options.overwrite)
+    folder = reports.RunFolder(out, bool(options.overwrite))
     with claimed(out), torch.random.fork_rng(devices=[]):
         if options.resume:
             state = resuming.reopen(name, out, options.start_from)
@@ -70,8 +70,7 @@ def run(name: str, options: Options, held_out: int = 0) -> Finished:
             if resuming.has_finished(options, state):
                 return finished_before(state, out)
         else:
-            checkpoint.check_unused(out, bool(options.overwrite))
-            curves.check(inputs_of(options))
+            check_outputs(lab, folder, options)
             state = {}
         with join_world(device) as world:
             trainer, valid = prepare(lab, options, state, world, held_out)
@@ -83,7 +82,7 @@ def run(name: str, options: Options, held_out: int = 0) -> Finished:
                 try:
                     trainer.run()
                 finally:
-                    reports.write_curves(trainer.progress.history, curves, trainer.progress.best)
+                    reports.write_curves(trainer.progress.history, folder, trainer.progress.best)
         if world.rank > 0:
             return Finished(trainer.task, trainer.progress, valid)
         progress = trainer.progress
@@ -92,6 +91,16 @@ def run(name: str, options: Options, held_out: int = 0) -> Finished:
         best = checkpoint.load_task(out).to(device)
     best.set_plain(plain)
     return Finished(best, progress, valid)
+
+
+def check_outputs(lab: type[Task], folder: reports.RunFolder, options: Options) -> None:
+    """A new run saves after its first few steps. That must not cost a model, a data file or a user's notes."""
+    start = checkpoint.model_file(options.start_from).resolve() if options.start_from else None
+    if start in [(folder.path / name).resolve() for name in (checkpoint.MODEL_FILE, checkpoint.STATE_FILE)]:
+        raise LabError(f"the run would replace the model in {folder.path}, which it starts from: give another --out")
+    checkpoint.check_unused(folder.path, folder.overwrite)
+    for name in ("curves.csv", "curves.png", *lab.own_figures):
+        folder.output(name).check(inputs_of(options))
 
 
 def inputs_of(options: Options) -> list[str]:
@@ -107,7 +116,7 @@ def finished_before(state: dict[str, Any], out: Path) -> Finished:
         checkpoint.make_whole(out / checkpoint.MODEL_FILE, latest)
     best = checkpoint.load_task(out)
     say(f"the run in {out} has already finished; to train for longer, give a larger total")
-    reports.write_curves(progress.history, reports.curves_table(out), progress.best)
+    reports.write_curves(progress.history, reports.RunFolder(out), progress.best)
     return Finished(best, progress, [])
 
 
@@ -169,7 +178,7 @@ def prepare(
         task = adapt(start, examples, config) if start else lab.new(examples, config)
         task.vocabulary = {**task.vocabulary, **task.training_notes(examples + valid, options)}
         if config.lora_rank:
-            adapters.attach(task, config.lora_rank, config.lora_layers, base_of(options))
+            adapters.attach(task, config.lora_rank, config.lora_layers, user_path(options.start_from))
     if config.train_layers is not None:
         freeze_lower_layers(task.model, config.train_layers)
     task.to(world.device).set_plain(config.plain)
@@ -186,13 +195,6 @@ def freeze_lower_layers(model: Any, learning: int) -> None:
         model.requires_grad_(False)
         for part in (*layers[len(layers) - learning :], model.encoder.norm, model.pooling, model.head):
             part.requires_grad_(True)
-
-
-def base_of(options: Options) -> Path:
-    base = checkpoint.model_file(options.start_from or "")
-    if base.resolve() == Path(options.out or "", checkpoint.MODEL_FILE).resolve():
-        raise LabError("an adapter needs the model that it starts from until the run ends: give another --out")
-    return user_path(options.start_from)
 
 
 def model_to_start_from(lab: type[Task], options: Options) -> Task:

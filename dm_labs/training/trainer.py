@@ -18,7 +18,7 @@ import torch
 
 from dm_labs.data.corpora import Example
 from dm_labs.reporting.metrics import Pairs
-from dm_labs.reporting.reports import curves_table, validation_text, write_curves
+from dm_labs.reporting.reports import RunFolder, validation_text, write_curves
 from dm_labs.settings.config import Config
 from dm_labs.system.console import ProgressLine, in_notebook, quoted, say
 from dm_labs.system.errors import Diverged
@@ -309,4 +309,4 @@ class Trainer:
         checkpoint.write({**model, **state}, self.out / checkpoint.STATE_FILE)
         if progress.is_at_best:
             checkpoint.write(model, self.out / checkpoint.MODEL_FILE)
-        write_curves(progress.history, curves_table(self.out), progress.best, picture=False)
+        write_curves(progress.history, RunFolder(self.out), progress.best, is_final=False)

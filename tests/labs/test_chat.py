@@ -18,6 +18,7 @@ from dm_labs.data.dialogues import asked
 from dm_labs.models.cache import Stepper
 from dm_labs.reporting import reports
 from dm_labs.system import memory
+from dm_labs.tasks.losses import TrainingLoss
 from dm_labs.tasks.plotting import attention_maps
 from dm_labs.tokenization.templates import Message
 from dm_labs.training import checkpoint
@@ -254,7 +255,7 @@ def test_packed_examples_have_the_loss_and_gradients_of_transformers_on_the_answ
     task.model.embed.register_forward_hook(lambda module, ids, x: rows.append(x.size(0) * x.size(1)))
     for plain in (True, False):
         task.set_plain(plain), task.zero_grad()
-        task(batch)[0].backward()
+        TrainingLoss(task)(batch)[0].backward()
         theirs = model.model.layers[0].self_attn.k_proj.weight.grad
         assert torch.allclose(task.model.decoder.layers[0].self_attn.k_proj.weight.grad, theirs, atol=1e-3, rtol=1e-3)
     assert rows[1] < rows[0] / 2

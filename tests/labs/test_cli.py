@@ -25,7 +25,7 @@ def test_training_with_no_data_says_so_and_leaves_a_model_and_curves(cli):
     status, output, progress = cli("train", "classify", "--steps", 5, "--width", 8)
     assert status == 0 and "built-in" in progress and "confusion matrix" in output and "unseen examples" in output
     files = {path.name for path in Path("runs/classify").iterdir()}
-    assert files == {"model.pt", "resume.pt", "curves.csv", "curves.png", "confusion.png"}
+    assert files == {"model.pt", "resume.pt", "curves.csv", "curves.png", "confusion.png", ".dm_labs_checksums"}
 
 
 @pytest.mark.parametrize("lab", LABS)

@@ -94,12 +94,15 @@ def test_a_stopped_comparison_goes_on_to_the_same_results(tmp_path, monkeypatch)
     assert compare("broken", seeds=1, steps=2, overwrite=True)[0] != whole[0]
 
 
-def test_another_comparison_in_the_same_folder_says_how_to_get_the_first_one_back(cli):
+def test_another_comparison_in_the_same_folder_keeps_the_first_ones_results(cli):
     def compare(vary):
         return cli(*f"compare classify --vary {vary} --seeds 1 --steps 1 --width 8".split())
 
     _, table, progress = compare("norm=pre,post")
-    assert "leave out" not in progress and "leave out norm=post, norm=pre" in compare("pooling=cls,max")[2]
+    assert "earlier" not in progress and "earlier-1" in compare("pooling=cls,max")[2]
+    assert "earlier" not in compare("pooling=cls,max,mean")[2]
+    kept = Path("runs/compare-classify/earlier-1")
+    assert (kept / "results.md").read_text(encoding="utf-8") == table and (kept / "results.png").exists()
     _, again, progress = compare("norm=pre,post")
     assert again == table and "run 1 of" not in progress
 

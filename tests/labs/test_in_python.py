@@ -77,7 +77,7 @@ def test_plot_writes_what_the_command_writes_and_names_a_mistake(tmp_path, monke
     monkeypatch.setattr(page, "MOST_WEIGHTS", 5)
     with pytest.raises(dm_labs.LabError, match="too many for one page"):
         task.plot("good soup", "a.html")
-    assert [path.name for path in tmp_path.iterdir()] == ["attention.png"]
+    assert [path.name for path in tmp_path.glob("[!.]*")] == ["attention.png"]
 
 
 @pytest.mark.slow

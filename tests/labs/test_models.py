@@ -53,7 +53,7 @@ def test_in_bfloat16_the_fast_path_gives_nearly_the_float32_gradients(lab):
     task.set_plain(False)
     task.zero_grad()
     with computing_in("bfloat16", task.device):
-        loss = task(batch)[0]
+        loss = TrainingLoss(task)(batch)[0]
     loss.backward()
     rough = torch.cat([parameter.grad.flatten() for parameter in task.parameters()])
     assert loss.dtype == torch.float32 and 1e-5 < (rough - exact).norm() / exact.norm() < 0.1
@@ -142,7 +142,7 @@ def test_the_loss_takes_logits_not_probabilities(monkeypatch):
     monkeypatch.setattr(task, "logits", lambda *_: (torch.tensor([[0.0, 2, 0, 0, 0]]), torch.tensor([1])))
     for plain in (True, False):
         task.set_plain(plain)
-        assert task([])[0].item() == pytest.approx(0.4327, abs=1e-4)
+        assert TrainingLoss(task)([])[0].item() == pytest.approx(0.4327, abs=1e-4)
 
 
 @pytest.mark.parametrize("plain", [True, False])
@@ -151,7 +151,7 @@ def test_padding_counts_neither_in_the_smoothing_nor_in_the_mean(plain):
     task.set_plain(plain)
     batch = task.encode(examples[:4])
     padded = [Item(source + [0] * 3, target + [0] * 5) for source, target in batch] + [Item([0], [0, 0])]
-    assert task(padded)[1] == task(batch)[1] == sum(len(item.target) - 1 for item in batch)
+    assert TrainingLoss(task)(padded)[1] == TrainingLoss(task)(batch)[1] == sum(len(item.target) - 1 for item in batch)
     assert torch.allclose(loss_and_gradients(task, padded), loss_and_gradients(task, batch), atol=1e-4)
 
 

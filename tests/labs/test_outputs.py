@@ -12,7 +12,6 @@ import dm_labs
 from dm_labs import LabError
 from dm_labs.data.labels import label_key
 from dm_labs.homework.results import Result
-from dm_labs.reporting import figures
 from dm_labs.reporting.outputs import CHECKSUMS, csv_text
 from dm_labs.training.trainer import Trainer
 
@@ -20,13 +19,19 @@ MODEL = ROOT / "tests/fixtures/released/classify"
 ROWS = "text,label\n" + "".join(f'"good, ""hot""\nsoup {n}",{("positive", "negative")[n % 2]}\n' for n in range(20))
 SCORE = f"score {MODEL.name} --data rows.csv --mistakes wrong.csv"
 PLOT = f"plot {MODEL.name} soup --out page.html"
+FIGURE = f"plot {MODEL.name} soup --out heads.png"
+ALIGNMENT = "plot translate cat --out heads.png --layer 1 --head 1"
 COMPARE = "compare classify --data rows.csv --vary norm=pre,post --seeds 1 --steps 1 --width 8 --out out"
 GRADE = "grade class --out grades.csv --require attention"
 TRAIN = "train classify --data rows.csv --steps 1 --width 8 --out out"
+OF_A_RUN = ("curves.csv", "curves.png", "confusion.png")
 WRITTEN = [
     (SCORE, "wrong.csv"),
     (PLOT, "page.html"),
+    (FIGURE, "heads.png"),
+    (ALIGNMENT, "heads-alignment.png"),
     (COMPARE, "out/results.csv"),
+    (COMPARE, "out/results.png"),
     (COMPARE, "out/results.md"),
     (GRADE, "grades.csv"),
     (GRADE, "grades-summary.txt"),
@@ -41,7 +46,8 @@ def run(cli, monkeypatch):
     """Run a command beside a model, a table and a class. The checker itself is tested elsewhere."""
     found = [Result("LayerNorm", "wrong", "its mean is not 0.", "a.py:1", "", "a.py", 1)]
     monkeypatch.setattr("dm_labs.homework.grading.results_and_note", lambda *_: (list(found), ""))
-    monkeypatch.setattr(figures, "save", lambda *_: None)
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, file, **__: file.write(b"a quick picture"))
+    shutil.copytree(MODEL.with_name("translate"), "translate")
     shutil.copytree(MODEL, MODEL.name)
     Path("rows.csv").write_bytes(ROWS.encode())
     Path("class").mkdir()
@@ -55,13 +61,7 @@ def assert_refused(run, command, cause):
     assert status == 2 and cause in message and contents(".") == before
 
 
-def forget_checksums():
-    """As if an earlier release had written the files."""
-    for path in Path().rglob(CHECKSUMS):
-        path.unlink()
-
-
-@pytest.mark.parametrize("command, name", [*WRITTEN, (TRAIN, "out/curves.csv")])
+@pytest.mark.parametrize("command, name", [*WRITTEN, *((TRAIN, f"out/{name}") for name in OF_A_RUN)])
 def test_a_users_own_file_is_replaced_only_with_overwrite(run, command, name):
     Path(name).parent.mkdir(exist_ok=True)
     Path(name).write_text("a week of notes")
@@ -72,13 +72,10 @@ def test_a_users_own_file_is_replaced_only_with_overwrite(run, command, name):
 @pytest.mark.parametrize("command, name", WRITTEN)
 def test_our_own_file_is_replaced_until_one_character_of_it_is_changed(run, command, name):
     assert run(command)[0] == run(command)[0] == 0
-    forget_checksums()
-    assert run(command)[0] == 0
     ours = Path(name).read_bytes()
     Path(name).write_bytes(ours[:-3] + b"x" + ours[-2:])
     assert_refused(run, command, Path(name).name)
-    forget_checksums()
-    for edited in (ours + b"See me after class\n", ours.replace(b"\n", b"\r\n")):  # in Notepad, and in Excel
+    for edited in (ours + b"See me after class\n", b"\r\n" + ours):
         Path(name).write_bytes(edited)
         assert_refused(run, command, Path(name).name)
 
@@ -99,6 +96,29 @@ def test_curves_that_were_edited_are_kept_and_the_run_goes_on(run):
     Path("out/curves.csv").write_text(edited)
     status, _, progress = run("train classify --out out --resume --steps 3")
     assert status == 0 and progress.count("Move it") == 1 and Path("out/curves.csv").read_text() == edited
+
+
+def test_curves_go_on_in_a_folder_that_was_copied_without_its_hidden_file(run):
+    run(TRAIN)
+    Path("out", CHECKSUMS).unlink()
+    assert run("train classify --out out --resume --steps 3")[0] == 0
+    assert Path("out/curves.csv").read_text().splitlines()[-1].startswith("3,")
+
+
+def test_a_figure_that_cannot_be_finished_leaves_the_earlier_one_whole(run, monkeypatch):
+    def disk_is_full(_):
+        raise OSError(28, "No space left on device")
+
+    run(FIGURE)
+    monkeypatch.setattr("os.fsync", disk_is_full)
+    status, _, message = run(FIGURE)
+    assert status == 2 and "No space" in message and Path("heads.png").read_bytes() == b"a quick picture"
+
+
+@pytest.mark.parametrize("start", [MODEL.name, f"{MODEL.name}/model.pt", f"class/../{MODEL.name}"])
+def test_a_run_never_replaces_the_model_that_it_starts_from(run, start):
+    command = f"train classify --data rows.csv --steps 1 --start-from {start} --out {MODEL.name} --overwrite"
+    assert_refused(run, command, "give another --out")
 
 
 def test_a_comparison_that_is_refused_keeps_its_finished_runs_even_with_overwrite(run):

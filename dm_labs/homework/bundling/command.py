@@ -17,8 +17,6 @@ from dm_labs.reporting.outputs import Output
 from dm_labs.system.console import answer, say, some
 from dm_labs.system.errors import LabError
 
-NO_FORM = "(?!)"  # only its checksum shows that a bundle is untouched
-
 
 def bundle(path: Path, out: Path, overwrite: bool = False) -> Path:
     for file in (path, out):
@@ -30,7 +28,7 @@ def bundle(path: Path, out: Path, overwrite: bool = False) -> Path:
     copied = copied_part(linker)
     if linker.problems:
         raise LabError("\n".join([*linker.problems, tr("Nothing was written.")]))
-    output = Output(out, NO_FORM, overwrite)
+    output = Output(out, overwrite)
     output.check([path, *(file.path for file in linker.files.values() if file.path.is_file())])
     output.write(as_notebook(linker, copied) if out.suffix.lower() == ".ipynb" else as_script(linker, copied))
 

@@ -37,7 +37,7 @@ def checked_output(out: Path | None, overwrite: bool) -> Output | None:
         return None
     if out.suffix.lower() not in (".html", ".htm"):
         raise LabError(tr("{path}: the name must end in .html", path=out))
-    output = Output(out, page.PAGE_FORM, overwrite)
+    output = Output(out, overwrite)
     output.check()
     return output
 
