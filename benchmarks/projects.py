@@ -14,7 +14,8 @@ from typing import Any
 
 import dm_labs
 from dm_labs.reporting.bleu import bleu
-from dm_projects import p1_text, p2_translate, p3_sentiment, p5_llama, p6_lora
+from dm_projects import p1_text, p2_translate, p5_llama, p6_lora
+from dm_projects.reading import read_csv, read_pairs
 
 QUESTIONS = [p5_llama.QUESTION, "Explain attention in two sentences.", "Write a poem about rain.", "你好，你是谁？"]
 
@@ -30,7 +31,7 @@ def run_project(name: str, folder: Path, *arguments: object) -> Path:
 
 def translate(folder: Path, pairs: Path) -> None:
     """Project 2 and three minutes of the lab, on project 1's split, both scored by sacreBLEU."""
-    parts = dict(zip(("train", "valid", "test"), p1_text.split(p1_text.read_pairs(str(pairs)))))
+    parts = dict(zip(("train", "valid", "test"), p1_text.split(read_pairs(str(pairs)))))
     for name, rows in parts.items():
         with open(folder / f"{name}.csv", "w", encoding="utf-8", newline="") as file:
             csv.writer(file).writerows([("source", "target"), *rows])
@@ -66,7 +67,7 @@ def lora(folder: Path, name: str, train: Path, test: Path) -> None:
     from sacrebleu.metrics import BLEU
 
     answers: dict[str, list[str]] = {}
-    for question, answer in p3_sentiment.read_csv(str(test), "a question and an answer in each row")[1:]:
+    for question, answer in read_csv(str(test), "a question and an answer in each row")[1:]:
         answers.setdefault(question, []).append(answer)
     questions = list(answers)[::10]
     most = max(len(answers[question]) for question in questions)

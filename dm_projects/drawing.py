@@ -1,10 +1,27 @@
 """The figures that several projects draw. You do not need to read this."""
 
+import sys
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from dm01_input import new_figure, save_figure
+from dm01_input import new_figure
+from dm_projects.saving import write_new_file
+
+
+def save_new_figure(figure: Any, name: str) -> None:
+    """Save a figure under figures/, and with `--show` open it too. It never replaces a file."""
+    import matplotlib.pyplot as plt
+
+    path = Path("figures", name if Path(name).suffix else f"{name}.png")
+    try:
+        path = write_new_file(path, lambda file: figure.savefig(file, format=path.suffix[1:], dpi=120))
+        print(f"\nfigure saved as {path}")
+    except OSError as error:
+        print(f"\nfigure not saved: cannot write {path} ({error.strerror})")
+    if "--show" in sys.argv:
+        plt.show()
 
 
 def font_for(text: str) -> "str | None":
@@ -44,7 +61,7 @@ def draw_grid(grid: torch.Tensor, rows: "list[str]", columns: "list[str]", name:
         axis.set_ticklabels([text.replace("$", r"\$") for text in labels], fontproperties=FontProperties(fname=font))
     for label, text in zip(axes.get_xticklabels(), columns):
         label.set_rotation(0 if len(text) == 1 or text.isdigit() else 90)  # Chinese characters stay upright
-    save_figure(figure, name)
+    save_new_figure(figure, name)
 
 
 def draw_curves(history: "list[tuple[float, ...]]", name: str, measure: str = "accuracy") -> None:
@@ -56,7 +73,7 @@ def draw_curves(history: "list[tuple[float, ...]]", name: str, measure: str = "a
         axes.plot(epochs, [row[column + 2] for row in history], "o-", label="validation (after the epoch)")
         axes.set(title=title, xlabel="epoch", xticks=epochs[:: 1 + len(epochs) // 15])
     axes.legend()
-    save_figure(figure, name)
+    save_new_figure(figure, name)
 
 
 def write_title(axes: Any, name: str, number: int) -> None:

@@ -1,15 +1,12 @@
-"""What the projects do around the training loop: arguments, counting, printing and saving. You need not read this."""
+"""What the projects do around the training loop: arguments, counting and printing. You do not need to read this."""
 
 import sys
-import tempfile
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, Callable, Iterator
 
 import torch
 import torch.nn as nn
 import torch.nn.functional as F
-from torch.utils.data import DataLoader
 
 from dm01_input import show
 
@@ -101,48 +98,3 @@ def until_ctrl_c() -> "Iterator[None]":
         yield
     except KeyboardInterrupt:
         print("stopped early by Ctrl-C")
-
-
-def save(name: str, **contents: object) -> Path:
-    """Save under runs/. Weights alone are not enough: a model also needs its sizes and its vocabularies."""
-    path = Path("runs", f"{name}.pt")
-    copies = 1
-    while path.exists():  # never overwrite an earlier run
-        copies += 1
-        path = Path("runs", f"{name}_{copies}.pt")
-    try:
-        path.parent.mkdir(exist_ok=True)
-        path.touch()
-    except OSError:  # a read-only folder must not cost you the training
-        path = Path(tempfile.mkdtemp(), path.name)
-    try:
-        with open(path, "wb") as file:
-            torch.save(contents, file)
-    except (OSError, RuntimeError):
-        path.unlink(missing_ok=True)
-        sys.exit(f"cannot save {path}: is the disk full?")
-    show("model saved as", path)
-    return path
-
-
-# Earlier homework imports this from project 2, which now has `train_epoch` and `evaluate` in its place.
-
-
-def run_epoch(model: nn.Module, forward: Callable, batches: DataLoader, learn: Any = None) -> "tuple[float, float]":
-    """One pass over the batches: the mean loss and the accuracy. Without `learn`, the model is only measured."""
-    device = next(model.parameters()).device
-    loss = 0.0
-    right = 0.0
-    count = 0
-    model.train(learn is not None)  # dropout is on in training, and off otherwise
-    with torch.set_grad_enabled(learn is not None):
-        for batch in batches:
-            scores, answers = forward(model, *(tensor.to(device) for tensor in batch))
-            if answers.is_floating_point():
-                raise TypeError("the right answers must be class numbers (torch.long): this loss is a cross-entropy")
-            if learn is not None:
-                learn(scores, answers)
-            loss += F.cross_entropy(scores.detach(), answers, reduction="sum").item()
-            right += (scores.argmax(dim=-1) == answers).sum().item()
-            count += len(answers)
-    return loss / count, right / count

@@ -38,10 +38,9 @@ if not __package__:  # run by its path, as an editor does: the lessons are one f
 from dm01_input import show
 from dm02_encoder_element import padding_mask
 from dm_projects.drawing import draw_grid
-from dm_projects.drawing import font_for as font_for  # earlier homework imports it from here
 from dm_projects.helpers import arguments
 from dm_projects.reading import read_pairs
-from dm_projects.reading import read_text as read_text  # earlier homework imports it from here
+from dm_projects.saving import name_run
 
 MIN_COUNT = 2  # a rarer token becomes <unk>, so the model also meets <unk> in training
 BATCH_SIZE = 6
@@ -184,4 +183,5 @@ if __name__ == "__main__":
     mask = padding_mask(source_ids)[:, 0].long()  # [batch, length]
     rows = [detokenize(source_vocab.decode(ids))[:50] + " <end>" for ids in source_ids.tolist()]
     columns = [str(position) for position in range(mask.size(1))]
-    draw_grid(mask, rows, columns, "p1_padding.png", title="The batch's padding mask", xlabel="position")
+    run = name_run("p1", path)
+    draw_grid(mask, rows, columns, f"{run}_padding.png", title="The batch's padding mask", xlabel="position")

@@ -35,12 +35,15 @@ from pathlib import Path
 if not __package__:  # run by its path, as an editor does: the lessons are one folder up
     sys.path.append(str(Path(__file__).resolve().parent.parent))
 
-from dm01_input import new_figure, save_figure, show
+from dm01_input import new_figure, show
+from dm_projects.drawing import save_new_figure
 from dm_projects.helpers import arguments
 from dm_projects.p1_text import toy_pairs
 from dm_projects.reading import read_text
+from dm_projects.saving import name_run
 
 MERGES = 2000  # the vocabulary has 256 + MERGES tokens, or fewer if no pair is left that occurs twice
+LONGEST_WORD = 64  # in characters; a longer word is cut, because each merge reads the whole word again
 
 
 def split_words(text: str) -> "list[str]":
@@ -52,7 +55,8 @@ def split_words(text: str) -> "list[str]":
 
     simple = "".join(character if character.isascii() else stand_in(character) for character in text)
     pattern = r"'(?:s|t|re|ve|m|ll|d)| ?[A-Za-z]+| ?[0-9]+| ?[^\sA-Za-z0-9]+|\s+(?!\S)|\s+"
-    return [text[found.start() : found.end()] for found in re.finditer(pattern, simple, re.ASCII)]
+    words = [text[found.start() : found.end()] for found in re.finditer(pattern, simple, re.ASCII)]
+    return [word[start : start + LONGEST_WORD] for word in words for start in range(0, len(word), LONGEST_WORD)]
 
 
 def merge(ids: "list[int]", pair: "tuple[int, int]", new_id: int) -> "list[int]":
@@ -137,7 +141,7 @@ def toy_text() -> str:
     return "\n".join(f"{source} It is {rng.choice(words)}." for source, _ in toy_pairs())
 
 
-def draw_lengths(merges: "list[tuple[int, int]]", text: str) -> None:
+def draw_lengths(merges: "list[tuple[int, int]]", text: str, name: str) -> None:
     """Draw how the text gets shorter as the vocabulary grows."""
     counts = sorted({len(merges) * tenth // 10 for tenth in range(11)})
     lengths = [len(Subwords(merges[:count]).encode(text)) for count in counts]
@@ -145,7 +149,7 @@ def draw_lengths(merges: "list[tuple[int, int]]", text: str) -> None:
     axes = figure.subplots()
     axes.plot(counts, lengths, "o-")
     axes.set(title="The first merges save the most", xlabel="merges", ylabel="tokens in the held-out text", ylim=0)
-    save_figure(figure, "p1b_lengths.png")
+    save_new_figure(figure, name)
 
 
 if __name__ == "__main__":
@@ -174,4 +178,5 @@ if __name__ == "__main__":
         show(f"{language}: tokens a word", f"{len(ids) / 5:.1f}")
         show("  tokens", pieces(subwords, ids))
         show("  back", subwords.decode(ids))
-    draw_lengths(subwords.merges, held_out)
+    run = name_run("p1b", path)
+    draw_lengths(subwords.merges, held_out, f"{run}_lengths.png")

@@ -49,15 +49,14 @@ from dm_projects.helpers import (
     count_parameters,
     measure,
     on_device_of,
-    save,
     show_best,
     show_epoch,
     until_ctrl_c,
     weighted_means,
 )
-from dm_projects.helpers import run_epoch as run_epoch  # earlier homework imports it from here
-from dm_projects.p1_text import Vocabulary, detokenize, make_loader, split, tokenize, toy_pairs
+from dm_projects.p1_text import Vocabulary, detokenize, make_loader, pad_batch, split, tokenize, toy_pairs
 from dm_projects.reading import read_pairs, short_pairs
+from dm_projects.saving import check_fingerprint, fingerprint, name_run, open_saved, save
 
 SIZES: "dict[str, Any]" = dict(N=2, d_model=128, d_ff=256, head=4, dropout=0.1, norm_first=True)
 EPOCHS = 10
@@ -198,23 +197,30 @@ def bleu(outputs: "list[list[str]]", references: "list[list[str]]") -> float:
     return 100 * brevity_penalty * product ** (1 / 4)
 
 
+def score_pairs(model: EncoderDecoder, source_vocab: Vocabulary, target_vocab: Vocabulary, *pairs: Any) -> tuple:
+    """From texts to scores. A few are saved as the model's FINGERPRINT, so `load` notices if the code has changed."""
+    ids = [(encode(source, source_vocab), encode(target, target_vocab)) for source, target in pairs]
+    return teacher_forcing(model, *pad_batch(ids))
+
+
 def load(path: "str | Path") -> "tuple[EncoderDecoder, Vocabulary, Vocabulary]":
     """Build the model and its vocabularies again from a saved file."""
-    saved = torch.load(path, map_location="cpu")
-    source_vocab, target_vocab = Vocabulary([saved["source"]]), Vocabulary([saved["target"]])
-    model = make_model(len(source_vocab), len(target_vocab), **saved["sizes"])
-    model.load_state_dict(saved["weights"])
+    with open_saved(path) as saved:
+        source_vocab, target_vocab = Vocabulary([saved["source"]]), Vocabulary([saved["target"]])
+        model = make_model(len(source_vocab), len(target_vocab), **saved["sizes"])
+        model.load_state_dict(saved["weights"])
+        check_fingerprint(score_pairs, model, source_vocab, target_vocab, saved=saved)
     return model.eval(), source_vocab, target_vocab
 
 
-def draw_alignment(model: Any, source_vocab: Vocabulary, target_vocab: Vocabulary, text: str) -> None:
+def draw_alignment(model: Any, source_vocab: Vocabulary, target_vocab: Vocabulary, text: str, name: str) -> None:
     """Draw the last layer's cross-attention, averaged over its heads, as the model writes each token."""
     source = torch.tensor([encode(text, source_vocab)], device=next(model.parameters()).device)
     written = greedy_decode(model, source)[0, 1:].tolist()
     weights = model.decoder.layers[-1].src_attn.attn[0].mean(dim=0)  # [written length, source length]
     rows, columns = [target_vocab.tokens[n] for n in written], [source_vocab.tokens[n] for n in source[0].tolist()]
     title = "Where the decoder looks as it writes"
-    draw_grid(weights, rows, columns, "p2_alignment.png", title=title, xlabel="source", ylabel="translation")
+    draw_grid(weights, rows, columns, name, title=title, xlabel="source", ylabel="translation")
 
 
 if __name__ == "__main__":
@@ -235,9 +241,10 @@ if __name__ == "__main__":
     valid_ids = [(encode(source, source_vocab), encode(target, target_vocab)) for source, target in valid_pairs]
     train_batches, valid_batches = make_loader(train_ids, BATCH_SIZE, shuffle=True), make_loader(valid_ids, BATCH_SIZE)
     history = train(model, teacher_forcing, train_batches, valid_batches, EPOCHS, LEARNING_RATE, SMOOTHING)
-    name = f"p2_{Path(path).stem or 'toy'}"
+    run = name_run("p2", path)
+    record = fingerprint(score_pairs, model, source_vocab, target_vocab, examples=train_pairs[:32])
     weights = model.state_dict()
-    save(name, sizes=SIZES, source=source_vocab.tokens, target=target_vocab.tokens, weights=weights)
+    save(run, sizes=SIZES, source=source_vocab.tokens, target=target_vocab.tokens, weights=weights, fingerprint=record)
 
     print("\nOn test sentences that the model has never seen:")
     outputs = translate(model, source_vocab, target_vocab, [source for source, _ in test_pairs])
@@ -245,5 +252,5 @@ if __name__ == "__main__":
         print(f"source     {source}\nreference  {target}\nmodel      {output}\n")
     score = bleu([tokenize(output) for output in outputs], [tokenize(target) for _, target in test_pairs])
     show("test BLEU", f"{score:.1f}")
-    draw_curves(history, "p2_curves.png")
-    draw_alignment(model, source_vocab, target_vocab, test_pairs[0][0])
+    draw_curves(history, f"{run}_curves.png")
+    draw_alignment(model, source_vocab, target_vocab, test_pairs[0][0], f"{run}_alignment.png")

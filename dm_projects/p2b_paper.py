@@ -47,19 +47,12 @@ from dm01_input import show
 from dm02_encoder_element import FeedForward, MultiHeadAttention, padding_mask, subsequent_mask
 from dm09_transformer import EncoderDecoder, make_model
 from dm_projects.drawing import draw_curves
-from dm_projects.helpers import (
-    arguments,
-    count_parameters,
-    save,
-    show_epoch,
-    trained_weights,
-    until_ctrl_c,
-    weighted_means,
-)
-from dm_projects.p1_text import Vocabulary, batches_by_length, split, tokenize, toy_pairs
+from dm_projects.helpers import arguments, count_parameters, show_epoch, trained_weights, until_ctrl_c, weighted_means
+from dm_projects.p1_text import Vocabulary, batches_by_length, pad_batch, split, tokenize, toy_pairs
 from dm_projects.p1b_subwords import Subwords, learn_merges
 from dm_projects.p2_translate import bleu, evaluate, teacher_forcing, train_epoch
 from dm_projects.reading import read_pairs, short_pairs
+from dm_projects.saving import check_fingerprint, fingerprint, name_run, open_saved, save
 
 SIZES: "dict[str, Any]" = dict(N=2, d_model=128, d_ff=256, head=4, dropout=0.0, norm_first=True)
 MERGES = 3000
@@ -168,12 +161,19 @@ def translate(model: EncoderDecoder, subwords: Subwords, text: str, beam: int = 
     return subwords.decode([token for token in ids if token > Vocabulary.END]).strip()
 
 
+def score_pairs(model: EncoderDecoder, subwords: Subwords, *pairs: Any) -> tuple:
+    """From texts to scores. A few are saved as the model's fingerprint, so `load` notices if the code has changed."""
+    ids = [(encode(source, subwords), encode(target, subwords)) for source, target in pairs]
+    return teacher_forcing(model, *pad_batch(ids))
+
+
 def load(path: "str | Path") -> "tuple[EncoderDecoder, Subwords]":
     """For another day: build the model again from a saved file."""
-    saved = torch.load(path, map_location="cpu")
-    subwords = Subwords(saved["merges"])
-    model = make_tied_model(len(subwords), **saved["sizes"])
-    model.load_state_dict(saved["weights"])
+    with open_saved(path) as saved:
+        subwords = Subwords(saved["merges"])
+        model = make_tied_model(len(subwords), **saved["sizes"])
+        model.load_state_dict(saved["weights"])
+        check_fingerprint(score_pairs, model, subwords, saved=saved)
     return model.eval(), subwords
 
 
@@ -197,9 +197,11 @@ if __name__ == "__main__":
     train_batches = batches_by_length([(encode(a, subwords), encode(b, subwords)) for a, b in train_pairs], batch_size)
     valid_batches = batches_by_length([(encode(a, subwords), encode(b, subwords)) for a, b in valid_pairs], BATCH_SIZE)
     history = train_as_in_paper(model, SIZES["d_model"], train_batches, valid_batches)
+    run = name_run("p2b", path)
+    record = fingerprint(score_pairs, model, subwords, examples=train_pairs[:32])
+    save(run, sizes=SIZES, merges=subwords.merges, weights=model.state_dict(), fingerprint=record)
     show("validation perplexity, last epoch", f"{math.exp(history[-1][2]):.2f}")
     show("  with averaged weights", f"{math.exp(evaluate(model, teacher_forcing, valid_batches)[0]):.2f}")
-    save(f"p2b_{Path(path).stem or 'toy'}", sizes=SIZES, merges=subwords.merges, weights=model.state_dict())
 
     print("\nOn up to 1,000 test sentences:")
     tested = test_pairs[:1000]
@@ -209,4 +211,4 @@ if __name__ == "__main__":
         show(f"BLEU with a beam of {beam}", f"{score:.1f}")
     for (source, target), output in list(zip(tested, outputs))[:: 1 + len(outputs) // 3]:
         print(f"\nsource     {source}\nreference  {target}\nmodel      {output}")
-    draw_curves(history, "p2b_curves.png")
+    draw_curves(history, f"{run}_curves.png")

@@ -41,11 +41,11 @@ from dm02_encoder_element import FeedForward, MultiHeadAttention, padding_mask
 from dm04_encoder_layer import EncoderLayer
 from dm05_encoder import Encoder
 from dm_projects.drawing import draw_curves, draw_grid
-from dm_projects.helpers import arguments, count_parameters, save
-from dm_projects.p1_text import Vocabulary, make_loader, split, tokenize
+from dm_projects.helpers import arguments, count_parameters
+from dm_projects.p1_text import Vocabulary, make_loader, pad_batch, split, tokenize
 from dm_projects.p2_translate import train
-from dm_projects.reading import read_csv as read_csv  # earlier homework imports it from here
 from dm_projects.reading import read_reviews
+from dm_projects.saving import check_fingerprint, fingerprint, name_run, open_saved, save
 
 SIZES: "dict[str, Any]" = dict(N=2, d_model=64, d_ff=128, head=4, dropout=0.1, max_length=80)
 EPOCHS = 6
@@ -122,12 +122,20 @@ def precision_recall_f1(matrix: torch.Tensor) -> torch.Tensor:
     return torch.stack([precision, recall, f1], dim=1).nan_to_num(0.0)
 
 
+def score_texts(model: Classifier, vocab: Vocabulary, *texts: str) -> tuple:
+    """From texts to scores. A few are saved as the model's fingerprint, so `load` notices if the code has changed."""
+    return classify(model, *pad_batch([(encode(text, vocab), [0]) for text in texts]))
+
+
 def load(path: "str | Path") -> "tuple[Classifier, Vocabulary, list[str]]":
     """For another day: build the model again from a saved file."""
-    saved = torch.load(path, map_location="cpu")
-    model = Classifier(len(saved["tokens"]), len(saved["labels"]), **saved["sizes"])
-    model.load_state_dict(saved["weights"])
-    return model.eval(), Vocabulary([saved["tokens"]]), saved["labels"]
+    with open_saved(path) as saved:
+        vocab = Vocabulary([saved["tokens"]])
+        labels = saved["labels"]
+        model = Classifier(len(vocab), len(labels), **saved["sizes"])
+        model.load_state_dict(saved["weights"])
+        check_fingerprint(score_texts, model, vocab, saved=saved)
+    return model.eval(), vocab, labels
 
 
 def toy_reviews() -> "list[tuple[str, str]]":
@@ -149,7 +157,7 @@ def toy_reviews() -> "list[tuple[str, str]]":
     return reviews
 
 
-def draw_attention(model: Any, vocab: Vocabulary, labels: "list[str]", text: str) -> None:
+def draw_attention(model: Any, vocab: Vocabulary, labels: "list[str]", text: str, name: str) -> None:
     """Draw the weight that each token receives, averaged over the queries. It is a hint, not an explanation."""
     tokens = tokenize(text)[: min(30, model.max_length - 1)]
     ((label, probability),) = predict(model, vocab, labels, [" ".join(tokens)])
@@ -159,7 +167,7 @@ def draw_attention(model: Any, vocab: Vocabulary, labels: "list[str]", text: str
     print(
         f"\nThe next figure shows a test text's first {len(tokens)} tokens, classified as {label} ({probability:.0%})."
     )
-    draw_grid(weights, rows, ["<start>", *tokens], "p3_attention.png", title="Where the model looks")
+    draw_grid(weights, rows, ["<start>", *tokens], name, title="Where the model looks")
 
 
 if __name__ == "__main__":
@@ -184,13 +192,15 @@ if __name__ == "__main__":
     valid_ids = [(encode(text, vocab), [labels.index(label)]) for text, label in valid_set]
     train_batches, valid_batches = make_loader(train_ids, BATCH_SIZE, shuffle=True), make_loader(valid_ids, BATCH_SIZE)
     history = train(model, classify, train_batches, valid_batches, EPOCHS, LEARNING_RATE)
-    save(f"p3_{Path(path).stem or 'toy'}", sizes=SIZES, tokens=vocab.tokens, labels=labels, weights=model.state_dict())
+    run = name_run("p3", path)
+    record = fingerprint(score_texts, model, vocab, examples=[text for text, _ in train_set[:32]])
+    save(run, sizes=SIZES, tokens=vocab.tokens, labels=labels, weights=model.state_dict(), fingerprint=record)
 
     print("\nOn the test set:")
     texts, truths = [text for text, _ in test_set], [label for _, label in test_set]
     answers = predict(model, vocab, labels, texts)
     matrix = confusion_matrix(truths, [label for label, _ in answers], labels)
-    majority = counts.most_common(1)[0][0]
+    majority = max(labels, key=truths.count)
     show("majority baseline", f"{truths.count(majority) / len(truths):.1%}, by always answering {majority}")
     accuracy = matrix.diag().sum().item() / len(texts)
     error = math.sqrt(accuracy * (1 - accuracy) / len(texts))  # two models this close may differ by luck alone
@@ -210,7 +220,7 @@ if __name__ == "__main__":
     for probability, label, truth, text in sorted(mistakes, reverse=True)[:5]:
         print(f"{probability:.0%} sure of {label}, labelled {truth}: {text[:80]}")
 
-    draw_curves(history, "p3_curves.png")
+    draw_curves(history, f"{run}_curves.png")
     titles = dict(title="Confusion matrix of the test set", xlabel="the model's choice", ylabel="true label")
-    draw_grid(matrix, labels, labels, "p3_confusion.png", **titles)
-    draw_attention(model, vocab, labels, texts[0])
+    draw_grid(matrix, labels, labels, f"{run}_confusion.png", **titles)
+    draw_attention(model, vocab, labels, texts[0], f"{run}_attention.png")

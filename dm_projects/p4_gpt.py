@@ -42,10 +42,11 @@ from dm04_encoder_layer import EncoderLayer
 from dm05_encoder import Encoder
 from dm08_output import Generator
 from dm_projects.drawing import draw_curves
-from dm_projects.helpers import arguments, count_parameters, save
+from dm_projects.helpers import arguments, count_parameters
 from dm_projects.p1_text import Vocabulary
 from dm_projects.p2_translate import train
 from dm_projects.reading import read_text
+from dm_projects.saving import check_fingerprint, fingerprint, name_run, open_saved, save
 
 SIZES: "dict[str, Any]" = dict(N=3, d_model=128, d_ff=512, head=4, context=64, dropout=0.0)
 EPOCHS = 10
@@ -137,9 +138,26 @@ class GPT(nn.Module):
             layer.self_attn.cache = KeyValueCache() if on else None
 
 
+def tokenize(text: str) -> "list[str]":
+    """Each character is a token."""
+    return list(text)
+
+
 def next_tokens(model: GPT, windows: torch.Tensor) -> "tuple[torch.Tensor, torch.Tensor]":
     """What `train` needs from a batch: the scores at every position, and the tokens that really come next."""
     return model(windows[:, :-1]).flatten(0, 1), windows[:, 1:].flatten()
+
+
+def without_copies(windows: torch.Tensor, training_ids: "list[int]") -> torch.Tensor:
+    """Leave out the validation windows that the training text has too: they would measure memory."""
+    width = windows.size(1)
+    pieces = [tuple(window) for window in windows.tolist()]
+    copies = set(pieces).intersection(tuple(training_ids[i : i + width]) for i in range(len(training_ids)))
+    new = [piece for piece in pieces if piece not in copies]
+    show("validation windows: new, copied", [len(new), len(pieces) - len(new)])
+    if not new:
+        sys.exit("the last tenth of the text only repeats the rest: expected new text to validate on")
+    return torch.tensor(new)
 
 
 def sample(scores: torch.Tensor, temperature: float, top_k: int) -> int:
@@ -196,12 +214,19 @@ def generate(
     return written
 
 
+def score_text(model: GPT, vocab: Vocabulary, text: str) -> tuple:
+    """From a text to scores. They are saved as the model's fingerprint, so `load` notices if the code has changed."""
+    return next_tokens(model, torch.tensor([vocab.encode(tokenize(text))[: model.context + 1]]))
+
+
 def load(path: "str | Path") -> "tuple[GPT, Vocabulary]":
     """For another day: build the model again from a saved file."""
-    saved = torch.load(path, map_location="cpu")
-    model = GPT(len(saved["tokens"]), **saved["sizes"])
-    model.load_state_dict(saved["weights"])
-    return model.eval(), Vocabulary([saved["tokens"]])
+    with open_saved(path) as saved:
+        vocab = Vocabulary([saved["tokens"]])
+        model = GPT(len(vocab), **saved["sizes"])
+        model.load_state_dict(saved["weights"])
+        check_fingerprint(score_text, model, vocab, saved=saved)
+    return model.eval(), vocab
 
 
 def toy_text() -> str:
@@ -219,11 +244,12 @@ if __name__ == "__main__":
     (path,) = arguments("TEXT")
     expected = f"plain text of at least {10 * width} characters"
     text = read_text(path, expected) if path else toy_text()
-    if len(text) < 10 * width:
+    tokens = tokenize(text)
+    if len(tokens) < 10 * width:
         sys.exit(f"{path} is too short: expected {expected}")
-    cut = len(text) * 9 // 10  # the last tenth is for validation; shuffled windows would overlap, and leak
-    vocab = Vocabulary([list(text[:cut])])
-    ids = torch.tensor(vocab.encode(list(text)))
+    cut = len(tokens) * 9 // 10  # the last tenth is for validation; shuffled windows would overlap, and leak
+    vocab = Vocabulary([tokens[:cut]])
+    ids = torch.tensor(vocab.encode(tokens))
     model = GPT(len(vocab), **SIZES).to(device)
     prompt = ids[:13].tolist()
     show("characters, and different ones", [len(text), len(set(text))])
@@ -234,12 +260,17 @@ if __name__ == "__main__":
     # unfold(0, width, step) cuts windows of `width` characters, and starts a new one every `step` characters.
     windows = TensorDataset(ids[:cut].unfold(0, width, 1))
     sampler = RandomSampler(windows, replacement=True, num_samples=min(WINDOWS, 2 * cut // width))
-    valid_windows = TensorDataset(ids[cut:].unfold(0, width, width - 1)[:2000])  # at most 2000, to be quick
+    valid_windows = ids[cut:].unfold(0, width, width - 1)[:2000]  # at most 2000, to be quick
+    valid_windows = without_copies(valid_windows, ids[:cut].tolist())
     train_batches = DataLoader(windows, BATCH_SIZE, sampler=sampler)
-    history = train(model, next_tokens, train_batches, DataLoader(valid_windows, BATCH_SIZE), EPOCHS, LEARNING_RATE)
-    save(f"p4_{Path(path).stem or 'toy'}", sizes=SIZES, tokens=vocab.tokens, weights=model.state_dict())
-    counts = torch.bincount(ids[:cut], minlength=len(vocab)) + 1  # + 1, so that no probability is 0
-    show("baseline: loss from counts alone", -(counts / counts.sum()).log()[ids[cut:]].mean())
+    valid_batches = DataLoader(TensorDataset(valid_windows), BATCH_SIZE)
+    history = train(model, next_tokens, train_batches, valid_batches, EPOCHS, LEARNING_RATE)
+    run = name_run("p4", path)
+    record = fingerprint(score_text, model, vocab, examples=[text[:1000]])
+    save(run, sizes=SIZES, tokens=vocab.tokens, weights=model.state_dict(), fingerprint=record)
+    answers = valid_windows[:, 1:].flatten()
+    shares = torch.bincount(answers) / len(answers)  # the best guess that ignores the earlier tokens
+    show("baseline: loss from counts alone", -shares[answers].log().mean())
 
     written, seconds = {}, {}
     for cache in (False, True):
@@ -251,4 +282,4 @@ if __name__ == "__main__":
     show("the same tokens with the cache", written[True] == written[False])
     show("seconds without it, and with it", f"{seconds[False]:.2f}, {seconds[True]:.2f}")
     show("time saved", f"{1 - seconds[True] / seconds[False]:.0%}")
-    draw_curves(history, "p4_curves.png")
+    draw_curves(history, f"{run}_curves.png")

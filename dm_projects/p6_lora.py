@@ -41,12 +41,13 @@ if not __package__:  # run by its path, as an editor does: the lessons are one f
 
 from dm01_input import show
 from dm_projects.drawing import draw_curves
-from dm_projects.helpers import arguments, count_parameters, save, trained_weights
+from dm_projects.helpers import arguments, count_parameters, trained_weights
 from dm_projects.p1_text import Vocabulary, make_loader, pad_batch, split
 from dm_projects.p2_translate import evaluate, train
 from dm_projects.p4_gpt import GPT
 from dm_projects.p5_llama import Chat, Llama, chat_template, load_pretrained, reply
 from dm_projects.reading import read_csv
+from dm_projects.saving import check_fingerprint, fingerprint, name_run, open_saved, save
 
 RANK = 8
 ALPHA = 16
@@ -111,12 +112,18 @@ def answer_tokens(model: GPT, ids: torch.Tensor, is_answer: torch.Tensor) -> "tu
     return model.generator(hidden[counted]), ids[:, 1:][counted]  # [tokens, vocab_size], [tokens]
 
 
+def score_pairs(model: GPT, chat: Chat, *pairs: Any) -> tuple:
+    """From texts to scores. A few are saved as the model's fingerprint, so `load` notices if the code has changed."""
+    return answer_tokens(model, *pad_batch([encode(chat, question, answer) for question, answer in pairs]))
+
+
 def load(path: "str | Path", name: str = "") -> "tuple[Llama, Chat]":
     """Merge a saved adapter into the model that it was trained on. Give `name` if that model has moved."""
-    saved = torch.load(path, map_location="cpu")
-    model, chat = load_pretrained(name or saved["model"])
-    add_lora(model, saved["rank"], saved["alpha"])
-    model.load_state_dict({**model.state_dict(), **saved["adapter"]})
+    with open_saved(path) as saved:
+        model, chat = load_pretrained(name or saved["model"])
+        add_lora(model, saved["rank"], saved["alpha"])
+        model.load_state_dict({**model.state_dict(), **saved["adapter"]})
+        check_fingerprint(score_pairs, model, chat, saved=saved)
     merge_lora(model)
     return model, chat
 
@@ -135,8 +142,10 @@ def toy_task() -> "tuple[Llama, Chat, list[tuple[str, str]]]":
     )
     model = Llama(len(vocab), N=2, d_model=128, d_ff=256, head=4, context=32, kv_head=2)
     examples = [encode(chat, " ".join(question), " ".join(question)) for question in questions]
+    valid = examples[:100]
+    training = [example for example in examples[100:] if example not in valid]
     print("With no published model, we train a tiny one to repeat three words. LoRA will teach it to reverse them.")
-    train(model, answer_tokens, make_loader(examples[100:], 16, True), make_loader(examples[:100], 16), 3, 1e-3)
+    train(model, answer_tokens, make_loader(training, 16, True), make_loader(valid, 16), 3, 1e-3)
     print()
     return model, chat, [(" ".join(question), " ".join(question[::-1])) for question in questions]
 
@@ -174,9 +183,11 @@ if __name__ == "__main__":
     before = [reply(model, chat, question) for question, _ in shown]
 
     history = train(model, answer_tokens, train_batches, valid_batches, EPOCHS, LEARNING_RATE)
+    run = name_run("p6", path)
     if name:  # the adapter alone is small; `load` finds the rest by its name
         source = str(Path(name).resolve()) if Path(name).exists() else name
-        save(f"p6_{Path(path).stem}", model=source, rank=RANK, alpha=ALPHA, adapter=trained_weights(model))
+        record = fingerprint(score_pairs, model, chat, examples=train_pairs[:BATCH_SIZE])
+        save(run, model=source, rank=RANK, alpha=ALPHA, adapter=trained_weights(model), fingerprint=record)
 
     ids = torch.tensor([encode(chat, *shown[0])[0]], device=device)
     with torch.no_grad():
@@ -186,4 +197,4 @@ if __name__ == "__main__":
     for (question, answer), old in zip(shown, before):
         print(f"\nquestion   {question}\nreference  {answer}")
         print(f"before     {' '.join(old.split())}\nafter      {' '.join(reply(model, chat, question).split())}")
-    draw_curves(history, "p6_curves.png")
+    draw_curves(history, f"{run}_curves.png")

@@ -46,12 +46,13 @@ from dm01_input import PositionEncoding, show
 from dm02_encoder_element import FeedForward, LayerNorm, MultiHeadAttention, padding_mask
 from dm04_encoder_layer import EncoderLayer
 from dm05_encoder import Encoder
-from dm_projects.helpers import arguments, on_device_of, save, until_ctrl_c
+from dm_projects.helpers import arguments, on_device_of, until_ctrl_c
 from dm_projects.hub import BERT_SIZES, fetch_model, load_bert_weights, loading
-from dm_projects.p1_text import Vocabulary, batches_by_length, make_loader, split, tokenize
+from dm_projects.p1_text import Vocabulary, batches_by_length, make_loader, pad_batch, split, tokenize
 from dm_projects.p2_translate import evaluate, make_optimizer, train_epoch
 from dm_projects.p3_sentiment import MeanPooling, classify, toy_reviews
 from dm_projects.reading import read_reviews
+from dm_projects.saving import check_fingerprint, fingerprint, name_run, open_saved, save
 
 SIZES: "dict[str, Any]" = dict(N=2, d_model=64, d_ff=256, head=4, max_length=48, dropout=0.0)
 EPOCHS = 20  # of pretraining
@@ -70,6 +71,7 @@ class Bert(nn.Module):
 
     def __init__(self, vocab_size: int, N: int, d_model: int, d_ff: int, head: int, max_length: int, dropout: float):
         super().__init__()
+        self.max_length = max_length
         self.words = nn.Embedding(vocab_size, d_model)
         self.positions = nn.Embedding(max_length, d_model)
         self.segments = nn.Embedding(2, d_model)
@@ -109,6 +111,11 @@ class BertClassifier(nn.Module):
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
         return self.linear(self.pooling(self.bert(ids), padding_mask(ids)))  # [batch, labels]
+
+
+def encode(text: str, vocab: Vocabulary, max_length: int) -> "list[int]":
+    """A text's ids, between [CLS] and [SEP]. One place stays free for the second [SEP] of pretraining."""
+    return [CLS, *vocab.encode(tokenize(text))[: max_length - 3], SEP]
 
 
 def mask_tokens(ids: torch.Tensor, vocab_size: int) -> "tuple[torch.Tensor, torch.Tensor]":
@@ -164,12 +171,23 @@ def fine_tune(model: nn.Module, batches: DataLoader, learning_rate: float) -> No
         train_epoch(model, classify, batches, F.cross_entropy, optimizer, schedule)
 
 
+def score_texts(bert: Bert, vocab: Vocabulary, *texts: str) -> tuple:
+    """From texts to scores. A few are saved as the model's fingerprint, so `load` notices if the code has changed."""
+    (ids,) = pad_batch([(encode(text, vocab, bert.max_length),) for text in texts])
+    segments = torch.zeros_like(ids)
+    segments[:, ids.size(1) // 2 :] = 1
+    hidden = bert(ids, segments)
+    return bert.word_scores(hidden), bert.next_sentence(hidden[:, 0])
+
+
 def load(path: "str | Path") -> "tuple[Bert, Vocabulary]":
     """For another day: our small pretrained model, from a saved file."""
-    saved = torch.load(path, map_location="cpu")
-    bert = Bert(len(saved["tokens"]), **saved["sizes"])
-    bert.load_state_dict(saved["weights"])
-    return bert.eval(), Vocabulary([saved["tokens"]])
+    with open_saved(path) as saved:
+        vocab = Vocabulary([saved["tokens"]])
+        bert = Bert(len(vocab), **saved["sizes"])
+        bert.load_state_dict(saved["weights"])
+        check_fingerprint(score_texts, bert, vocab, saved=saved)
+    return bert.eval(), vocab
 
 
 def load_pretrained(name: str) -> "tuple[Bert, Any]":
@@ -222,15 +240,20 @@ if __name__ == "__main__":
     else:
         words = Vocabulary([tokenize(text) for text, _ in train_set], min_count=2).tokens
         vocab = Vocabulary([["[MASK]", *words]])
-        ids = {text: [CLS, *vocab.encode(tokenize(text))[:room], SEP] for text, _ in reviews}
+        if len(vocab) == MASK + 1:
+            sys.exit(f"no word occurs twice in the training texts of {path}: expected sentences that share words")
+        ids = {text: encode(text, vocab, SIZES["max_length"]) for text, _ in reviews}
         bert = Bert(len(vocab), **SIZES).to(device)
         with until_ctrl_c():
             pretrain(bert, [ids[text][1:-1] for text, _ in train_set])
-        save(f"p7_{Path(path).stem or 'toy'}", sizes=SIZES, tokens=vocab.tokens, weights=bert.state_dict())
+        record = fingerprint(score_texts, bert, vocab, examples=[text for text, _ in train_set[:32]])
+        save(name_run("p7", path), sizes=SIZES, tokens=vocab.tokens, weights=bert.state_dict(), fingerprint=record)
 
     print(f"\nTest accuracy from {min(LABELS, len(train_set))} labels, with three seeds:")
     examples = [(ids[text], [labels.index(label)]) for text, label in train_set]
     tests = [(ids[text], [labels.index(label)]) for text, label in test_set]
+    truths = [label for _, label in test_set]
+    show("majority baseline", f"{max(map(truths.count, labels)) / len(truths):.1%}")
     test_batches = DataLoader(frozen_vectors(bert, tests), 256) if name else make_loader(tests, BATCH_SIZE)
     for start in ["frozen, with a head"] if name else ["not pretrained", "pretrained"]:
         accuracies = []

@@ -13,8 +13,9 @@ collects what it needs from the patches, and the head reads only that token.
 A convolutional network (CNN) is built on the idea that nearby pixels belong together. A ViT must learn
 that from the data. So on a small data set, a CNN usually does as well or better. We train one to compare.
 
-FOLDER has a folder of pictures for each label, as in FOLDER/cat/1.jpg. Or it has the four files of
-Fashion-MNIST, from `python -m dm_labs download fashion`. With no folder we draw some shapes.
+FOLDER has a folder of pictures for each label, as in FOLDER/cat/1.jpg. If you have a test set, use
+FOLDER/train/cat/1.jpg and FOLDER/test/cat/1.jpg. Or FOLDER has the four files of Fashion-MNIST,
+from `python -m dm_labs download fashion`. With no folder we draw some shapes.
 
 Paper: "An Image is Worth 16x16 Words" (Dosovitskiy et al., 2021), section 3.1.
 
@@ -35,14 +36,15 @@ from torch.utils.data import DataLoader, TensorDataset
 if not __package__:  # run by its path, as an editor does: the lessons are one folder up
     sys.path.append(str(Path(__file__).resolve().parent.parent))
 
-from dm01_input import new_figure, save_figure, show
+from dm01_input import new_figure, show
 from dm02_encoder_element import FeedForward, LayerNorm, MultiHeadAttention
 from dm04_encoder_layer import EncoderLayer
 from dm05_encoder import Encoder
-from dm_projects.drawing import draw_curves, write_title
-from dm_projects.helpers import arguments, count_parameters, save
+from dm_projects.drawing import draw_curves, save_new_figure, write_title
+from dm_projects.helpers import arguments, count_parameters
 from dm_projects.p2_translate import evaluate, train
-from dm_projects.reading import read_pictures
+from dm_projects.reading_pictures import read_pictures
+from dm_projects.saving import check_fingerprint, fingerprint, name_run, open_saved, save
 
 SIDE = 28  # in pixels; your own pictures are resized to this
 PATCH = 7  # it must divide SIDE
@@ -51,6 +53,24 @@ EPOCHS = 12
 BATCH_SIZE = 128
 LEARNING_RATE = 4e-3
 SMOOTHING = 0.1
+
+
+def split_pictures(pictures: torch.Tensor, own_tests: int) -> "list[list[int]]":
+    """The indices of the training, validation and test pictures. Copies of one picture stay together."""
+    first_test = len(pictures) - own_tests  # Fashion-MNIST has a test set of its own, at the end
+    copies: "dict[int, list[int]]" = {}
+    for index, picture in enumerate(pictures):
+        copies.setdefault(hash(picture.numpy().tobytes()), []).append(index)
+    groups = [group for group in copies.values() if group[-1] < first_test]  # leave out copies of those test pictures
+    if len(groups) < 10:
+        sys.exit(f"expected at least 10 different pictures to split, but found {len(groups)}")
+    groups = [groups[number] for number in torch.randperm(len(groups))]
+    tenth = min(len(copies) // 10, len(groups) // 4)
+    if own_tests:
+        parts = groups[:-tenth], groups[-tenth:], [list(range(first_test, len(pictures)))]
+    else:
+        parts = groups[: -2 * tenth], groups[-2 * tenth : -tenth], groups[-tenth:]
+    return [[index for group in part for index in group] for part in parts]
 
 
 def to_patches(pictures: torch.Tensor, patch: int) -> torch.Tensor:
@@ -130,9 +150,10 @@ def where_it_looks(model: VisionTransformer, pictures: torch.Tensor) -> "tuple[t
 
 def load(path: "str | Path") -> "tuple[VisionTransformer, list[str]]":
     """For another day: the saved model, and the labels' names. `where_it_looks` gives its answers."""
-    saved = torch.load(path, map_location="cpu")
-    model = VisionTransformer(len(saved["labels"]), **saved["sizes"])
-    model.load_state_dict(saved["weights"])
+    with open_saved(path) as saved:
+        model = VisionTransformer(len(saved["labels"]), **saved["sizes"])
+        model.load_state_dict(saved["weights"])
+        check_fingerprint(classify, model, saved=saved)
     return model.eval(), saved["labels"]
 
 
@@ -149,7 +170,7 @@ def toy_pictures() -> "tuple[torch.Tensor, torch.Tensor, list[str]]":
     return pictures, labels, ["flat bar", "upright bar", "high square", "low square"]
 
 
-def draw_attention(model: VisionTransformer, pictures: torch.Tensor, names: "list[str]") -> None:
+def draw_attention(model: VisionTransformer, pictures: torch.Tensor, names: "list[str]", name: str) -> None:
     """Draw some pictures, and under each one where the class token looks. It is a hint, not an explanation."""
     choices, weights = where_it_looks(model, pictures)
     figure = new_figure(1.5 * len(pictures) + 1, 3.8)
@@ -160,7 +181,7 @@ def draw_attention(model: VisionTransformer, pictures: torch.Tensor, names: "lis
         write_title(above[n], names[choices[n]], int(choices[n]))
         below[n].imshow(picture, extent=(0, 1, 0, 1))
         below[n].imshow(weights[n].numpy(), alpha=0.7, vmin=0, extent=(0, 1, 0, 1))
-    save_figure(figure, "p8_attention.png")
+    save_new_figure(figure, name)
 
 
 if __name__ == "__main__":
@@ -168,12 +189,7 @@ if __name__ == "__main__":
     device = "cuda" if torch.cuda.is_available() else "cpu"
     (path,) = arguments("FOLDER")
     pictures, labels, names, own_tests = read_pictures(path, SIDE) if path else (*toy_pictures(), 0)
-    tenth = len(pictures) // 10
-    test_count = own_tests or tenth  # Fashion-MNIST has a test set of its own, at the end
-    order = torch.cat(
-        [torch.randperm(len(pictures) - own_tests), torch.arange(len(pictures) - own_tests, len(pictures))]
-    )
-    parts = order.split([len(pictures) - tenth - test_count, tenth, test_count])
+    parts = split_pictures(pictures, own_tests)
     train_set, valid_set, test_set = (TensorDataset(pictures[part], labels[part]) for part in parts)
     train_batches = DataLoader(train_set, BATCH_SIZE, shuffle=True)
     valid_batches, test_batches = DataLoader(valid_set, BATCH_SIZE), DataLoader(test_set, BATCH_SIZE)
@@ -192,15 +208,19 @@ if __name__ == "__main__":
         started = time.perf_counter()
         history = train(model, classify, train_batches, valid_batches, EPOCHS, LEARNING_RATE, SMOOTHING)
         show("seconds", f"{time.perf_counter() - started:.0f}")
-        results[name] = evaluate(model, classify, test_batches)[1]
         if model is vit:
-            save(f"p8_{Path(path).stem or 'toy'}", sizes=sizes, labels=names, weights=vit.state_dict())
-            draw_curves(history, "p8_curves.png")
+            run = name_run("p8", path)
+            record = fingerprint(classify, vit, examples=train_set[:4])  # `load` must get the same scores
+            save(run, sizes=sizes, labels=names, weights=vit.state_dict(), fingerprint=record)
+            draw_curves(history, f"{run}_curves.png")
+        results[name] = evaluate(model, classify, test_batches)[1]
 
     print("\nAccuracy on the test set:")
+    test_labels = test_set.tensors[1]
+    show("majority baseline", f"{test_labels.bincount().max() / len(test_labels):.1%}")
     for name, accuracy in results.items():
         show(name, f"{accuracy:.1%}")
     if results["CNN"] > results["ViT"]:
         print("The CNN wins here. A ViT needs more data, or pretraining, to get ahead.")
 
-    draw_attention(vit, test_set.tensors[0][:8], names)
+    draw_attention(vit, test_set.tensors[0][:8], names, f"{run}_attention.png")

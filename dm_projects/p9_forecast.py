@@ -17,7 +17,7 @@ token. Each series is forecast by itself, with the same weights.
 
 Always compare with simple BASELINES. On many data sets, a linear model is as good as a Transformer, or better.
 
-CSV is a UTF-8 file with a header, and a row for each step, from the oldest. A first column of times is skipped.
+CSV is a UTF-8 file with a header, and a row for each step, in the order of time. Times are not forecast.
 `python -m dm_labs download ett` fetches an example. With no file we make up a series.
 
     date,load,temperature
@@ -45,13 +45,15 @@ from torch.utils.data import DataLoader, RandomSampler, TensorDataset
 if not __package__:  # run by its path, as an editor does: the lessons are one folder up
     sys.path.append(str(Path(__file__).resolve().parent.parent))
 
-from dm01_input import new_figure, save_figure, show
+from dm01_input import new_figure, show
 from dm02_encoder_element import FeedForward, MultiHeadAttention
 from dm04_encoder_layer import EncoderLayer
 from dm05_encoder import Encoder
-from dm_projects.helpers import arguments, count_parameters, save
+from dm_projects.drawing import save_new_figure
+from dm_projects.helpers import arguments, count_parameters
 from dm_projects.p2_translate import evaluate, train
-from dm_projects.reading import read_series
+from dm_projects.reading_series import read_series
+from dm_projects.saving import check_fingerprint, fingerprint, name_run, open_saved, save
 
 HISTORY = 336  # two weeks of hours; PATCH must divide it
 HORIZON = 96
@@ -61,7 +63,8 @@ EPOCHS = 6
 WINDOWS = 4000  # an epoch is this many windows, taken at random (or fewer, for a short series)
 BATCH_SIZE = 32
 LEARNING_RATE = 4e-3
-PUBLISHED_ROWS = {"ETTh1.csv": 14400, "ETTh2.csv": 14400}  # papers use only the first 20 months of these files
+ROWS = None  # use only this many of the oldest rows; papers use 14400 of ETTh1.csv, which is 20 months
+TIME_FORMAT = ""  # for times that cannot be read without it, such as "%d/%m/%Y %H:%M"
 
 
 def split_points(steps: int) -> "tuple[int, int]":
@@ -146,9 +149,10 @@ def forecast(model: nn.Module, history: torch.Tensor, future: torch.Tensor) -> "
 
 def load(path: "str | Path") -> "tuple[Centred, torch.Tensor, torch.Tensor]":
     """For another day: the saved model, and each series' mean and standard deviation."""
-    saved = torch.load(path, map_location="cpu")
-    model = Centred(Forecaster(**saved["sizes"]))
-    model.load_state_dict(saved["weights"])
+    with open_saved(path) as saved:
+        model = Centred(Forecaster(**saved["sizes"]))
+        model.load_state_dict(saved["weights"])
+        check_fingerprint(forecast, model, saved=saved)
     return model.eval(), saved["mean"], saved["deviation"]
 
 
@@ -160,7 +164,7 @@ def toy_series() -> "tuple[list[str], torch.Tensor]":
 
 
 @torch.no_grad()
-def draw_forecasts(models: "dict[str, Any]", history: torch.Tensor, future: torch.Tensor) -> None:
+def draw_forecasts(models: "dict[str, Any]", history: torch.Tensor, future: torch.Tensor, file_name: str) -> None:
     """Draw one test window of the last series, with each model's forecast."""
     figure = new_figure(10, 3.8)
     axes = figure.subplots()
@@ -172,15 +176,15 @@ def draw_forecasts(models: "dict[str, Any]", history: torch.Tensor, future: torc
     axes.axvline(0, color="black", linestyle=":")
     axes.set(title="The first test window of the last series", xlabel="steps from now", ylabel="scaled value")
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
-    save_figure(figure, "p9_forecast.png")
+    save_new_figure(figure, file_name)
 
 
 if __name__ == "__main__":
     torch.manual_seed(0)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     (path,) = arguments("CSV")
-    names, all_values = read_series(path) if path else toy_series()
-    values = all_values[: PUBLISHED_ROWS.get(Path(path).name)]
+    names, all_values = read_series(path, TIME_FORMAT) if path else toy_series()
+    values = all_values[:ROWS]
     if len(values) < max(5 * HORIZON + 5, 2 * (HISTORY + HORIZON)):
         sys.exit(f"{path} has only {len(values)} rows: expected more, or lower HISTORY and HORIZON")
     (train_set, valid_set, test_set), mean, deviation = make_parts(values, HISTORY, HORIZON)
@@ -189,7 +193,7 @@ if __name__ == "__main__":
     show("training, validation, test windows", [len(train_set), len(valid_set), len(test_set)])
     show("one window's history and future", [list(part.shape) for part in train_set[0]])
 
-    # Train the three models in the same way, and save the Transformer. This is the slow part.
+    # Train the three models in the same way, and save the Transformer at once. This is the slow part.
     sizes = dict(history=HISTORY, horizon=HORIZON, patch=PATCH, **SIZES)
     models = {
         "Transformer": Centred(Forecaster(**sizes)),
@@ -204,19 +208,24 @@ if __name__ == "__main__":
         valid_batches = DataLoader(valid_set, BATCH_SIZE)
         train(model.to(device), forecast, batches, valid_batches, EPOCHS, LEARNING_RATE, regression_loss=F.mse_loss)
         show("seconds", f"{time.perf_counter() - started:.0f}")
-    weights = models["Transformer"].state_dict()
-    save(f"p9_{Path(path).stem or 'toy'}", sizes=sizes, mean=mean, deviation=deviation, weights=weights)
+        if name == "Transformer":
+            run = name_run("p9", path)
+            record = fingerprint(forecast, model, examples=train_set[:2])  # `load` must get the same forecasts
+            weights = model.state_dict()
+            save(run, sizes=sizes, series=names, mean=mean, deviation=deviation, weights=weights, fingerprint=record)
 
     print("\nOn every test window, MSE and MAE:")
     errors = {
         name: evaluate(model, forecast, DataLoader(test_set, BATCH_SIZE), F.mse_loss) for name, model in models.items()
     }
     history, future = test_set.tensors
-    misses = future - history[..., -1:]
-    errors["repeat the last value"] = (misses.square().mean().item(), misses.abs().mean().item())
+    guesses = {"repeat the last value": history[..., -1:], "the test part's mean": future.mean((0, 2), keepdim=True)}
+    for name, guess in guesses.items():
+        misses = future - guess
+        errors[name] = (misses.square().mean().item(), misses.abs().mean().item())
     for name, (mse, mae) in errors.items():
         show(name, f"{mse:.3f}  {mae:.3f}")
     if min(errors.values()) < errors["Transformer"]:
         print("A baseline wins here. Say so in your report: that is a result too.")
 
-    draw_forecasts(models, *test_set[0])
+    draw_forecasts(models, *test_set[0], f"{run}_forecast.png")

@@ -16,8 +16,8 @@ SMALL = {
 }
 
 
-def run_copy(project, monkeypatch, changes=None, arguments=(), name="__main__"):
-    """Returns the copy as a module. Under another `name`, it is only imported."""
+def run_copy(project, monkeypatch, changes=None, arguments=()):
+    """Returns the copy as a module."""
     text = (ROOT / "dm_projects" / f"{project}.py").read_text(encoding="utf-8")
     for pattern, small in SMALL.items():
         text = re.sub(pattern, small, text)
@@ -25,7 +25,7 @@ def run_copy(project, monkeypatch, changes=None, arguments=(), name="__main__"):
         assert old in text
         text = text.replace(old, new)
     monkeypatch.setattr(sys, "argv", ["homework.py", *map(str, arguments)])
-    module = types.ModuleType(name)
+    module = types.ModuleType("__main__")
     module.__package__ = "homework"
     exec(compile(text, "homework.py", "exec"), vars(module))
     return module

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from lab_helpers import SHARED, needs_shared
 
 from dm_projects import p1_text
-from dm_projects.p1_text import Vocabulary, detokenize, make_loader, read_pairs, split, tokenize
+from dm_projects.p1_text import Vocabulary, detokenize, make_loader, split, tokenize
+from dm_projects.reading import read_pairs
 
 PAIRS = [(f'He said "{n}', f"他说，{n}") for n in range(12)]
 LINES = "".join(f"{source}\t{target}\n" for source, target in PAIRS)

@@ -1,9 +1,11 @@
+import random
 from collections import Counter
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dm_projects import p1b_subwords
 from dm_projects.p1b_subwords import Subwords, learn_merges, merge, split_words, toy_text
 
 TEXT = toy_text()[:3000] + "最小的兔子喜欢茶，兔子喜欢萝卜。 aaaa  it's 2² Ⅷ café\n\n" * 9
@@ -49,3 +51,16 @@ def test_a_run_merges_from_the_left_and_learning_ends_when_no_pair_repeats():
 
 def test_half_a_character_decodes_to_a_mark():
     assert SUBWORDS.decode([97, "兔".encode()[0]]) == "a\ufffd"
+
+
+def test_on_text_with_no_spaces_no_merge_reads_more_than_one_short_piece(monkeypatch):
+    lengths = []
+
+    def measured_merge(ids, pair, new_id):
+        lengths.append(len(ids))
+        return merge(ids, pair, new_id)
+
+    monkeypatch.setattr(p1b_subwords, "merge", measured_merge)
+    text = "".join(random.Random(0).choices("acgt", k=2000))
+    subwords = Subwords(learn_merges(text, 20))
+    assert subwords.decode(subwords.encode(text)) == text and max(lengths) == p1b_subwords.LONGEST_WORD

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from dm09_transformer import make_model
 from dm_projects.p1_text import Vocabulary, make_loader, pad_batch
-from dm_projects.p2_translate import bleu, greedy_decode, run_epoch, save, teacher_forcing, train, translate
+from dm_projects.p2_translate import bleu, evaluate, greedy_decode, teacher_forcing, train, translate
 
 SENTENCES = st.lists(st.sampled_from("abcd"), max_size=9)
 EXAMPLES = [([1, 4, 5, 6, 2], [1, 7, 2]), ([1, 8, 2], [1, 4, 5, 6, 7, 2]), ([1, 6, 5, 2], [1, 8, 8, 2])]
@@ -40,7 +40,7 @@ def test_bleu_has_the_worked_values(output, expected):
 
 def test_the_loss_depends_on_neither_padding_nor_batch_size():
     model = make_model(9, 9, 1, 8, 8, 2)
-    alone, padded, uneven = (run_epoch(model, teacher_forcing, make_loader(EXAMPLES, size)) for size in (1, 3, 2))
+    alone, padded, uneven = (evaluate(model, teacher_forcing, make_loader(EXAMPLES, size)) for size in (1, 3, 2))
     assert padded == pytest.approx(alone, abs=1e-5) and uneven == pytest.approx(alone, abs=1e-5)
 
 
@@ -70,14 +70,14 @@ def contradiction():
 def test_the_best_epoch_is_kept_and_not_the_last():
     model, batches, valid = contradiction()
     losses = [row[2] for row in train(model, linear, batches, valid, 4, 0.1)]
-    assert losses[0] < losses[-1] and run_epoch(model, linear, valid)[0] == losses[0]
+    assert losses[0] < losses[-1] and evaluate(model, linear, valid)[0] == losses[0]
 
 
 def test_the_best_epoch_keeps_its_own_running_averages():
     model = nn.Sequential(nn.BatchNorm1d(1), nn.Linear(1, 2))
     batches, valid = ([(torch.tensor([[4.0], [6.0]]), torch.tensor([label, label]))] for label in (0, 1))
     losses = [row[2] for row in train(model, linear, batches, valid, 6, 0.5)]
-    assert min(losses) < losses[-1] and run_epoch(model, linear, valid)[0] == pytest.approx(min(losses))
+    assert min(losses) < losses[-1] and evaluate(model, linear, valid)[0] == pytest.approx(min(losses))
 
 
 def test_ctrl_c_keeps_the_best_epoch_so_far():
@@ -90,7 +90,7 @@ def test_ctrl_c_keeps_the_best_epoch_so_far():
         return linear(*batch)
 
     history = train(model, interrupted, batches, valid, 9, 0.1)
-    assert len(history) == 2 and run_epoch(model, linear, valid)[0] == history[0][2]
+    assert len(history) == 2 and evaluate(model, linear, valid)[0] == history[0][2]
 
 
 def test_a_loss_that_is_never_finite_gets_advice():
@@ -98,31 +98,6 @@ def test_a_loss_that_is_never_finite_gets_advice():
     model.bias.data[0] = math.nan
     with pytest.raises(SystemExit, match="learning rate"):
         train(model, linear, batches, valid, 2, 0.1)
-
-
-def test_a_second_run_never_overwrites_the_first(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    assert [torch.load(path)["run"] for path in [save("模型", run=run) for run in range(3)]] == [0, 1, 2]
-
-
-def test_a_model_is_saved_elsewhere_if_runs_cannot_be_written(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    (tmp_path / "runs").write_text("a file is in the way")
-    path = save("model", run=1)
-    assert torch.load(path) == {"run": 1} and str(path) in capsys.readouterr().out
-
-
-def test_a_full_disk_gets_one_line_and_leaves_no_cut_file(tmp_path, monkeypatch):
-    def cut_short(contents, file):
-        file.write(b"PK")
-        raise RuntimeError("unexpected pos 64 vs 0")  # as torch reports it
-
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(torch, "save", cut_short)
-    with pytest.raises(SystemExit, match="disk full"):
-        save("model", run=1)
-    assert not list(tmp_path.glob("runs/*"))
 
 
 def test_float_targets_are_refused():

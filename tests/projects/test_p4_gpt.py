@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dm02_encoder_element import MultiHeadAttention, subsequent_mask
-from dm_projects.p4_gpt import GPT, CachedAttention, generate, next_tokens, plain_generate, sample
+from dm_projects.p4_gpt import GPT, CachedAttention, generate, next_tokens, plain_generate, sample, without_copies
 from dm_projects.p5_llama import Llama
 
 KINDS = pytest.mark.parametrize("kind", [GPT, Llama])
@@ -77,3 +77,10 @@ def test_the_plain_and_the_cached_generate_write_the_same_tokens():
         torch.manual_seed(1)
         written.append(function(model, [4, 5, 6], 25, 1.0, 10))
     assert written[0] == written[1] and len(set(written[0])) > 3
+
+
+def test_a_validation_window_that_the_training_text_has_is_left_out():
+    windows = torch.tensor([[5, 6, 7], [7, 6, 5], [6, 7, 8]])
+    assert without_copies(windows, [4, 5, 6, 7, 8]).tolist() == [[7, 6, 5]]
+    with pytest.raises(SystemExit, match="only repeats the rest"):
+        without_copies(windows, windows.flatten().tolist())

@@ -3,6 +3,7 @@ import random
 
 import pytest
 import torch
+from copies import run_copy
 from installs import hub_is_reachable
 
 from dm_projects.p7_bert import (
@@ -39,6 +40,12 @@ def test_half_the_pairs_continue_their_own_text_and_the_segments_mark_the_parts(
 def test_padding_changes_no_answer():
     model = BertClassifier(Bert(9, 1, 8, 8, 2, 9, 0.0), 3)
     assert torch.allclose(model(torch.tensor([[1, 5, 2]])), model(torch.tensor([[1, 5, 2, 0, 0]])), atol=1e-6)
+
+
+def test_texts_that_share_no_word_get_one_line(tmp_path, monkeypatch):
+    (tmp_path / "a.csv").write_text("label,review\n" + "".join(f"{n % 2},word{n}\n" for n in range(40)))
+    with pytest.raises(SystemExit, match="no word occurs twice"):
+        run_copy("p7_bert", monkeypatch, arguments=[tmp_path / "a.csv"])
 
 
 def save_bert(folder, kind):

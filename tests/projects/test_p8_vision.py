@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
-from dm_projects.p8_vision import VisionTransformer, to_patches, where_it_looks
-from dm_projects.reading import read_picture, read_pictures
+from dm_projects.p8_vision import VisionTransformer, split_pictures, to_patches, where_it_looks
+from dm_projects.reading_pictures import read_picture, read_pictures
 
 
 @pytest.mark.parametrize("channels, height, width, patch", [(1, 28, 28, 7), (3, 8, 12, 4), (2, 3, 3, 1)])
@@ -66,3 +66,70 @@ def test_mnists_files_are_read_with_their_own_test_set_and_a_cut_one_is_named(tm
     (tmp_path / "t10k-labels-idx1-ubyte.gz").write_bytes(gzip.compress(data)[:-9])
     with pytest.raises(SystemExit, match="t10k-labels.* is missing or damaged"):
         read_pictures(str(tmp_path), 4)
+
+
+def test_a_photo_is_turned_upright_by_its_exif_tag(tmp_path):
+    pixels = np.zeros((32, 32), np.uint8)
+    pixels[:, :16] = 255
+    exif = Image.Exif()
+    exif[0x0112] = 6  # the stored left side is the top
+    Image.fromarray(pixels).save(tmp_path / "a.jpg", exif=exif.tobytes())
+    assert read_picture(tmp_path / "a.jpg", 2)[0].round().tolist() == [[1, 1], [0, 0]]
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_sixteen_bits_go_from_0_to_1(tmp_path, name):
+    Image.fromarray(np.array([[0, 13107], [52428, 65535]], np.uint16)).save(tmp_path / name)
+    assert torch.allclose(read_picture(tmp_path / name, 2), torch.tensor([[0, 0.2], [0.8, 1]]).expand(3, 2, 2))
+
+
+def test_floats_above_1_are_refused(tmp_path):
+    Image.fromarray(np.full((2, 2), 300, np.float32)).save(tmp_path / "a.tif")
+    with pytest.raises(SystemExit, match="outside 0 to 1"):
+        read_picture(tmp_path / "a.tif", 2)
+
+
+def fill(root, *folders):
+    """Six pictures in each folder, with the folder's number as their shade."""
+    for shade, folder in enumerate(folders):
+        (root / folder).mkdir(parents=True)
+        for number in range(6):
+            Image.new("L", (4, 4), shade).save(root / folder / f"{number}.png")
+    return str(root)
+
+
+@pytest.mark.parametrize(
+    "parts", [["train", "val"], ["Training", "valid", "test"], ["训练集", "测试集"], ["a_train", "a_test"]]
+)
+def test_the_last_part_of_a_split_folder_is_the_test_set(tmp_path, parts):
+    folders = [f"{part}/{label}" for part in parts for label in ("ant", "bee")]
+    pictures, labels, names, tests = read_pictures(fill(tmp_path, *folders), 1)
+    assert names == ["ant", "bee"] and tests == 12 and labels.tolist() == ([0] * 6 + [1] * 6) * len(parts)
+    assert (255 * pictures[-tests:]).round().unique().tolist() == [len(folders) - 2, len(folders) - 1]
+
+
+@pytest.mark.parametrize(
+    "folders, cause",
+    [
+        (["train", "test1"], "no folders of labels"),
+        (["train/ant", "train/bee", "test"], "test has no folders of labels"),
+        (["train/ant", "train/bee", "val/fly"], "fly is a label with no training pictures"),
+        (["train/ant", "train/bee", "extra/ant"], "extra is not named train"),
+    ],
+)
+def test_a_part_is_never_read_as_a_label(tmp_path, folders, cause):
+    with pytest.raises(SystemExit, match=cause):
+        read_pictures(fill(tmp_path, *folders), 1)
+
+
+def test_a_train_beside_a_bus_is_a_label(tmp_path):
+    assert read_pictures(fill(tmp_path, "bus", "train"), 1)[2:] == (["bus", "train"], 0)
+
+
+@pytest.mark.parametrize("own_tests", [0, 7])
+def test_copies_of_a_picture_stay_on_one_side_of_the_split(own_tests):
+    originals = torch.arange(120) % 30
+    parts = split_pictures(torch.rand(30, 1, 2, 2)[originals], own_tests)
+    kinds = [set(originals[part].tolist()) for part in parts]
+    assert all(kinds) and sum(map(len, kinds)) == len(set.union(*kinds)) == 30
+    assert parts[2] == list(range(113, 120)) if own_tests else sorted(sum(parts, [])) == list(range(120))

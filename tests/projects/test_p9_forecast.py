@@ -1,10 +1,10 @@
 import pytest
 import torch
+from copies import run_copy
 from hypothesis import given
 from hypothesis import strategies as st
 
 from dm_projects.p9_forecast import Centred, Forecaster, make_parts, make_windows, split_points
-from dm_projects.reading import read_series
 
 
 @given(st.integers(60, 200), st.integers(1, 20), st.integers(1, 10))
@@ -34,35 +34,9 @@ def test_a_forecast_follows_its_series_level_and_ignores_the_other_series():
     assert torch.allclose(model(history)[1:, 2:], model(history[1:, 2:]), atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "a,b\n1,2\n3,4.5\n",
-        "\ufeffdate,a,b\r\n2020-01-01,1,2\r\n\r\n2020-01-02,3,4.5\r\n",
-        "Year,a,b\n1990,1,2\n1991,3,4.5\n",
-        ",a,b\n0,1,2\n1,3,4.5\n",
-        "when,a,b\nMonday,1,2\nTuesday,3,4.5",
-    ],
-)
-def test_a_series_is_read_without_its_column_of_times(tmp_path, text):
-    (tmp_path / "a.csv").write_bytes(text.encode())
-    names, values = read_series(str(tmp_path / "a.csv"))
-    assert names == ["a", "b"] and values.tolist() == [[1, 2], [3, 4.5]]
-
-
-@pytest.mark.parametrize(
-    "text, cause",
-    [
-        ("1,2\n3,4\n5,6\n", "no header"),
-        ("2020-01-01,2\n2020-01-02,4\n2020-01-03,6\n", "no header"),
-        ("date,a\n2020-01-01,1\n2020-01-02,2\nTotal,3\n", "line 4 has no time"),
-        ("a,b\n1,2\n3,\n", "line 3"),
-        ("a,b\n1,2\nnan,4\n", "line 3"),
-        ("date;a\n2020-01-01;1\n2020-01-02;2\n", "line 2"),
-        ("date,a\n2020-01-03,1\n2020-01-02,2\n2020-01-01,2\n", "newest"),
-    ],
-)
-def test_another_format_gets_its_cause(tmp_path, text, cause):
-    (tmp_path / "a.csv").write_text(text)
-    with pytest.raises(SystemExit, match=f"{cause}.*expected"):
-        read_series(str(tmp_path / "a.csv"))
+@pytest.mark.parametrize("rows, used", [("None", 15000), ("900", 900)])
+def test_only_the_setting_cuts_a_file_and_never_its_name(tmp_path, monkeypatch, rows, used):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "ETTh1.csv").write_text("load\n" + "".join(f"{n % 7}\n" for n in range(15000)))
+    copy = run_copy("p9_forecast", monkeypatch, {"ROWS = None": f"ROWS = {rows}"}, ["ETTh1.csv"])
+    assert len(copy.values) == used

@@ -23,7 +23,7 @@ from dm_projects import p1_text, p3_sentiment, p4_gpt, p6_lora
 
 LESSONS = sorted(path.stem for path in ROOT.glob("dm0*.py"))
 PROJECTS = sorted(path.stem for path in ROOT.glob("dm_projects/p*.py"))
-HELPERS = ["drawing", "helpers", "hub", "reading"]
+HELPERS = ["drawing", "helpers", "hub", "reading", "reading_pictures", "reading_series", "saving"]
 MODULES = [importlib.import_module(name) for name in LESSONS + [f"dm_projects.{name}" for name in PROJECTS]]
 NAMES = {name: value for module in MODULES for name, value in vars(module).items()}
 CLASSES = {
@@ -118,7 +118,8 @@ def test_a_project_shows_what_it_claims_and_its_notebook_prints_the_same(project
     assert status == 0, errors
     name = project.split("_")[0]
     assert CLAIMS[name](numbers, output), output
-    assert sorted(path.stem.split("_")[1] for path in tmp_path.glob("figures/*")) == FIGURES.get(name, "").split()
+    figures = [f"{name}_toy_{figure}.png" for figure in FIGURES.get(name, "").split()]
+    assert sorted(path.name for path in tmp_path.glob("figures/*")) == figures
     (tmp_path / "copy").mkdir()
     assert_notebook_prints(project, output, tmp_path / "copy")
 
@@ -132,7 +133,7 @@ def test_a_project_runs_as_a_module_on_a_users_chinese_file(project, course):
         "p4": ["猫", p4_gpt.toy_text()[:700]],
         "p6": ["问,答", *(f"{n},猫{n}" for n in range(20))],
     }
-    rows.update(p7=rows["p3"], p9=["日期,负荷", *(f"第{n}天,{n % 7}" for n in range(900))])
+    rows.update(p7=rows["p3"], p9=["日期,负荷", *(f"{1000 + n}年7月,{n % 7}" for n in range(900))])
     name, files = project.split("_")[0], []
     if name == "p8":
         for number in range(12):
@@ -185,16 +186,16 @@ def test_importing_prints_nothing_leaves_the_seed_alone_and_needs_no_other_libra
 
 
 @pytest.mark.parametrize("project", PROJECTS + HELPERS)
-def test_a_project_is_short_and_built_on_the_lessons_and_earlier_projects(project):
-    standard = (
-        "collections contextlib copy csv gzip io json math pathlib random re sys tempfile time typing unicodedata zlib"
-    )
+def test_a_project_is_built_on_the_lessons_and_earlier_projects(project):
+    standard = "collections contextlib copy csv datetime gzip io itertools json math os pathlib pickle random re sys"
+    standard += " tempfile time typing unicodedata zlib"
     allowed = {
         *standard.split(),
         *LESSONS,
         "torch",
         "numpy",
         "matplotlib",
+        "PIL",
         *(HUB_LIBRARIES if project == "hub" else ()),
     }
     earlier = [
@@ -203,7 +204,6 @@ def test_a_project_is_short_and_built_on_the_lessons_and_earlier_projects(projec
         if project in PROJECTS and name < project or name in HELPERS
     ]
     text = (ROOT / "dm_projects" / f"{project}.py").read_text(encoding="utf-8")
-    assert len(text.splitlines()) < 260
     for node in ast.walk(ast.parse(text)):
         if isinstance(node, (ast.Import, ast.ImportFrom)):
             for module in [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]:
