@@ -14,6 +14,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from dm_labs.recording import places
 from dm_labs.recording.graph import annotate
+from dm_labs.recording.holders import tensors_held
 from dm_labs.recording.observer import ATTENTIONS, Observer, argument, is_lookup, name_of, tensors_in, unobserved
 from dm_labs.recording.places import Stack
 
@@ -98,7 +99,7 @@ class ForwardRecorder(Observer):
             self.replays.append((module, args, kwargs, torch.get_rng_state(), places.stack()))
         result = run()
         with unobserved():
-            for tensor in tensors_in(result):
+            for tensor in tensors_held(result):
                 if tensor.grad_fn is not None:
                     tensor.grad_fn.register_prehook(lambda _: setattr(forward, "is_trained", True))
         return result

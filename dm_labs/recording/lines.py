@@ -15,11 +15,14 @@ import torch.nn as nn
 from torch import Tensor
 
 from dm_labs.recording import places
-from dm_labs.recording.observer import tensors_in, unobserved
+from dm_labs.recording.holders import held_tensors, tensors_held
+from dm_labs.recording.observer import unobserved
+from dm_labs.recording.origins import Input
 from dm_labs.recording.statements import Statement, statement_at
 from dm_labs.recording.tensors import TensorFollower
 
 MOST_STEPS = 20_000
+MOST_VALUES = 8  # tensors that are kept of a line
 CORNER = 64  # rows and columns that are kept of a tensor
 
 
@@ -27,7 +30,9 @@ class Value(NamedTuple):
     name: str
     shape: tuple[int, ...]
     corners: list[Tensor]  # the last two axes, at index 0 of the others. With three axes, also x[:, 0]
-    lookup: int | None  # whose tokens it stands for
+    input: Input | None  # whose tokens it stands for
+    input_axes: tuple[int | None, ...]  # for each axis, the axis of that input which it runs along
+    not_finite: dict[str, int]  # how many of all its numbers are NaN, and how many are infinite
 
 
 @dataclass(eq=False)
@@ -87,7 +92,7 @@ class LineRecorder(TensorFollower):
             self.roots.append(Step(file, statement_at(file, frame.f_lineno) if frame else Statement(0, title)))
             self.is_following = True
         call = Call(
-            title, self.names.get(module, "") if module is not None else "", module, next(tensors_in(inputs), None)
+            title, self.names.get(module, "") if module is not None else "", module, next(tensors_held(inputs), None)
         )
         steps = self.open[-1].steps if self.open else self.roots
         steps += [] if steps else [Step("", Statement(0, ""))]
@@ -138,7 +143,7 @@ class LineRecorder(TensorFollower):
                 call, is_apart = top, False
             elif top:
                 call, is_apart = self.enter(None, code.co_name, inputs), True
-            elif next(tensors_in(inputs), None) is not None and isinstance(owner, nn.Module) and not is_constructing():
+            elif isinstance(owner, nn.Module) and list(tensors_held(inputs)) and not is_constructing():
                 caller = next((one for one in places.own_frames() if one is not frame), None)
                 call, is_apart = self.enter(owner, f"{type(owner).__name__}.{code.co_name}", inputs, caller), True
             else:
@@ -175,8 +180,11 @@ class LineRecorder(TensorFollower):
         step.has_failed = False
 
     def values_of(self, made: dict[str, Any]) -> list[Value]:
-        found = [(name, tensor) for name, value in made.items() for tensor in tensors_in(value) if not tensor.is_nested]
-        return [Value(name, tuple(x.shape), corners(x), self.origins.get(x)) for name, x in found[:4]]
+        found = [(key, x) for name, value in made.items() for key, x in held_tensors(value, name) if not x.is_nested]
+        return [
+            Value(name, tuple(x.shape), corners(x), self.origins.input_of(x), self.origins.axes_of(x), not_finite(x))
+            for name, x in found[:MOST_VALUES]
+        ]
 
     @contextlib.contextmanager
     def observing(self) -> Iterator[None]:
@@ -192,6 +200,13 @@ class LineRecorder(TensorFollower):
 def is_constructing() -> bool:
     """A module's constructor may run one of its parts, to measure it. That is no pass."""
     return any(one.f_code.co_name == "__init__" and places.place_of(one).in_module for one in places.own_frames())
+
+
+def not_finite(x: Tensor) -> dict[str, int]:
+    if x.is_meta or x.is_sparse or not x.is_floating_point() or x.detach().sum().isfinite():
+        return {}
+    counts = {"NaN": x.isnan().sum(), "∞": x.isposinf().sum(), "-∞": x.isneginf().sum()}
+    return {name: int(count) for name, count in counts.items() if count}
 
 
 def corners(x: Tensor) -> list[Tensor]:

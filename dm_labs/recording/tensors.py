@@ -1,4 +1,4 @@
-"""Follow tensors through a forward pass: which input's tokens each stands for, and each attention among them."""
+"""Follow tensors through a forward pass, and keep each attention among them."""
 
 from __future__ import annotations
 
@@ -8,17 +8,13 @@ from typing import Any, Callable, NamedTuple
 import torch
 import torch.nn as nn
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 from dm_labs.recording.attention import Attention, AttentionFinder
-from dm_labs.recording.observer import Observer, are_positions, is_lookup, name_of, tensors_in
+from dm_labs.recording.holders import tensors_held
+from dm_labs.recording.observer import Observer, name_of, tensors_in
+from dm_labs.recording.origins import Input, Origins
 
 MOST_TOKENS, MOST_FEATURES = 128, 4  # that are kept of an attention
-
-
-class Lookup(NamedTuple):
-    ids: Tensor
-    table: tuple[int, ...]  # the embedding's shape
 
 
 class Heads(NamedTuple):
@@ -32,9 +28,9 @@ class Heads(NamedTuple):
     mixed: Tensor
     products: Tensor  # query . key
     scores: Tensor
-    weights: Tensor
+    weights: Tensor  # with every key
     sizes: tuple[int, int, int]  # queries, keys and d_k, before any cut
-    lookups: tuple[int | None, int | None]  # those that the queries and the keys stand for
+    inputs: tuple[Input | None, Input | None]  # those that the queries and the keys stand for
 
 
 class TensorFollower(Observer):
@@ -47,19 +43,13 @@ class TensorFollower(Observer):
 
     def start(self, inputs: Any) -> None:
         self.finder = AttentionFinder()
-        self.origins = WeakIdKeyDictionary()  # a tensor -> its lookup's number, or None for an input's own ids
-        self.lookups: list[Lookup] = []
+        self.origins = Origins()
         self.attentions: list[Heads] = []
         self.weights_used: set[Tensor] = set()
-        self.first_input = next(tensors_in(inputs), None)
+        self.first_input = next(tensors_held(inputs), None)
         self.joined: set[int] = set()  # the sizes of first axes that were made by torch.cat
         self.latest: Any = None  # the last operation's result
-        self.add_inputs(inputs)
-
-    def add_inputs(self, inputs: Any) -> None:
-        for tensor in tensors_in(inputs):
-            if not tensor.is_floating_point():
-                self.origins.setdefault(tensor, None)
+        self.origins.add_arguments(inputs)
 
     def running(self) -> tuple[str, Tensor | None]:
         """The name and the first input of the innermost module."""
@@ -70,25 +60,17 @@ class TensorFollower(Observer):
         if self.is_following and next(tensors_in(result), None) is not None:
             # What does not fit the pattern of attention, such as an einsum of three, is simply not attention.
             with contextlib.suppress(RuntimeError, ValueError, IndexError, AttributeError), torch.no_grad():
-                self.follow(name_of(function), args, kwargs, result)
+                self.follow(function, args, kwargs, result)
         return result
 
-    def follow(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
+    def follow(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
+        name = name_of(function)
         given = list(tensors_in((args, kwargs)))
         self.latest = result
         self.weights_used.update(tensor for tensor in given if isinstance(tensor, nn.Parameter))
-        known = [self.origins[tensor] for tensor in given if tensor in self.origins]
-        origins = sorted(known, key=lambda origin: origin is None)[:1]
-        if name == "embedding" or (name == "getitem" and is_lookup(*args)):
-            ids, table = given[:2] if name == "embedding" else given[1::-1]
-            origins = [len(self.lookups)] if ids in self.origins or not are_positions(ids.cpu()) else []
-            self.lookups += [Lookup(ids.to("cpu", copy=True), tuple(table.shape))] if origins else []
-        elif name == "arange" or name.startswith("new") or name.endswith("_like"):
-            origins = []
-        elif name == "cat":
+        self.origins.follow(name, function, args, kwargs, result)
+        if name == "cat":
             self.joined |= {len(result)} - {len(given[0])}
-        for tensor in tensors_in(result) if origins else []:
-            self.origins[tensor] = origins[0]
         if found := self.finder.see(name, args, kwargs, result):
             self.attentions.append(self.first_example(found))
 
@@ -108,13 +90,15 @@ class TensorFollower(Observer):
 
         query, key, value, weights = map(heads, (found.query, found.key, found.value, found.weights))
         vectors = [x[:, :MOST_TOKENS, :MOST_FEATURES] for x in (query, key, value, weights @ value)]
-        squares = [x[:, :MOST_TOKENS, :MOST_TOKENS] for x in (heads(products), heads(found.scores), weights)]
-        lookups = (self.origins.get(found.sources[0]), self.origins.get(found.sources[1]))
-        kept = [x.to("cpu", copy=True) for x in (*vectors, *squares)]
-        return Heads(*self.running(), *kept, (queries, keys, query.size(-1)), lookups)  # type: ignore[call-arg, arg-type]
+        squares = [x[:, :MOST_TOKENS, :MOST_TOKENS] for x in (heads(products), heads(found.scores))]
+        inputs = tuple(map(self.origins.attend, found.sources, found.token_axes))
+        kept = [x.to("cpu", copy=True) for x in (*vectors, *squares, weights[:, :MOST_TOKENS])]
+        return Heads(*self.running(), *kept, (queries, keys, query.size(-1)), inputs)  # type: ignore[call-arg, arg-type]
 
     def batch_size(self, rows: int, length: int) -> int:
-        first = self.lookups[0].ids if self.lookups else self.first_input
+        first = next(
+            (one.ids for one in self.origins.inputs if one.ids is not None and not one.part_of), self.first_input
+        )
         sizes = list(first.shape[:2]) if first is not None and first.dim() > 1 else [1]
         fitting = [size for size in sorted(sizes, key=lambda size: size == length) if rows % size == 0]
         return fitting[0] if fitting else 1

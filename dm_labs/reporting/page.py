@@ -26,11 +26,12 @@ def packed(numbers: Tensor) -> str:
     return base64.b64encode(numbers.detach().float().numpy().astype("<f4").tobytes()).decode()
 
 
-def packed_weights(weights: Tensor) -> str:
-    """Two bytes each are enough for numbers from 0 to 1."""
-    return base64.b64encode(
-        (weights.nan_to_num().clamp(0, 1) * LEVELS).round().numpy().astype("<u2").tobytes()
-    ).decode()
+def packed_weights(weights: Tensor) -> dict[str, Any]:
+    """Two bytes each are enough for numbers from 0 to 1. With any other number, such as NaN, they all take four."""
+    if not ((weights >= 0) & (weights <= 1)).all():
+        return {"weights": packed(weights), "hasFloatWeights": True}
+    levels = (weights.float() * LEVELS).round().numpy().astype("<u2")
+    return {"weights": base64.b64encode(levels.tobytes()).decode()}
 
 
 def web_page(data: dict[str, Any], title: str) -> str:
@@ -53,7 +54,7 @@ def attention_page(maps: AttentionMaps, layers: list[int], heads: list[int], pre
         )
     numbers = {"layers": [layer + 1 for layer in layers], "heads": [head + 1 for head in heads]}
     stacks = [
-        {"name": name, "queries": queries, "keys": keys, "weights": packed_weights(weights), **numbers}
+        {"name": name, "queries": queries, "keys": keys, **packed_weights(weights), **numbers}
         for name, (weights, queries, keys) in maps.items()
     ]
     # A language model's page opens on the last token, which chooses the next one.

@@ -1,16 +1,17 @@
-"""Give axes the lessons' names. A size that could mean two things gets no name."""
+"""Give axes the lessons' names. An axis that could be two things gets no name."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 
-from dm_labs.recording.lines import LineRecorder
+from dm_labs.recording.lines import LineRecorder, Value
+from dm_labs.recording.origins import Input
 
 LENGTHS = ("length", "source length", "target length")
 
 
 class Axes:
-    """The length is the axis that attention runs along, and the batch is the ids' other axis."""
+    """The length is the axis that attention runs along, and the batch is the input's other axis."""
 
     def __init__(self, record: LineRecorder) -> None:
         self.meanings: dict[int, set[str]] = defaultdict(set)
@@ -23,14 +24,16 @@ class Axes:
         for one in record.attentions:
             self.meanings[len(one.weights)].add("head")
             self.meanings[one.sizes[2]].add("d_k")
-        widths = {lookup.table[1] for lookup in record.lookups}
+        self.lengths = lengths
+        lookups = [one for one in record.origins.inputs if one.table]
+        widths = {one.table[1] for one in lookups}
         widths = widths or {len(one.weights) * one.sizes[2] for one in record.attentions if len(one.weights) > 1}
-        for lookup in record.lookups:
-            self.meanings[lookup.table[0]].add("vocab_size")
-            others = [size for size in lookup.ids.shape if size not in lengths] or list(lookup.ids.shape[:1])
-            if lookup.ids.dim() == 2 and len(others) == 1:
+        for one in (one for one in lookups if not one.part_of):
+            self.meanings[one.table[0]].add("vocab_size")
+            others = [size for size in one.sizes if size not in lengths] or list(one.sizes[:1])
+            if len(one.sizes) == 2 and len(others) == 1:
                 self.meanings[others[0]].add("batch")
-        if not record.lookups and record.first_input is not None and record.first_input.dim() == 4:
+        if not lookups and record.first_input is not None and record.first_input.dim() == 4:
             self.meanings[len(record.first_input)].add("batch")  # pictures
         matrices = {tuple(weight.shape) for weight in record.weights_used if weight.dim() == 2}
         for width in widths:
@@ -38,11 +41,29 @@ class Axes:
             for rows, columns in matrices:
                 if columns == width != rows and (width, rows) in matrices:
                     self.meanings[rows].add("d_ff")
-        self.length_first = any(
-            one.ids.dim() == 2 and self.meanings[one.ids.size(1)] == {"batch"} for one in record.lookups
-        )
 
-    def of(self, shape: tuple[int, ...]) -> list[str | None]:
+    def length_axis(self, one: Input) -> int | None:
+        """As it was observed; or else by the sizes, if only one of them fits."""
+        if one.attended_axis is not None:
+            return one.attended_axis
+        fitting = [axis for axis, size in enumerate(one.sizes) if size in self.lengths]
+        if one.sizes == (1, 1):
+            return 1
+        return fitting[0] if len(one.sizes) == 2 and len(fitting) == 1 else None
+
+    def of(self, value: Value) -> list[str | None]:
+        """What was observed of an axis counts for more than its size."""
+        names = self.by_size(value.shape)
+        if value.input is None or value.input.attended_axis is None:
+            return names
+        for axis, (size, along) in enumerate(zip(value.shape, value.input_axes)):
+            if along == value.input.attended_axis and size in self.lengths:
+                names[axis] = next(name for name in LENGTHS if name in self.meanings[size])
+            elif along is not None and along != value.input.attended_axis and size == value.input.sizes[along]:
+                names[axis] = "batch"
+        return names
+
+    def by_size(self, shape: tuple[int, ...]) -> list[str | None]:
         names: list[str | None] = []
         for axis, size in enumerate(shape):
             meanings = self.meanings.get(size, set())

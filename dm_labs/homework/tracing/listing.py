@@ -36,7 +36,7 @@ class Listing:
 
     def row(self, step: Step, module: str, depth: int, repeats: int) -> Row:
         shapes: list[Any] = [None] if step.has_failed else [list(value.shape) for value in step.values]
-        axes = self.axes.of(tuple(shapes[0] or ()))
+        axes = [] if step.has_failed else self.axes.of(step.values[0])
         file, cell = locate(step.file) if step.file else (None, None)
         return Row(
             file, step.statement.line, step.statement.code, shapes[0], axes, shapes[1:], module, depth, repeats, cell
@@ -59,8 +59,8 @@ class Listing:
     def of_modules(self, call: Call, depth: int) -> Iterator[Row]:
         for child, count in folded([child for step in call.steps for child in step.calls if child.values], self.form):
             code = f"{child.name.rpartition('.')[2]}: {child.title}"
-            shape = child.values[0].shape
-            yield Row(None, 0, code, list(shape), self.axes.of(shape), [], "", depth, count)
+            value = child.values[0]
+            yield Row(None, 0, code, list(value.shape), self.axes.of(value), [], "", depth, count)
             if self.form(child) not in self.shown:
                 self.shown.add(self.form(child))
                 yield from self.of_modules(child, depth + 1)

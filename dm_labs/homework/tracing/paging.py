@@ -11,22 +11,24 @@ import torch.nn as nn
 
 from dm_labs.homework.locations import locate
 from dm_labs.homework.tracing.axes import LENGTHS
+from dm_labs.homework.tracing.labels import Labels
 from dm_labs.homework.tracing.listing import Listing
 from dm_labs.recording.lines import CORNER, Call, LineRecorder, Step, Value
 from dm_labs.recording.tensors import MOST_TOKENS, Heads
 from dm_labs.reporting.page import packed, packed_weights
 
-TENSOR_BYTES, ATTENTION_BYTES = 1_000_000, 1_600_000  # base64 adds a third
+TENSOR_BYTES, ATTENTION_BYTES = 1_000_000, 1_800_000  # base64 adds a third
 MOST_STEPS = 3000
+MOST_NAMED = 3  # of the keys that a query looks most at
 VECTORS, SQUARES = ("query", "key", "value", "mixed"), ("products", "scores")
 
 
 class PassData:
     def __init__(self, record: LineRecorder, tokens: Sequence[Sequence[str]] = ()) -> None:
-        """`tokens` names the first example of each input that is looked up, in their order."""
+        """`tokens` names the first example of each input."""
         self.record = record
         self.listing = Listing(record)
-        self.tokens = tokens
+        self.labels = Labels(record, tokens)
         self.blocks: list[dict[str, Any]] = []
         self.steps: list[dict[str, Any]] = []
         self.values: list[list[Value]] = []  # of each step
@@ -64,7 +66,8 @@ class PassData:
         if call.module is not None:
             if not self.steps or self.steps[-1]["block"] != block or not call.file:
                 name = f"{self.blocks[block]['name'] or call.title}(…)"  # the line may do more than call it
-                self.add_step(caller, [value._replace(name=name) for value in call.values], block, call)
+                values = [value._replace(name=f"{name}.{value.name}".rstrip(".")) for value in call.values]
+                self.add_step(caller, values, block, call)
             self.blocks[block]["step"] = len(self.steps) - 1
             self.blocks[block]["attention"] = next((self.layers.get(number) for number in call.attentions), None)
 
@@ -78,8 +81,8 @@ class PassData:
         self.values.append(values)
 
     def is_length_first(self, value: Value) -> bool:
-        axes = self.listing.axes
-        return len(value.shape) == 3 and axes.of(value.shape)[0] in LENGTHS and axes.of(value.shape)[1] not in LENGTHS
+        axes = self.listing.axes.of(value)
+        return len(axes) == 3 and axes[0] in LENGTHS and axes[1] not in LENGTHS
 
     def plane(self, value: Value) -> torch.Tensor:
         return value.corners[self.is_length_first(value)] if value.corners else torch.zeros(0, 0)
@@ -93,7 +96,7 @@ class PassData:
             "0" if axis not in shown else ":" if sizes[axis] == size else f":{sizes[axis]}"
             for axis, size in enumerate(shape)
         ]
-        axes = self.listing.axes.of(shape)
+        axes = self.listing.axes.of(value)
         is_by_token = len(shown) == 2 and axes[shown[0]] in LENGTHS
         return {
             "name": value.name,
@@ -101,27 +104,17 @@ class PassData:
             "axes": axes,
             "index": ", ".join(index) if set(index) - {":"} else "",
             "columns": plane.size(1),
-            "rows": self.labels(value.lookup, shape[shown[0]])[: len(plane)] if is_by_token else None,
+            "rows": self.labels.of(value.input, shape[shown[0]])[: len(plane)] if is_by_token else None,
             "numbers": packed(plane),
+            **({"notFinite": value.not_finite} if value.not_finite else {}),
         }
-
-    def labels(self, lookup: int | None, length: int) -> list[str]:
-        """Tokens if they were given, else ids, else positions."""
-        given = [names for names in self.tokens[lookup or 0 :] if len(names) == length]
-        if given:
-            return list(map(str, given[0]))
-        ids = torch.atleast_2d(self.record.lookups[lookup].ids) if lookup is not None else torch.zeros(0, 0)
-        rows = [
-            one for one in (ids, ids.T)[:: -1 if self.listing.axes.length_first else 1] if one.shape[1:] == (length,)
-        ]
-        return list(map(str, rows[0][0].tolist())) if rows else [f"#{position}" for position in range(length)]
 
     def stacks(self) -> list[dict[str, Any]]:
         """The layers of one kind, such as the decoder's cross-attentions, are a stack."""
         groups: dict[Any, list[Heads]] = {}
         for numbers, one in side_by_side(self.record.attentions):
             name = re.sub(r"(^|\.)(layers\.)?\d+(?=\.|$)", "", one.name).strip(".")
-            key = (name, one.value.shape, one.sizes, one.lookups)
+            key = (name, one.value.shape, one.sizes, one.inputs)
             groups.setdefault(key, []).append(one)
             self.layers.update(dict.fromkeys(numbers, (list(groups).index(key), len(groups[key]) - 1)))
         every = [one for layers in groups.values() for one in layers]
@@ -135,19 +128,31 @@ class PassData:
             return torch.stack([getattr(layer, part)[:, :side, :columns] for layer in layers])
 
         first = layers[0]
-        queries, keys = (self.labels(lookup, size)[:side] for lookup, size in zip(first.lookups, first.sizes))
+        queries, keys = map(self.labels.of, first.inputs, first.sizes)
         return {
             "name": name or "attention",
-            "queries": queries,
-            "keys": keys,
+            "queries": queries[:side],
+            "keys": keys[:side],
             "layers": list(range(1, len(layers) + 1)),
             "heads": list(range(1, len(first.weights) + 1)),
-            "weights": packed_weights(joined("weights", side)),
+            **packed_weights(joined("weights", side)),
+            **(beyond(layers, keys, side) if len(keys) > side else {}),
             "sizes": first.sizes,
             "scales": [scale_of(layer) for layer in layers],
             **{part: packed(joined(part, side)) for part in SQUARES},
             **{part: packed(joined(part, None)) for part in VECTORS},
         }
+
+
+def beyond(layers: list[Heads], keys: list[str], side: int) -> dict[str, Any]:
+    """Of the keys that are cut, those that each query looks most at: in each head, and last in the heads' mean."""
+    best = []
+    for layer in layers:
+        weights = layer.weights[:, :side, side:]
+        weights = torch.cat([weights, weights.mean(0, keepdim=True)])
+        values, places = weights.topk(min(MOST_NAMED, weights.size(-1)))
+        best.append(torch.stack([places.float(), values], -1))  # [head + 1, queries, named, 2]
+    return {"cutKeys": keys[side:], "cutBest": packed(torch.stack(best))}
 
 
 def kind_of(call: Call) -> str:
@@ -180,14 +185,18 @@ def side_by_side(attentions: list[Heads]) -> list[tuple[list[int], Heads]]:
 
 
 def size_of(one: Heads, side: int) -> int:
-    return 10 * one.weights[:, :side, :side].numel() + 4 * sum(getattr(one, part)[:, :side].numel() for part in VECTORS)
+    """In bytes, at most. `beyond` keeps two numbers for each key that it names."""
+    squares = 3 * one.weights[:, :side, :side].numel()
+    vectors = sum(getattr(one, part)[:, :side].numel() for part in VECTORS)
+    named = 2 * MOST_NAMED * (len(one.weights) + 1) * min(side, one.sizes[0])
+    return 4 * (squares + vectors + named)
 
 
-def scale_of(one: Heads) -> float:
+def scale_of(one: Heads) -> float | None:
     """What the products were multiplied by. It is read from their differences, as a row may be shifted as a whole."""
-    is_seen = (one.scores[..., 1:] > -1e3) & (one.scores[..., :-1] > -1e3) & (one.products.diff() != 0)
-    ratios = (one.scores.diff() / one.products.diff())[is_seen]
-    if not len(ratios):
-        ratios = (one.scores / one.products)[(one.scores > -1e3) & (one.products != 0)]
-    scale = float(ratios.median()) if len(ratios) else 1.0
-    return scale if abs(scale) < 1e9 else 1.0
+    is_seen = one.scores > -1e3
+    differences = (one.scores.diff() / one.products.diff())[is_seen[..., 1:] & is_seen[..., :-1]]
+    for ratios in (differences, (one.scores / one.products)[is_seen]):
+        if ratios.isfinite().any():
+            return float(ratios[ratios.isfinite()].median())
+    return None

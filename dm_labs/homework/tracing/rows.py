@@ -53,8 +53,8 @@ def text_lines(rows: Sequence[Row]) -> Iterator[str]:
         headings[row.depth :] = [*[""] * (row.depth - len(headings)), heading]
         result = " ".join(map(str, [row.shape, *row.other_shapes]))
         result += f"  x{row.repeats}" if row.repeats > 1 else ""
-        if any(row.axes) and not row.other_shapes and str(row.shape) not in named:
-            named.add(str(row.shape))
+        if any(row.axes) and not row.other_shapes and str([row.shape, row.axes]) not in named:
+            named.add(str([row.shape, row.axes]))
             result = f"{result:<15}  " + ", ".join(name or "_" for name in row.axes)
         code = shortened(indent + row.code, CODE_WIDTH)
         result = tr("<- it fails here") if row.shape is None else result

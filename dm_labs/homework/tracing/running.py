@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import linecache
 import sys
 import weakref
-from typing import Any, Callable, Sequence
+from typing import Any, Callable, Iterator, Sequence
 
 import torch
 import torch.nn as nn
@@ -15,6 +16,7 @@ from dm_labs.homework.language import tr
 from dm_labs.homework.locations import crash_message, locate
 from dm_labs.homework.scripts import Finish, Script, print_traceback
 from dm_labs.homework.sources import place
+from dm_labs.homework.tracing.labels import Labels
 from dm_labs.homework.tracing.listing import Listing
 from dm_labs.homework.tracing.mismatch import explain
 from dm_labs.homework.tracing.paging import PassData
@@ -52,7 +54,7 @@ class Seeker(LineRecorder):
         holders = [one for one in self.built if any(part is module for part in one.modules())]
         model = max([module, *holders], key=lambda one: len(list(one.modules())))
         if model is self.model and (module, method) not in self.methods and self.roots[-1].values:
-            self.add_inputs(inputs)
+            self.origins.add_arguments(inputs)
         else:
             super().beginning(model, method, inputs)
             self.model = model
@@ -98,14 +100,7 @@ def gather(
         notes = crash_notes(record, error) if error else []
         if record and record.step_count >= MOST_STEPS:
             notes.append(tr("Only the first {count:,} lines were recorded.", count=MOST_STEPS))
-        lengths = {size for one in record.attentions for size in one.sizes[:2]} if record else set()
-        for names in (names for names in tokens if len(names) not in lengths):
-            message = tr(
-                "{count} tokens were given, but the lengths here are {lengths}. So they are not shown.",
-                count=len(names),
-                lengths=sorted(lengths),
-            )
-            notes.append(message)
+        notes += Labels(record, tokens).notes() if record else []
         page = {**PassData(record, tokens).data(), "notes": notes} if record and record.roots and with_page else None
         return {"rows": Listing(record).rows() if record else [], "notes": notes, "crashed": bool(error), "page": page}
 
@@ -129,10 +124,25 @@ def trace_script(script: Script, finish: Finish, tokens: list[list[str]], with_p
     finish(gather(shown, error, tokens, with_page))
 
 
+@contextlib.contextmanager
+def averages_kept(model: nn.Module) -> Iterator[None]:
+    """In training mode, BatchNorm and its like move their running averages. Here they move copies."""
+    norms = [one for one in model.modules() if any("norm" in kind.__name__.lower() for kind in type(one).__mro__)]
+    buffers = [(norm, *named) for norm in norms for named in norm.named_buffers(recurse=False)]
+    buffers = [(norm, name, x) for norm, name, x in buffers if not isinstance(x, nn.UninitializedBuffer)]
+    for norm, name, buffer in buffers:
+        setattr(norm, name, buffer.clone())
+    try:
+        yield
+    finally:
+        for norm, name, buffer in buffers:
+            setattr(norm, name, buffer)
+
+
 def trace_call(model: nn.Module, args: Any, kwargs: Any) -> tuple[LineRecorder, Exception | None]:
-    """The random state is put back, and no gradient is kept."""
+    """The random state and the running averages are put back, and no gradient is kept."""
     record = LineRecorder()
-    with torch.random.fork_rng([]), torch.no_grad(), record.observing():
+    with torch.random.fork_rng([]), torch.no_grad(), averages_kept(model), record.observing():
         try:
             model(*args, **kwargs)
         except Exception as error:
