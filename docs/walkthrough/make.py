@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any, Iterator, NamedTuple
 
 import torch
+import torch.nn.functional as F
 
-from dm02_encoder_element import padding_mask, subsequent_mask
+from dm02_encoder_element import LayerNorm, padding_mask, subsequent_mask
+from dm03_encoder_sublayer import SublayerConnection
 from dm09_transformer import EncoderDecoder, make_model
 from dm_labs.homework.tracing.paging import PassData
 from dm_labs.homework.tracing.running import trace_call
-from dm_labs.recording.lines import Call, Step
+from dm_labs.recording.lines import Call, Step, Value
 from dm_labs.reporting.page import packed, web_page
 from dm_projects.p1_text import Vocabulary, make_loader, tokenize, toy_pairs
 from dm_projects.p2_translate import SMOOTHING, encode, teacher_forcing, train
@@ -52,9 +54,15 @@ def calls_in(steps: list[Step]) -> Iterator[Call]:
         yield from calls_in(call.steps)
 
 
-def table(name: str, numbers: torch.Tensor, axes: list[str], rows: list[str], **more: Any) -> dict[str, Any]:
+def table(name: Any, numbers: torch.Tensor, axes: list[str], rows: list[str], **more: Any) -> dict[str, Any]:
     sizes = {"shape": numbers.shape, "columns": numbers.size(-1)}
     return {"name": name, "axes": axes, "rows": rows, "numbers": packed(numbers), **sizes, **more}
+
+
+def first_step(box: str) -> int:
+    """A box that holds others opens at the first of them. Any other needs a step of its own."""
+    inside = [name for name, (parent, *_) in BOXES.items() if parent == box]
+    return first_step(inside[0]) if inside else [stop.box for stop in STOPS].index(box)
 
 
 class Pass:
@@ -77,10 +85,10 @@ class Pass:
     def data(self) -> dict[str, Any]:
         blocks = []
         for name, (parent, kind, english, chinese) in BOXES.items():
-            inside = [box for box in list(BOXES)[list(BOXES).index(name) :] if any(one.box == box for one in STOPS)]
-            step = [stop.box for stop in STOPS].index(inside[0])
             place = None if parent is None else list(BOXES).index(parent)
-            blocks.append({"title": {"en": english, "zh": chinese}, "parent": place, "kind": kind, "step": step})
+            blocks.append(
+                {"title": {"en": english, "zh": chinese}, "parent": place, "kind": kind, "step": first_step(name)}
+            )
         steps = [self.step(stop) for stop in STOPS]
         return {"word": self.vocab.tokens[self.choice], "blocks": blocks, "steps": steps, "stacks": self.stacks}
 
@@ -102,6 +110,9 @@ class Pass:
         elif stop.extra == "positions":
             added = self.model.get_buffer("source_embed.1.pe")[0, : self.source.size(1)]
             step["tensors"].insert(0, table("PE", added, ["length", "d_model"], list(map(str, range(len(added))))))
+        elif stop.extra == "norm":
+            inside = [call, *calls_in(lines)]
+            step["tensors"] = self.add_and_norm(next(x for x in inside if isinstance(x.module, SublayerConnection)))
         elif stop.extra == "attention":
             step["attention"] = self.page.layers[call.attentions[0]]
         elif stop.extra == "bars":
@@ -118,7 +129,31 @@ class Pass:
         value = line.values[0]
         width = "d_model" if value.shape[-1] == SIZES["d_model"] else "d_ff"
         axes = ["batch", "length", width] if len(value.shape) == 3 else ["batch", "head", "length", "d_k"]
-        return {**table(name, value.corners[0], axes, self.tokens[value.lookup or 0]), "shape": value.shape}
+        return {**table(name, value.corners[0], axes, self.rows(value)), "shape": value.shape}
+
+    def rows(self, value: Value) -> list[str]:
+        return self.page.labels.of(value.input, value.shape[-2])
+
+    def add_and_norm(self, sublayer: Call) -> list[dict[str, Any]]:
+        """The lessons do this in one line. Its parts are what the dropout and the norm were given."""
+        dropout, norm = (self.calls[f"{sublayer.name}.{part}"] for part in ("dropout", "norm"))
+        assert isinstance(norm.module, LayerNorm) and norm.given is not None
+        result = sublayer.values[0]
+        x = "y" if sublayer.name.startswith("decoder") else "x"
+
+        def by_token(name: Any, numbers: Any) -> dict[str, Any]:
+            return table(name, numbers, ["batch", "length", "d_model"], self.rows(result))
+
+        normalised = F.layer_norm(norm.given, [SIZES["d_model"]], eps=norm.module.eps)
+        learnt = torch.stack([norm.module.weight, norm.module.bias])
+        return [
+            by_token(x, sublayer.given),
+            by_token(f"Sublayer({x})", dropout.given),
+            by_token({"en": "their sum", "zh": "两者的和"}, norm.given),
+            by_token({"en": "normalised", "zh": "归一化之后"}, normalised),
+            table({"en": "scale γ and shift β", "zh": "缩放 γ 和平移 β"}, learnt, [], ["γ", "β"]),
+            by_token({"en": "γ · normalised + β", "zh": "缩放和平移之后"}, result.corners[0][None]),
+        ]
 
 
 def walkthrough(translator: Translator, most_words: int = 12) -> dict[str, Any]:
@@ -128,7 +163,7 @@ def walkthrough(translator: Translator, most_words: int = 12) -> dict[str, Any]:
         one = Pass(translator, target)
         passes.append(one.data())
         target.append(one.choice)
-    again = [stop.box for stop in STOPS].index("target")
+    again = first_step("decoder")
     anchors = {}
     for step, stop in reversed(list(enumerate(STOPS))):
         anchors[f"dm0{stop.lesson}"] = {"step": step, "pass": LINKED_PASS if step >= again else 0}

@@ -48,6 +48,8 @@ BOXES = {
 }
 
 ATTENTION = "Attention(Q, K, V) = softmax(Q K^{T} / √d_{k}) V"
+LAYER_NORM = "LayerNorm(s) = γ · (s − mean) / √(variance + ε) + β"
+FEED_FORWARD = "FFN({x}) = max(0, {x} W₁ + b₁) W₂ + b₂"
 ENCODER, DECODER = "encoder.layers.0", "decoder.layers.0"
 
 # fmt: off
@@ -85,20 +87,22 @@ STOPS = [
          ("Join the heads", "Each head has gathered 4 numbers for every token. We put them side by side, and one more "
           "linear layer mixes them."),
          ("合并各个头", "每个头都为每个词元收集到了 4 个数。把它们拼在一起，再用一个线性层混合。")),
-    Stop(3, "norm", f"{ENCODER}.sublayer.0", {"return": "x"}, "x = LayerNorm(x + Sublayer(x))",
+    Stop(3, "norm", f"{ENCODER}.sublayer.0", {"return": ""},
+         f"s = x + Sublayer(x),    {LAYER_NORM}",
          ("Add and norm", "The attention's output is added to its input, so a token keeps what it knew. LayerNorm "
-          "then gives each row a mean of 0 and a variance of 1, and applies a learnt scale and shift."),
+          "then gives each row a mean of 0 and a variance of 1, and applies a learnt scale γ and shift β."),
          ("残差与归一化", "把注意力的输出加回它的输入，词元就不会丢掉原有的信息。"
-          "LayerNorm 再把每一行变成均值 0、方差 1，然后做学出来的缩放和平移。")),
+          "LayerNorm 再把每一行变成均值 0、方差 1，然后乘以学出来的缩放 γ，加上平移 β。"), "norm"),
     Stop(2, "feed-forward", f"{ENCODER}.feed_forward", {"hidden =": "hidden", "return": "FFN(x)"},
-         "FFN(x) = max(0, x W₁ + b₁) W₂ + b₂",
+         FEED_FORWARD.format(x="x"),
          ("Feed-forward", "Each token now passes through a small network by itself. It widens to 16 numbers, ReLU "
           "sets the negative ones to 0, and it narrows to 8 again."),
          ("前馈网络", "现在每个词元单独通过一个小网络。它先变宽到 16 个数，ReLU 把负数变成 0，然后再变回 8 个。")),
-    Stop(4, "second norm", ENCODER, {"return": "x"}, "x = LayerNorm(x + FFN(x))",
+    Stop(4, "second norm", ENCODER, {"return": ""}, "x = LayerNorm(x + FFN(x))",
          ("One encoder layer", "A second add and norm completes the layer. Its output has the shape of its input, so "
           "layers can be stacked."),
-         ("一个编码器层", "再做一次残差与归一化，这一层就完成了。输出和输入的形状相同，所以层可以叠起来。")),
+         ("一个编码器层", "再做一次残差与归一化，这一层就完成了。输出和输入的形状相同，所以层可以叠起来。"),
+         "norm"),
     Stop(5, "memory", "encoder", {"x = layer": "", "return": "encoder_output"},
          "encoder_output = LayerNorm(Layer₂(Layer₁(x)))",
          ("The encoder's output", "The second layer does the same with weights of its own. Each row now describes one "
@@ -113,15 +117,32 @@ STOPS = [
           "that, choose word 4 at the top and an early query below: later scores become -∞, and their weights 0."),
          ("带掩码的自注意力", "一个词可以看自己和前面的词，但不能看后面的词。"
           "在页面上方选第 4 个词，再选一个靠前的查询：掩码把后面的分数变成 -∞，权重也就成了 0。"), "attention"),
+    Stop(3, "masked norm", DECODER, {"x = self.sublayer[0]": ""}, "y = LayerNorm(y + MaskedAttention(y))",
+         ("Add and norm, after self-attention", "What each word gathered from the words so far is added to its own "
+          "vector. The sum is normalised as in the encoder, but with this sublayer's own scale and shift."),
+         ("自注意力之后的残差与归一化", "每个词从已写出的词里收集到的信息，加回它自己的向量。"
+          "归一化的做法和编码器一样，但缩放和平移是这个子层自己的。"), "norm"),
     Stop(6, "cross", f"{DECODER}.src_attn", {"context, weights =": ""},
          "Q = y W_{Q},    K = encoder_output W_{K},    V = encoder_output W_{V}",
          ("Cross-attention", "The queries come from the decoder, and the keys and values from the encoder. This is "
           "the only place where the translation reads the source."),
          ("交叉注意力", "查询来自解码器，键和值来自编码器。译文只有在这里才能读到源句。"), "attention"),
-    Stop(6, "last norm", DECODER, {"return": "y"}, "y = LayerNorm(y + FFN(y))",
-         ("One decoder layer", "A feed-forward network ends the layer, as in the encoder. Each of the three sublayers "
-          "has its own add and norm."),
-         ("一个解码器层", "和编码器一样，这一层以前馈网络结束。三个子层各有自己的残差与归一化。")),
+    Stop(3, "cross norm", DECODER, {"x = self.sublayer[1]": ""},
+         "y = LayerNorm(y + CrossAttention(y, encoder_output))",
+         ("Add and norm, after cross-attention", "Cross-attention gave one row for each word so far, however long the "
+          "source is. So it can be added to y, and each row now holds something of both sentences."),
+         ("交叉注意力之后的残差与归一化", "不管源句有多长，交叉注意力都为每个已写出的词给出一行。"
+          "所以它可以和 y 相加，现在每一行都含有两个句子的信息。"), "norm"),
+    Stop(2, "decoder feed-forward", f"{DECODER}.feed_forward", {"hidden =": "hidden", "return": "FFN(y)"},
+         FEED_FORWARD.format(x="y"),
+         ("The decoder's feed-forward", "Each word passes through a small network by itself, as in the encoder. No row "
+          "reads another, so this needs no mask."),
+         ("解码器的前馈网络", "和编码器一样，每个词单独通过一个小网络。各行互不读取，所以这里不需要掩码。")),
+    Stop(6, "last norm", DECODER, {"return": ""}, "y = LayerNorm(y + FFN(y))",
+         ("One decoder layer", "A third add and norm completes the layer. Its output has the shape of its input, so "
+          "the second layer can read it."),
+         ("一个解码器层", "第三次残差与归一化之后，这一层就完成了。输出和输入的形状相同，可以直接交给第二层。"),
+         "norm"),
     Stop(7, "decoded", "decoder", {"x = layer": "", "return": "decoder_output"},
          "decoder_output = LayerNorm(Layer₂(Layer₁(y)))",
          ("The decoder's output", "After the second layer, each row holds what is needed to guess the word that "

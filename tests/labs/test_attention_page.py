@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 from lab_helpers import LABS, untrained
-from pages import HOSTILE, cells, data_of, opened, weights_of
+from pages import HOSTILE, PHONE, cells, data_of, is_on_screen, opened, weights_of
 
 from dm_labs.reporting.page import attention_page
 from dm_labs.tasks.plotting import attention_maps
@@ -79,3 +79,62 @@ def test_on_a_phone_a_long_prompt_opens_at_its_end_with_weights_and_headings_in_
         assert tab.text_content("#queries [aria-pressed=true]") == tokens[-1]
         assert tab.evaluate("document.documentElement.scrollWidth") == 390
         assert tab.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(18, 22, 29)"
+
+
+def saved_page(folder, weights, tokens):
+    layers, heads = (list(range(size)) for size in weights.shape[:2])
+    page = attention_page({"encoder.self_attn": (weights, tokens, tokens)}, layers, heads, "", "hello")
+    (folder / "a.html").write_text(page, encoding="utf-8")
+    return folder / "a.html"
+
+
+@pytest.mark.slow
+def test_a_bookmark_and_back_win_over_the_token_that_has_the_focus(tmp_path):
+    path = saved_page(tmp_path, torch.rand(2, 2, 5, 5).softmax(-1), list("abcde"))
+    with opened(path, "#query=4") as tab:
+
+        def arrive(move, layer, token):
+            move()
+            tab.wait_for_function("layer => document.getElementById('layer').value === layer", arg=layer)
+            assert tab.text_content("#queries [aria-pressed=true]") == tab.text_content(":focus") == token
+            assert f"query={'abcde'.index(token)}" in tab.evaluate("location.hash")
+
+        tab.click("#query-1")
+        arrive(lambda: tab.goto(path.as_uri() + "#layer=1&query=3"), "1", "d")
+        tab.click("#query-2")
+        arrive(tab.go_back, "0", "b")
+        arrive(tab.go_forward, "1", "c")
+
+
+@pytest.mark.slow
+def test_on_a_phone_a_tap_chooses_its_token_and_the_list_stays_still(tmp_path):
+    tokens = ["a", "incomprehensibilities", "b", "counterrevolutionaries", "c", "electroencephalography"]
+    with opened(saved_page(tmp_path, torch.eye(6)[None, None], tokens), **PHONE) as tab:
+        boxes = [tab.locator(f"#query-{at}").bounding_box() for at in range(6)]
+        for at in (1, 2, 5, 0, 3, 4):
+            tab.touchscreen.tap(boxes[at]["x"] + boxes[at]["width"] / 2, boxes[at]["y"] + boxes[at]["height"] / 2)
+            tab.wait_for_selector(f"#query-{at}[aria-pressed=true]", timeout=30_000)
+            assert tab.locator(f"#query-{at}").bounding_box() == boxes[at]
+
+
+@pytest.mark.slow
+def test_on_a_phone_a_head_far_down_opens_in_sight(tmp_path):
+    with opened(
+        saved_page(tmp_path, torch.rand(12, 8, 30, 30).softmax(-1), ["a"] * 30), "#view=layers", **PHONE
+    ) as tab:
+        tab.locator("#layers button").last.tap()
+        tab.wait_for_selector("#query-0")
+        assert is_on_screen(tab, "#head") and is_on_screen(tab, "#query-0")
+
+
+@pytest.mark.slow
+def test_weights_that_are_no_numbers_are_shown_as_what_they_are(tmp_path):
+    weights = torch.tensor([[0.25, 0.75, 0], [0, torch.nan, 0], [0, 0, torch.inf]])[None, None]
+    with opened(saved_page(tmp_path, weights, list("abc"))) as tab:
+        for query, shown, said in [
+            (0, "0.250 0.750 0.000", "0.75"),
+            (1, "0.000 NaN 0.000", "NaN"),
+            (2, "0.000 0.000 ∞", "∞"),
+        ]:
+            tab.click(f"#query-{query}")
+            assert tab.locator("#keys td").all_text_contents() == shown.split() and said in tab.text_content("#status")

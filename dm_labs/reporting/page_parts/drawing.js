@@ -45,18 +45,19 @@ function unpacked(owner, name, Kind = Float32Array) {
 }
 
 const isMasked = value => value <= -1e4;
+const isBroken = value => Number.isNaN(value) || value === Infinity;
 const largest = values => values.reduce((most, value) => Number.isFinite(value) && !isMasked(value) ? Math.max(most, Math.abs(value)) : most, 0);
 
 function written(value, digits = 2) {
-  if (Math.abs(value) >= 1e30) return value < 0 ? "-∞" : "∞";
+  if (Math.abs(value) === Infinity) return value < 0 ? "-∞" : "∞";
   return Math.abs(value) >= 1e6 ? value.toExponential(0).replace("+", "") : value.toFixed(digits).replace(/^-([0.]+)$/, "$1");
 }
 
-// Blue is above 0, orange is below, and `most` gets the full colour.
+// Blue is above 0, orange is below, and `most` gets the full colour. NaN and ∞ are red; -∞ is usual in a mask.
 function addCell(row, value, most, digits = 2) {
   const cell = add(row, "td", written(value, digits));
   const strength = isMasked(value) ? 0 : 0.7 * Math.min(1, Math.abs(value) / (most || 1));
-  cell.style.background = Number.isNaN(value) ? "#e33" : `rgba(var(${value < 0 ? "--below" : "--above"}), ${strength})`;
+  cell.style.background = isBroken(value) ? "rgb(var(--broken))" : `rgba(var(${value < 0 ? "--below" : "--above"}), ${strength})`;
   return cell;
 }
 

@@ -22,6 +22,7 @@ function remember() {
 }
 
 function choose(change) {
+  const place = () => [state.view, state.view === "steps" && state.pass, state.step].join(), before = place();
   Object.assign(state, change);
   const limit = (name, count, least = 0) => { state[name] = Math.max(least, Math.min(state[name], count - 1)); };
   limit("pass", data.passes.length);
@@ -35,11 +36,17 @@ function choose(change) {
     limit("head", stack().heads.length, -1);
     limit("query", state.view === "attention" ? stack().queries.length : 1000);
   }
-  const focused = document.activeElement.id;
+  const focused = document.activeElement.id.replace(/^query-.*/, `query-${state.query}`);
   drawFrame(views);
   VIEWS[state.view]();
   if ($(focused)) $(focused).focus({ preventScroll: true });
+  if (place() !== before || "step" in change) reveal($(state.view === "steps" ? "panel" : "bar"));
   remember();
+}
+
+// Scroll back to an element whose top has left the screen. scrollIntoView would also move a notebook around the page.
+function reveal(element) {
+  scrollBy(0, Math.min(0, element.getBoundingClientRect().top - MARGIN));
 }
 
 function drawFrame(views) {
@@ -69,11 +76,14 @@ function drawFrame(views) {
 $("language").onclick = () => choose({ lang: state.lang === "zh" ? "en" : "zh" });
 $("back").onclick = () => moveStep(-1);
 $("next").onclick = () => moveStep(1);
+$("lesson").onchange = () => choose(data.anchors[$("lesson").value]);
 document.onkeydown = event => {
-  const by = { ArrowLeft: -1, PageUp: -1, ArrowRight: 1, PageDown: 1 }[event.key];  // a lecturer's clicker sends the page keys
-  if (!by || state.view !== "steps" || event.altKey || event.metaKey || event.target.matches(".scroll")) return;
-  event.preventDefault();
-  moveStep(by);
+  if (state.view !== "steps" || event.altKey || event.metaKey || event.ctrlKey) return;
+  const pages = { PageUp: -1, PageDown: 1 }[event.key];  // a lecturer's clicker sends these
+  const steps = !event.target.matches(".scroll") && { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+  if (pages || steps) event.preventDefault();
+  if (pages) movePage(pages);
+  else if (steps) moveStep(steps);
 };
 window.onhashchange = openAddress;
 $("page").hidden = false;

@@ -1,5 +1,6 @@
 // The view "Step by step": a diagram of the model beside one step's code and numbers.
 const WIDE = 16;  // columns. A wider tensor starts as colours alone
+const MARGIN = 8;  // pixels that are kept between the panel and the edge of the screen
 
 function drawSteps() {
   const { blocks, steps } = pass(), step = steps[state.step];
@@ -11,6 +12,10 @@ function drawSteps() {
   $("count").textContent = `${state.step + 1} / ${steps.length}`;
   $("back").disabled = !state.step && !state.pass;
   $("next").disabled = isLast && state.pass === data.passes.length - 1;
+  const lessons = Object.keys(data.anchors || {}).sort();  // dm01 to dm09
+  emptied("lesson").append(new Option(words().toLesson, ""), ...lessons.map((name, at) => new Option(words().lesson(at + 1), name)));
+  $("lesson").hidden = !lessons.length;
+  $("lesson").setAttribute("aria-label", words().toLesson);
 
   const panel = emptied("step"), title = add(panel, "h2", said(step.title));
   if (step.lesson) {
@@ -38,6 +43,20 @@ function moveStep(by) {
   if (step > last && data.passes[state.pass + 1]) choose({ pass: state.pass + 1, step: data.again, query: Infinity });
   else if (state.pass && step === data.again - 1 && by < 0) choose({ pass: state.pass - 1, step: last });
   else choose({ step });
+}
+
+// As in a document: first through the rest of this step, and only then to its neighbour.
+function movePage(by) {
+  const hidden = side => {
+    const { top, bottom } = $("panel").getBoundingClientRect();
+    return side > 0 ? bottom - document.documentElement.clientHeight : -top;
+  };
+  if (hidden(by) > 2 * MARGIN) {
+    scrollBy(0, by * Math.min(hidden(by) + MARGIN, 0.8 * innerHeight));
+  } else if (!$(by > 0 ? "next" : "back").disabled) {
+    moveStep(by);
+    if (by < 0 && hidden(1) > 2 * MARGIN) scrollBy(0, hidden(1) + MARGIN);
+  }
 }
 
 function drawDiagram(path) {
@@ -90,6 +109,9 @@ function addHeatMap(parent, tensor) {
   add(caption, "code", `[${tensor.shape.join(", ")}]`);
   if (tensor.axes.some(Boolean)) add(caption, "small", tensor.axes.map(name => name || "_").join(", "));
   if (tensor.index) add(caption, "small", words().part(tensor.index));
+  for (const [name, count] of Object.entries(tensor.notFinite || {})) {
+    add(caption, "small", words().holds(count, name), name === "-∞" ? "" : "broken");
+  }
   if (!numbers.length) return;
 
   const { columns } = tensor, most = largest(numbers), digits = numbers.every(Number.isInteger) ? 0 : most < 0.1 ? 4 : 2;
