@@ -69,8 +69,9 @@ DIAGRAMS = {
 WORDS = {
     "en": {
         "notice": "Made from `{file}`. Run the cells from top to bottom.",
-        "walk": "To see this lesson's numbers for one sentence, open [the walk-through](../../walkthrough.html#{lesson}"
-        "&lang=en) in a browser.",
+        "walk": "To see this lesson's numbers for one sentence, open [the walk-through]({address}). That link needs "
+        "Jupyter, started in the course's top folder. In VS Code, Colab or Kaggle, double-click "
+        "`docs/walkthrough.html` in your download of the course, and go to lesson {lesson}.",
         "set-up": "The first cell finds the course: in a folder above this notebook, or else installed with pip. "
         "`--show` puts any figures here, as well as in `figures/`.",
         "missing": "This notebook needs the course's files and packages, and cannot find them.\n"
@@ -89,7 +90,9 @@ WORDS = {
     },
     "zh": {
         "notice": "本页由 `{file}` 生成，请从上到下依次运行。中文由模型翻译，未经人工审校；代码与脚本完全相同。",
-        "walk": "想看一个句子在这一课里的每个数，请用浏览器打开[图解演示](../../walkthrough.html#{lesson}&lang=zh)。",
+        "walk": "想看一个句子在这一课里的每个数，请打开[图解演示]({address})。"
+        "这个链接需要从课程的最上层文件夹启动 Jupyter。"
+        "如果用的是 VS Code、Colab 或 Kaggle，请双击下载的课程里的 `docs/walkthrough.html`，再跳到第 {lesson} 课。",
         "set-up": "第一个单元格负责找到课程代码：先在上级文件夹里找，找不到就用 pip 安装的版本。"
         "如果有图，`--show` 会让它显示在这里，同时保存到 `figures/`。",
         "missing": "这个 Notebook 需要课程的文件和依赖包，但没有找到。\n"

@@ -21,6 +21,8 @@ from docs.notebooks.script import Block, blocks, in_teaching_order
 FOLDER = Path(__file__).resolve().parent
 ROOT = FOLDER.parents[1]
 SCRIPTS = [*sorted(ROOT.glob("dm0*.py")), *sorted(ROOT.glob("dm_projects/p*.py"))]
+# Jupyter drops what follows the # of a relative link. It leaves an address from its own root as it is.
+WALK_THROUGH = "/files/docs/walkthrough.html#dm0{lesson}&lang={language}"
 SET_UP = """%matplotlib inline
 import sys
 from pathlib import Path
@@ -74,6 +76,10 @@ class Notebook:
         module = "dm_projects.helpers" if self.script.parent.name == "dm_projects" else "dm01_input"
         return code + FIND_COURSE.format(module=module, steps=self.words["missing"]) * (module != self.script.stem)
 
+    def walk_through(self, lesson: str) -> str:
+        address = WALK_THROUGH.format(lesson=lesson, language=self.language)
+        return self.words["walk"].format(address=address, lesson=lesson)
+
     def diagram(self, text: str) -> list[str]:
         """The one that follows this paragraph, if any. It is attached, so that it shows wherever the notebook lies."""
         names = [name for start, name in DIAGRAMS.items() if text.startswith(start)]
@@ -88,7 +94,7 @@ class Notebook:
         opening = [
             f"# {self.said(title).rstrip('.。')}",
             self.words["notice"].format(file=file),
-            *([self.words["walk"].format(lesson=file[:4])] if self.script.parent == ROOT else []),
+            *([self.walk_through(lesson=file[3])] if self.script.parent == ROOT else []),
             *self.diagram(title),
             *before[-1],
         ]
