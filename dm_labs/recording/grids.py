@@ -32,7 +32,7 @@ def new_grid(x: Tensor) -> Tensor | None:
 def grids_after(
     name: str, function: Callable[..., Any], args: Any, kwargs: Any, source: Tensor, grid: Tensor, results: list[Tensor]
 ) -> Sequence[Tensor | None]:
-    """The grid of each result, given that of its source. It is None if the axes cannot be followed."""
+    """The grids of the first results, given that of their source. The others cannot be followed."""
     if name in RESHAPING:
         return [grid.reshape(results[0].shape)]
     if name in TURNING | CUTTING | REPEATING and args[0] is source:
@@ -46,16 +46,19 @@ def grids_after(
         parts = [kept(grid, one) for one in args[0]]
         parts = [grid.new_tensor(NO_CELL).expand(x.shape) if part is None else part for part, x in zip(parts, args[0])]
         return [function(parts, *args[1:], **kwargs)]
-    return [None if name in ("einsum", "tensordot") else kept(grid, result) for result in results]
+    return [] if name in ("einsum", "tensordot") else [kept(grid, results[0])]
 
 
 def kept(grid: Tensor, result: Tensor) -> Tensor | None:
-    """Most operations leave the axes where they are, and at most change the size of the last."""
-    if result.shape == grid.shape:
-        return grid
-    if result.dim() == grid.dim() > 1 and result.shape[:-1] == grid.shape[:-1]:
-        return grid[..., :1].expand(result.shape)
-    return None
+    """Most operations leave the axes where they are, and at most change the number of features."""
+    if result.dim() != grid.dim():
+        return None
+    changed = [axis for axis in range(grid.dim()) if grid.size(axis) != result.size(axis)]
+    if changed and any(input_axes(grid)[axis] is not None for axis in changed):
+        return None
+    for axis in changed:
+        grid = grid.narrow(axis, 0, 1)
+    return grid.expand(result.shape)
 
 
 def input_axes(grid: Tensor) -> tuple[int | None, ...]:

@@ -22,7 +22,7 @@ from dm_labs.recording.statements import Statement, statement_at
 from dm_labs.recording.tensors import TensorFollower
 
 MOST_STEPS = 20_000
-MOST_VALUES = 8  # tensors that are kept of a line
+MOST_VALUES = 4  # tensors that are kept of a line
 CORNER = 64  # rows and columns that are kept of a tensor
 
 

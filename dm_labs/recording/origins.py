@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from dataclasses import dataclass
 from typing import Any, Callable, NamedTuple, Sequence
 
@@ -92,11 +93,11 @@ class Origins:
             return
         source = self.combined(sources, result) if name in ("add", "iadd", "cat") else sources[0]
         origin = self.known[source]
-        grids: Sequence[Tensor | None] = [None] * len(results)
+        grids: Sequence[Tensor | None] = []
         if origin.grid is not None:
             with contextlib.suppress(RuntimeError, ValueError, IndexError, TypeError):
                 grids = grids_after(name, function, args, kwargs, source, origin.grid, results)
-        for x, grid in zip(results, grids):
+        for x, grid in itertools.zip_longest(results, grids):
             self.known[x] = Origin(origin.input, grid)
 
     def look_up(self, ids: Tensor, table: Tensor, vectors: Tensor) -> None:

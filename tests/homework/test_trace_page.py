@@ -78,6 +78,16 @@ def test_a_square_batch_shows_its_first_example_whichever_axis_is_the_length(tmp
     assert torch.equal(numbers(x["numbers"]), model.words(SQUARE[0]).flatten())
 
 
+def test_a_convolution_keeps_the_axes_and_returned_weights_are_not_taken_for_vectors(tmp_path):
+    def run(model, ids):
+        x = F.conv1d(model.words(ids).mT, torch.randn(24, 12, 1)).permute(2, 0, 1)[..., :12]
+        mixed, weights = model.attention(x, x, x)
+        return mixed, weights
+
+    _, page = traced(tmp_path, run, SQUARE)
+    assert tensor_named(page, "mixed")["rows"] == FIRST and tensor_named(page, "weights")["index"] == "0, :, :"
+
+
 def test_square_vectors_that_are_not_looked_up_show_their_first_example_too(tmp_path):
     def run(model, given):
         x = given + 1

@@ -28,10 +28,10 @@ class Axes:
         lookups = [one for one in record.origins.inputs if one.table]
         widths = {one.table[1] for one in lookups}
         widths = widths or {len(one.weights) * one.sizes[2] for one in record.attentions if len(one.weights) > 1}
-        for one in (one for one in lookups if not one.part_of):
-            self.meanings[one.table[0]].add("vocab_size")
-            others = [size for size in one.sizes if size not in lengths] or list(one.sizes[:1])
-            if len(one.sizes) == 2 and len(others) == 1:
+        for lookup in (one for one in lookups if not one.part_of):
+            self.meanings[lookup.table[0]].add("vocab_size")
+            others = [size for size in lookup.sizes if size not in lengths] or list(lookup.sizes[:1])
+            if len(lookup.sizes) == 2 and len(others) == 1:
                 self.meanings[others[0]].add("batch")
         if not lookups and record.first_input is not None and record.first_input.dim() == 4:
             self.meanings[len(record.first_input)].add("batch")  # pictures

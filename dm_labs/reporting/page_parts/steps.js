@@ -116,7 +116,7 @@ function addHeatMap(parent, tensor) {
 
   const { columns } = tensor, most = largest(numbers), digits = numbers.every(Number.isInteger) ? 0 : most < 0.1 ? 4 : 2;
   const isDense = columns > WIDE && !state.digits;
-  const body = addTable(figure, ["", ...(tensor.headings || range(columns))], tensor.headings ? "tokens" : isDense ? "dense" : "");
+  const body = addTable(figure, ["", ...(tensor.headings || range(columns))], tensor.headings ? "tokens" : isDense ? "dense" : "numbers");
   for (const at of range(numbers.length / columns)) {
     const row = addRow(body, tensor.rows ? tensor.rows[at] : String(at));
     numbers.subarray(at * columns, (at + 1) * columns).forEach((value, column) => {
