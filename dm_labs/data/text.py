@@ -7,7 +7,7 @@ from typing import Sequence
 
 from dm_labs.data.sources import Source, check_size, read_bytes
 from dm_labs.system.console import say
-from dm_labs.system.encodings import detect_encoding, is_wide, lines_beyond_ascii
+from dm_labs.system.encodings import detect_encoding, is_wide, words_beyond_ascii
 from dm_labs.system.errors import LabError
 
 
@@ -32,12 +32,11 @@ def read_texts(files: Sequence[Source], folder: Source, encoding: str | None = N
 
 
 def guess_encoding(data: bytes, name: object) -> str:
-    """A guess can be wrong, so show the user some of the text that it gives."""
+    """Also show the user some of the text that it gives."""
     encoding = detect_encoding(data, name)
     if not encoding.startswith("utf"):
-        line = lines_beyond_ascii(data)[0].decode(encoding, "replace")
-        start = max(0, len(re.split("[^\0-\x7f]", line)[0]) - 15)
-        say(f"{name} seems to be {encoding}. If {line[start : start + 30].strip()!r} looks wrong, give --encoding")
+        words = words_beyond_ascii(data).decode(encoding, "replace")
+        say(f"{name} seems to be {encoding}. If {words[:30].strip()!r} looks wrong, give --encoding")
     return encoding
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import codecs
-import statistics
+import os
+import re
 import sys
 import zipfile
 
@@ -14,32 +15,46 @@ ENCODINGS = """
     utf-16 utf-16-le utf-16-be utf-32 gb18030 big5 cp949 cp932 euc-jp
     cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp1257 cp874 koi8-r iso8859-2
 """.split()
+SAMPLE_BYTES = 20_000
+CLEARLY = 2  # an encoding is ruled out if another is this many times as likely
+CHANCE = 0.003  # added to a rival's confidence, so that one hopeless reading cannot rule out another
 
 
 def detect_encoding(data: bytes, name: object) -> str:
-    """UTF-8, and UTF-16 with its byte order mark, need no library. Otherwise, chardet chooses among `ENCODINGS`."""
+    """The one encoding that fits. UTF-8, and UTF-16 with its byte order mark, need no library."""
     if is_utf8(data):
         return "utf-8"
     if data.startswith(UTF16_MARKS) and not data.startswith(codecs.BOM_UTF32_LE):
         return "utf-16"
-    # chardet would miss one Chinese line in a long English file, so it sees only the lines that are not ASCII.
-    # One damaged line would rule the right encoding out, so five samples of a longer file vote.
-    lines = [data] if is_wide(data) else lines_beyond_ascii(data.replace(b"\0", b""))
-    samples = [b"\n".join(lines[start::5]) for start in range(5)] if len(lines) >= 15 else [b"\n".join(lines)]
-    try:
-        from chardet import detect
+    sample = data[:SAMPLE_BYTES] if is_wide(data) else words_beyond_ascii(data)
+    readings = readings_of(sample, name)
+    if len(readings) == 1:
+        return next(iter(readings.values()))
+    start = max(0, len(os.path.commonprefix(list(readings))) - 4)  # just before the readings differ
+    shown = [f"{text[start : start + 12]!r} in {encoding}" for text, encoding in readings.items()]
+    doubt = f": it could say {', or '.join(shown[:4])}" if shown else ""
+    raise LabError(
+        f"{name} is not UTF-8, and its encoding is not clear{doubt}.\n"
+        "Give --encoding, such as gbk for a Chinese Excel or cp1252 for an English one; or save it as UTF-8"
+    )
 
-        found = [
-            detect(each, prefer_superset=True, include_encodings=ENCODINGS, no_match_encoding=None) for each in samples
-        ]
+
+def readings_of(sample: bytes, name: object) -> dict[str, str]:
+    """Each text that the bytes may stand for, with its encoding. The likeliest is first."""
+    try:
+        from chardet import detect_all
+
+        found = detect_all(sample, True, prefer_superset=True, include_encodings=ENCODINGS, no_match_encoding=None)
     except (ImportError, TypeError):  # an old chardet, such as Anaconda's, does not know these arguments
         install = 'run: python -m pip install "chardet>=7.8"' if sys.version_info >= (3, 10) else "use Python 3.10"
         raise LabError(
             f"{name} is not UTF-8. Give --encoding, such as gbk; or, to have it detected, {install}"
         ) from None
-    if not (encoding := statistics.mode(each["encoding"] for each in found)):
-        raise LabError(f"cannot tell the encoding of {name}: give --encoding, or save it as UTF-8")
-    return codecs.lookup(encoding).name
+    readings: dict[str, str] = {}
+    for each in found:
+        if each["encoding"] and CLEARLY * (each["confidence"] + CHANCE) >= found[0]["confidence"]:
+            readings.setdefault(sample.decode(each["encoding"], "replace"), codecs.lookup(each["encoding"]).name)
+    return readings
 
 
 def is_utf8(data: bytes) -> bool:
@@ -54,8 +69,10 @@ def is_wide(data: bytes) -> bool:
     return data.startswith(UTF16_MARKS) or data.count(0) > 2 + len(data) / 200
 
 
-def lines_beyond_ascii(data: bytes) -> list[bytes]:
-    return [line for line in data.split(b"\n") if not line.isascii()]
+def words_beyond_ascii(data: bytes) -> bytes:
+    """The only words that differ between encodings, each once. English around them would drown them out."""
+    words = dict.fromkeys(word for word in re.split(rb'[\s\0,;"]', data) if not word.isascii())
+    return b" ".join(words)[:SAMPLE_BYTES]
 
 
 def decode_name(name: bytes) -> str:

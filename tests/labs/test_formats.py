@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import sys
 import zipfile
 
@@ -45,7 +46,7 @@ def zipped(files):
 def test_an_older_encoding_is_detected_and_shown(read_back, capsys, text, encoding):
     content = f"text\tlabel\n{text}\ta\nfine\tb\n".encode(encoding)
     assert read_back(content)[0][0] == text
-    assert f"If '{text[:9]}" in capsys.readouterr().err
+    assert f"If '{next(word for word in re.split('[ ,]', text) if not word.isascii())}" in capsys.readouterr().err
 
 
 def test_one_chinese_line_in_a_long_english_file_is_found(read_back):
@@ -55,8 +56,24 @@ def test_one_chinese_line_in_a_long_english_file_is_found(read_back):
 
 def test_a_damaged_line_of_a_gbk_file_is_named(read_back):
     rows = "text,label\n" + "米饭是凉的,a\n汤很鲜，分量也足,b\n" * 10
-    with pytest.raises(LabError, match="line 22: not valid gb18030"):
-        read_back(rows.encode("gbk") + b"\xd2,a\n")
+    damaged = rows.encode("gbk") + "米饭是凉的".encode("gbk")[:-1] + b",a\n" + rows.encode("gbk")
+    with pytest.raises(LabError, match="--encoding"):
+        read_back(damaged)
+    with pytest.raises(LabError, match="line 22: not valid gbk"):
+        read_back(damaged, encoding="gbk")
+
+
+@pytest.mark.parametrize("count", [4, 20, 3000])
+def test_english_texts_with_chinese_labels_are_read_as_gbk(read_back, count):
+    rows = [(f"the soup of day {n}", ("正面", "负面")[n % 2]) for n in range(count)]
+    assert read_back("".join(f"{text},{label}\r\n" for text, label in rows).encode("gbk")) == rows
+
+
+def test_bytes_that_two_encodings_fit_are_refused_with_both_readings(read_back):
+    content = "text,label\nsoup,café\ntea,Größe\n".encode("cp1252")
+    with pytest.raises(LabError, match="(?s)in cp1253, or 'café Größe' in cp1252.*Give --encoding"):
+        read_back(content)
+    assert read_back(content, encoding="cp1252")[1] == ("tea", "Größe")
 
 
 def test_without_chardet_only_detection_is_lost(read_back, monkeypatch):
@@ -71,7 +88,7 @@ def test_without_chardet_only_detection_is_lost(read_back, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "text", ["«\xa0Où est l’été\xa0?\xa0»", "¿Señor, qué día?", "Ações são ótimas", "Blåbær på øya"]
+    "text", ["«\xa0Où est la crème de l’été\xa0?\xa0»", "¿Señor, qué día?", "Ações são ótimas", "Blåbær på øya"]
 )
 def test_western_languages_are_still_recognised(read_back, text):
     assert read_back(f"text\tlabel\n{text}\ta\nfine\tb\n".encode("cp1252"))[0][0] == text
