@@ -28,7 +28,7 @@ def measure(side: str) -> dict[str, float]:
         before, start = peak_megabytes(), time.perf_counter()
         options = Options(data=paths, seed=0)
         lab = lab_class("translate")
-        examples, _ = runs.read_data(lab, options)
+        examples = runs.read_data(lab, options).train
         config = resolve(lab, options, examples, count_characters(examples), torch.device("cpu"), None)
         task = lab.new(examples, config)
         task.batches(task.encode(examples), config.batch_tokens, random.Random(0))

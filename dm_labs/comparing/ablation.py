@@ -43,9 +43,9 @@ def compare(
     shared = replace(resuming.absolute(given), out=None, resume=None, overwrite=None, seed=None)
     shared = merge(shared, Options(split_seed=first_seed))
     variants = variants_of(vary, shared)
-    examples, valid, held_out = shared_split(lab, variants)
+    (examples, valid, notes), held_out = shared_split(lab, variants)
     test_paths = Options(data=test).data or []
-    scored = lab.read(test_paths, shared) if test else valid
+    scored = runs.read_beside(lab, test_paths, shared, examples, notes) if test else valid
     scored_on = runs.fingerprint_of(scored)
     given_options = {"lab": name, **replace(shared, device=None).given()}
     settled = {**given_options, "data": runs.fingerprint_of(examples + valid), "valid": None}
@@ -101,14 +101,13 @@ def compare(
     return notebook.shown(rows, lambda rows: notebook.records_table(rows, without="model"))
 
 
-def shared_split(lab: type[Task], variants: list[Variant]) -> tuple[list[Example], list[Example], int]:
+def shared_split(lab: type[Task], variants: list[Variant]) -> tuple[runs.Data, int]:
     """The training and validation examples that all will use, and the most that may be held out."""
     for variant in variants:
         runs.check_options(lab, variant.options)
     starts = (runs.model_to_start_from(lab, variant.options) for variant in variants if variant.options.start_from)
     held_out = tuning.HELD_OUT if any(start.settings.imported for start in starts) else MOST_HELD_OUT
-    examples, valid = runs.read_data(lab, variants[0].options, held_out)
-    return examples, valid, held_out
+    return runs.read_data(lab, variants[0].options, held_out), held_out
 
 
 def check_can_run(lab: type[Task], options: Options, held_out: int, scored: list[Example]) -> None:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from typing import Container, NamedTuple
+from typing import Any, Container, NamedTuple, Sequence
 
 from dm_labs.data.label_sets import is_flag_column
 from dm_labs.data.labels import label_key
 from dm_labs.data.pairs import is_prose, named_pair
-from dm_labs.data.tables import Row, Table, as_text, usual_width
+from dm_labs.data.tables import OneColumn, Row, Table, as_text, usual_width
 from dm_labs.settings.options import ReadOptions
 from dm_labs.system.console import some
 from dm_labs.system.errors import LabError
@@ -44,12 +44,21 @@ class Allowed(NamedTuple):
 
     pairs: bool = False
     several_labels: bool = False
+    unnamed_pairs: bool = False  # two columns of sentences are a pair, whatever their names
+    labels: Sequence[str] = ()  # those of the model, if the file is not its training file
+
+
+class NoSuchColumn(LabError):
+    def __init__(self, message: str, header: list[str], width: int) -> None:
+        super().__init__(message)
+        self.header = header
+        self.width = width
 
 
 def find_layout(table: Table, name: str, options: ReadOptions, labelled: bool, allowed: Allowed = Allowed()) -> Layout:  # noqa: B008
     """`labelled` asks for a text and a label; otherwise a source and a target."""
     if usual_width(table.rows)[0] < 2:
-        raise LabError(f"{name} has only one column: each row needs a text and its label or translation")
+        raise OneColumn(f"{name} has only one column: each row needs a text and its label or translation")
     titles, first, rows = split_at_header(table, name, options, labelled)
     header = list(first.cells) if first else []
     width, share = usual_width(rows)
@@ -96,7 +105,8 @@ def split_at_header(
     def named(row: Row) -> bool:
         """Two names of different things: "English" and "英语" are a word and its translation."""
         cells = {cell.casefold() for cell in row.cells}
-        return asked <= cells if asked else sum(bool(cells & group) for group in groups) >= 2
+        is_asked_for = bool(asked) and len(asked & cells) >= min(2, len(asked))
+        return is_asked_for or sum(bool(cells & group) for group in groups) >= 2
 
     start = (
         0
@@ -196,8 +206,17 @@ def column_number(asked: str, header: list[str], width: int, name: str) -> int:
     places = {str(i + 1): i for i in range(width)}
     places.update({cell.casefold(): i for i, cell in enumerate(header) if cell and not cell.isdigit()})
     if asked.casefold() not in places:
-        raise LabError(f"{name} has no column {asked!r}; its columns are {some(header or list(places), 12)}")
+        message = f"{name} has no column {asked!r}; its columns are {some(header or list(places), 12)}"
+        raise NoSuchColumn(message, header, width)
     return places[asked.casefold()]
+
+
+def column_notes(header: list[str], numbers: list[int]) -> dict[str, list[Any]]:
+    """What finds these columns in another file: their names, and for a file with no header, their numbers from 1."""
+    keys = [cell.casefold() for cell in header]
+    if not header or not all(keys[i] and not keys[i].isdigit() and keys.count(keys[i]) == 1 for i in numbers):
+        return {}
+    return {"columns": [header[i] for i in numbers], "column_numbers": [i + 1 for i in numbers]}
 
 
 def chosen_columns(
@@ -241,6 +260,12 @@ def guess_columns(
         labels = second or [min(useful, key=distinct.__getitem__)]
         others = [i for i in useful if i not in labels]
         are_texts = len(others) == 2 and len(first) != 1 and all(is_prose(values[i]) for i in others)
+        if are_texts and not named_pair(header) and not allowed.unnamed_pairs:
+            one, other = (header[i] if header else i + 1 for i in others)
+            raise LabError(
+                f"{name}: the columns {one} and {other} both hold sentences. To read them as a pair, give --pairs yes. "
+                "If one is only a note, give --columns TEXT LABEL, by name or number"
+            )
         if pair := named_pair(header) or (others if are_texts else []):
             second = second or [i for i in useful if i not in pair]
             if flags or len(second) == 1:

@@ -14,6 +14,7 @@ NAMES = [
     ("text1 texta 文本1", "text2 textb 文本2"),
     ("question1 query1 q1 问题1", "question2 query2 q2 问题2"),
     ("premise 前提", "hypothesis 假设"),
+    ("claim", "evidence"),
     ("question query 问题", "sentence passage answer 回答"),
     ("title headline subject reviewtitle 标题", "body content text description abstract review reviewbody 正文 内容"),
 ]
@@ -46,9 +47,13 @@ def are_halves(texts: Sequence[Any]) -> bool:
     return len(texts) == 2 and all(isinstance(text, str) and not re.search(BETWEEN, text) for text in texts)
 
 
+def key_of_name(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name.casefold())
+
+
 def named_pair(header: list[str]) -> list[int]:
     """The numbers of two columns that their names make a pair; else none."""
-    names = [re.sub(r"[\s_-]", "", cell.casefold()) for cell in header]
+    names = list(map(key_of_name, header))
     for sides in NAMES:
         found = [[number for number, name in enumerate(names) if name in side.split()] for side in sides]
         if len(found[0]) == len(found[1]) == 1:

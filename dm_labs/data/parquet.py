@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import re
+from contextlib import suppress
 from typing import Any
 
 from dm_labs.data.sources import check_size
@@ -14,8 +16,10 @@ def is_parquet(data: bytes) -> bool:
     return data.startswith(b"PAR1") and b"\0" in data  # a text may start with those letters too
 
 
-def parquet_rows(data: bytes, name: str) -> list[dict[str, Any]]:
+def parquet_rows(data: bytes, name: str, encoding: str | None = None) -> list[dict[str, Any]]:
     arrow, parquet = extra("pyarrow", "parquet"), extra("pyarrow.parquet", "parquet")
+    if [int(number) for number in re.findall(r"\d+", arrow.__version__)] < [14, 0, 1]:
+        raise LabError('this pyarrow lets a Parquet file run code. Run: python -m pip install "pyarrow>=14.0.1"')
     rows: list[dict[str, Any]] = []
     size = 0
     try:
@@ -28,23 +32,33 @@ def parquet_rows(data: bytes, name: str) -> list[dict[str, Any]]:
         about = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
     except (arrow.ArrowException, OSError, ValueError) as error:
         raise LabError(f"{name} is a cut or damaged Parquet file; download it again") from error
-    for column, feature in about.get("info", {}).get("features", {}).items():
-        if (names := label_names(feature)) and rows and column in rows[0]:
-            say(f"{name}: the numbers in {column} are read as the names that the file gives them")
-            for row in rows:
-                row[column] = named(row[column], names)
+    features = about.get("info", {}).get("features", {})
+    for field in file.schema_arrow:
+        feature = features.get(field.name) or {}
+        if "'names'" in str(feature):
+            say(f"{name}: the numbers in {field.name} are read as the names that the file gives them")
+        if re.search("json|binary", str(field.type)) or re.search("'names'|'Json'", str(feature)):
+            feature = feature or ({"_type": "Json"} if "json" in str(field.type) else {})
+            for number, row in enumerate(rows, start=1):
+                try:
+                    row[field.name] = decoded(row[field.name], feature, encoding or "utf-8")
+                except (ValueError, LookupError) as error:
+                    raise LabError(f"{name}, row {number}: cannot read its {field.name} ({error})") from None
     return rows
 
 
-def label_names(feature: Any) -> list[str]:
-    """The hub keeps a label as a number, and lists the names in the file's description."""
-    if isinstance(feature, list):
-        return label_names(feature[0])
-    return label_names(feature["feature"]) if "feature" in feature else feature.get("names", [])
-
-
-def named(value: Any, names: list[str]) -> Any:
-    """The number -1 stands for no label."""
+def decoded(value: Any, feature: Any, encoding: str) -> Any:
+    """The hub keeps a label as a number, and a message perhaps as JSON text. A column's `feature` says so."""
+    feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)  # of a list's items
     if isinstance(value, list):
-        return [named(each, names) for each in value]
-    return value if not isinstance(value, int) else names[value] if 0 <= value < len(names) else None
+        return [decoded(item, feature, encoding) for item in value]
+    if isinstance(value, dict):
+        return {key: decoded(item, feature.get(key, {}), encoding) for key, item in value.items()}
+    if isinstance(value, bytes):
+        with suppress(UnicodeDecodeError):  # a picture, say, which matters only if its column is read
+            return value.decode(encoding)
+    if isinstance(value, str) and feature.get("_type") == "Json":
+        return json.loads(value)
+    if isinstance(value, int) and (names := feature.get("names")):
+        return names[value] if 0 <= value < len(names) else None  # -1 stands for no label
+    return value

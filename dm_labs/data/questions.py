@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from dataclasses import replace
-from typing import Any
+from typing import Any, Mapping
 
 from dm_labs.data.columns import SOURCE, TEXT, column, column_number, other_columns, split_at_header
 from dm_labs.data.corpora import check_single
@@ -19,26 +19,34 @@ from dm_labs.system.console import counted, quiet, say
 from dm_labs.system.errors import LabError
 
 
-def read_questions(path: Any, asked: Any, options: ReadOptions, labelled: bool, pairs: bool = False) -> list[Any]:
-    """Those of a file, or with no path of standard input. `asked` names a column, or is a list of names."""
+def read_questions(path: Any, asked: Any, options: ReadOptions, notes: Mapping[str, Any]) -> list[Any]:
+    """Those of a file, or with no path of standard input. `asked` names a column, or is a list of names.
+
+    `notes` are the model's vocabulary.
+    """
+    pairs = bool(notes.get("pairs"))
     data, name = (read_bytes(find(path)), str(path)) if path else (sys.stdin.buffer.read(), "standard input")
     names = [] if asked in (None, "") else list(map(str, asked if isinstance(asked, (list, tuple)) else [asked]))
-    names = (names or usual_pair(data, name, options)) if pairs else names[-1:]
+    remembered = (notes.get("columns") or [])[: 1 + pairs]
+    names = (names if pairs else names[-1:]) or known_columns(data, name, options, remembered, pairs)
     if not names:
         return read_lines(data, name, options, pairs)
     if len(names) > 2:
         raise LabError(f"give --column once for each of the two texts, not {len(names)} times")
-    return read_columns(data, name, names, options, labelled)
+    return read_columns(data, name, names, options, "labels" in notes)
 
 
-def usual_pair(data: bytes, name: str, options: ReadOptions) -> list[str]:
-    """The names of a table's two texts, if they are usual ones."""
+def known_columns(data: bytes, name: str, options: ReadOptions, remembered: list[str], pairs: bool) -> list[str]:
+    """The names of a table's texts, if they are those of the training file, or usual ones for a pair."""
     try:
         with quiet():
             header = open_table(data, name, options).rows[0].cells
     except (LabError, IndexError):
         return []  # it is no table, so its lines are read
-    return [header[number] for number in named_pair(header)]
+    names = {cell.casefold() for cell in header if not cell.isdigit()}
+    if remembered and names.issuperset(map(str.casefold, remembered)):
+        return remembered
+    return [header[number] for number in named_pair(header)] if pairs else []
 
 
 def read_lines(data: bytes, name: str, options: ReadOptions, pairs: bool) -> list[str]:

@@ -28,7 +28,8 @@ def open_table(data: bytes, name: str, options: ReadOptions, keep_marks: bool = 
     if is_workbook(data):
         return parse_workbook(data, name, options.sheet)
     if is_parquet(data):
-        rows = [(f"row {number}", row) for number, row in enumerate(parquet_rows(data, name), start=1)]
+        records = parquet_rows(data, name, options.encoding)
+        rows = [(f"row {number}", row) for number, row in enumerate(records, start=1)]
         if not rows:
             raise LabError(f"{name} is empty")
         return table_of_objects(rows, "Parquet")

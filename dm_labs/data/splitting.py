@@ -4,22 +4,44 @@ from __future__ import annotations
 
 import random
 from collections import defaultdict
+from typing import Any
 
 from dm_labs.data.corpora import Example
+from dm_labs.data.pairs import Pair
+from dm_labs.system.console import counted, say
 from dm_labs.system.errors import LabError
 from dm_labs.tokenization.tokens import split_words
 
 MOST_HELD_OUT = 2000  # more would cost validation time, and tell little more
 
 
+def key_of(source: Any) -> str:
+    """The same for all copies of an input: whatever their case and spacing, and for a pair in either order."""
+    if isinstance(source, str):
+        return " ".join(split_words(source))
+    if isinstance(source, Pair):
+        return "\n".join(sorted(map(key_of, source)))
+    return key_of(" ".join(part if isinstance(part, str) else part.content for part in source))  # words, or messages
+
+
+def without_copies(examples: list[Example], valid: list[Example]) -> list[Example]:
+    """A model would be validated on what it was trained on."""
+    held_out = {key_of(source) for source, _ in valid}
+    kept = [example for example in examples if key_of(example[0]) not in held_out]
+    if not kept:
+        raise LabError("all of --data is in --valid too. Leave --valid out; or, to validate on the same, give --as-is")
+    if len(kept) < len(examples):
+        say(f"{counted(len(examples) - len(kept), 'example')} left out of training, as --valid has the same input")
+    return kept
+
+
 def hold_out(
     examples: list[Example], seed: int, by_label: bool = False, most: int = MOST_HELD_OUT
 ) -> tuple[list[Example], list[Example]]:
     """Split off a shuffled tenth that shares no source text with the rest; with `by_label`, a tenth of each label."""
-    groups = defaultdict(list)  # by rules that never change, as a resumed run must make the same split
+    groups = defaultdict(list)
     for example in examples:
-        source = example[0] if isinstance(example[0], str) else " ".join(example[0])
-        groups[" ".join(split_words(source, version=1))].append(example)
+        groups[key_of(example[0])].append(example)
     strata = defaultdict(list)
     for group in groups.values():
         strata[group[0][1] if by_label else ""].append(group)

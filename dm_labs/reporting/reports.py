@@ -84,13 +84,16 @@ def scores_text(figures: dict[str, Any], of_entities: bool) -> str:
     lines = [aligned([["", *MEASURES, "support"], *table])]
     if len(shown) < len(labels):
         lines.append(f"those are the commonest of {len(labels):,}; `score --json` has them all")
-    baseline = (
-        f"always answering {majority['label']!r} gives accuracy {majority['accuracy']:.1%}, F1 {majority['f1']:.3f}"
-    )
-    lines.append(f"majority baseline: {baseline}")
+    lines.append(f"majority baseline: {baseline_text(majority)}")
     if figures["f1"] <= majority["f1"]:
         lines.append("the model's F1 is no higher: it may need more --minutes, or more examples")
     return "\n".join(lines)
+
+
+def baseline_text(majority: dict[str, Any]) -> str:
+    answer = repr(majority["label"]) if majority["label"] else "no label"
+    for_f1 = "; always answering every label gives" if "labels" in majority else ","
+    return f"always answering {answer} gives accuracy {majority['accuracy']:.1%}{for_f1} F1 {majority['f1']:.3f}"
 
 
 def mistakes_table(path: Path, overwrite: bool) -> Output:

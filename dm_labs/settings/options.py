@@ -99,6 +99,12 @@ class ReadOptions(Checked):
         many=True,
     )
     sheet: str | None = option(str, "which sheet of an Excel file, or which list of a JSON file, if it has several")
+    unlabelled: str | None = option(
+        str, "classify: skip the rows with this label, such as -1", own=True, metavar="LABEL"
+    )
+    as_is: bool | None = option(
+        bool, "every label is a class, even -1 or 3.5; markup is text; copies of --valid stay in --data"
+    )
 
 
 @dataclass(frozen=True)
@@ -240,7 +246,7 @@ class Options(ReadOptions):
     )
     multi_label: bool | None = option(bool, "classify: a row may have several labels, or none", own=True)
     pairs: str | None = option(
-        str, "classify: whether a row has two texts (default: as the file shows)", choices=("yes", "no"), own=True
+        str, "classify: whether a row has two texts (default: if their names say so)", choices=("yes", "no"), own=True
     )
     train_layers: int | None = option(
         int, "classify: how many upper layers of the model to start from learn", least=0, own=True

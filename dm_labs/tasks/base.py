@@ -84,7 +84,7 @@ class Task(Lab):
         table = scoring.mistakes and reports.mistakes_table(user_path(scoring.mistakes), bool(scoring.overwrite))
         if table:
             table.check(paths)
-        examples = self.read_as_in_training(paths, scoring)
+        examples = self.read_later(paths, scoring, self.reading_notes)
         self.say_if_unknown(examples)
         with self.inferring(running):
             figures, mistakes = self.evaluate_with_mistakes(examples, running)
@@ -115,8 +115,13 @@ class Task(Lab):
     def takes_pairs(self) -> bool:
         return bool(self.vocabulary.get("pairs"))
 
+    @property
+    def reading_notes(self) -> dict[str, Any]:
+        """What `read_later` needs to read a file as training did."""
+        return self.vocabulary
+
     def read_questions(self, path: Any, columns: Any, options: ReadOptions) -> list[Any]:
-        return read_questions(path, columns, options, "labels" in self.vocabulary, self.takes_pairs)
+        return read_questions(path, columns, options, self.vocabulary)
 
     def with_max_length(self, max_length: int) -> Task:
         """The same model and vocabulary, cutting its examples shorter."""
@@ -130,13 +135,3 @@ class Task(Lab):
     def score_examples(self, examples: list[Example], options: RunOptions) -> dict[str, Any]:
         with self.inferring(options):
             return self.evaluate_with_mistakes(examples, options)[0]
-
-    def read_as_in_training(self, paths: list[str], options: ReadOptions) -> list[Example]:
-        columns = self.vocabulary.get("columns")
-        if columns and not options.columns:
-            say(f"reading --columns {' '.join(columns)}, as in training; give others if this file's differ")
-            try:
-                return self.read(paths, replace(options, columns=columns))
-            except LabError as error:
-                say(f"that does not fit: {error}")
-        return self.read(paths, options)

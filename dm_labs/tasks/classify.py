@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
-from dataclasses import fields, replace
-from typing import Any, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Iterator, Mapping, Sequence
 
 import torch
 
@@ -13,6 +14,7 @@ from dm_labs.data import corpora, toy
 from dm_labs.data.columns import Allowed
 from dm_labs.data.corpora import Example, cells_of
 from dm_labs.data.pairs import Pair, as_pair
+from dm_labs.data.remembering import read_like
 from dm_labs.data.splitting import MOST_HELD_OUT, hold_out
 from dm_labs.data.vectors import read_vectors, vector_width
 from dm_labs.models.networks import Classifier, MaskedWords, scale_embedding_init
@@ -57,7 +59,7 @@ class Classify(Labelling):
     lab = "classify"
     own_options = (
         *("pooling", "ngrams", "vocab_size", "vectors", "word_dropout", "class_weights", "mistakes"),
-        *("multi_label", "pairs", "train_layers", "head_lr"),
+        *("multi_label", "pairs", "unlabelled", "train_layers", "head_lr"),
     )
     own_figures: tuple[str, ...] = ("confusion.png",)
     several_labels = False
@@ -75,25 +77,35 @@ class Classify(Labelling):
     @classmethod
     def read(cls, paths: Sequence[str], options: ReadOptions) -> list[Example]:
         pairs = options.pairs if isinstance(options, Options) else None
-        examples = corpora.read_labelled(paths, options, Allowed(pairs != "no", cls.several_labels))
+        return cls.read_labelled(paths, pairs, (), options)
+
+    @classmethod
+    def read_later(cls, paths: Sequence[str], options: ReadOptions, notes: Mapping[str, Any]) -> list[Example]:
+        pairs = {True: "yes", False: "no", None: None}[notes["pairs"]]
+        options = replace(options, unlabelled=options.unlabelled or notes.get("unlabelled"))
+        return read_like(functools.partial(cls.read_labelled, paths, pairs, notes["labels"]), options, notes)
+
+    @classmethod
+    def read_labelled(
+        cls, paths: Sequence[str], pairs: str | None, labels: Sequence[str], options: ReadOptions
+    ) -> list[Example]:
+        allowed = Allowed(pairs != "no", cls.several_labels, pairs == "yes", labels)
+        examples = corpora.read_labelled(paths, options, allowed)
         if pairs == "yes" and not are_pairs(examples):
             raise LabError(f"{paths[0]}: a pair of texts is needed in each row. Give --columns TEXT TEXT LABEL")
         return examples
 
-    def read_as_in_training(self, paths: list[str], options: ReadOptions) -> list[Example]:
-        given = {each.name: getattr(options, each.name) for each in fields(ReadOptions)}
-        pairs = "yes" if self.takes_pairs else None if self.is_as_published else "no"
-        return super().read_as_in_training(paths, Options(**given, pairs=pairs))
+    @property
+    def reading_notes(self) -> dict[str, Any]:
+        return {**self.vocabulary, "pairs": None if self.is_as_published else self.takes_pairs}
+
+    def training_notes(self, examples: list[Example], options: Options) -> dict[str, Any]:
+        return {"pairs": are_pairs(examples)}
 
     @property
     def is_as_published(self) -> bool:
         """A published model does not say whether it was made for pairs, so it takes both."""
         return self.settings.imported and "columns" not in self.vocabulary
-
-    def training_notes(self, examples: list[Example], options: Options) -> dict[str, Any]:
-        if len({isinstance(text, Pair) for text, _ in examples}) > 1:
-            raise LabError("of --data and --valid, one has pairs of texts and the other has not. Give --columns")
-        return {**super().training_notes(examples, options), "pairs": are_pairs(examples)}
 
     def as_input(self, given: Any, number: int = 1) -> Any:
         is_pair = self.takes_pairs or self.is_as_published and isinstance(given, tuple) and bool(self.labels)

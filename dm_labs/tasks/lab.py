@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import random
 from abc import ABC, abstractmethod
 from collections import Counter
 from contextlib import contextmanager
-from typing import Any, Iterable, Iterator, NamedTuple, Sequence, TypeVar
+from typing import Any, Iterable, Iterator, Mapping, NamedTuple, Sequence, TypeVar
 
 import torch
 import torch.nn as nn
@@ -14,6 +15,7 @@ import torch.nn.functional as F
 
 from dm_labs.data.corpora import Example
 from dm_labs.data.labels import class_weights
+from dm_labs.data.remembering import read_like
 from dm_labs.data.splitting import MOST_HELD_OUT, hold_out
 from dm_labs.models.fast import set_fast
 from dm_labs.models.int8 import available_precision
@@ -141,8 +143,13 @@ class Lab(nn.Module, ABC):
         return {"labels": sorted(labels)} if labels else {}
 
     def training_notes(self, examples: list[Example], options: Options) -> dict[str, Any]:
-        """What the model records about a new run: its columns, so that `score` reads a file in the same way."""
-        return {"columns": options.columns}
+        """What the model records about a new run, besides how its file was read."""
+        return {}
+
+    @classmethod
+    def read_later(cls, paths: Sequence[str], options: ReadOptions, notes: Mapping[str, Any]) -> list[Example]:
+        """Read a validation or test file. `notes` are the model's vocabulary: they say how training read its own."""
+        return read_like(functools.partial(cls.read, paths), options, notes)
 
     @classmethod
     def starting_from(cls, start: Any) -> Any:

@@ -108,10 +108,12 @@ class MultiLabel(Classify):
         return {**label_scores(every), **{f"micro_{name}": micro[name] for name in MEASURES}}
 
     def majority(self, right: Sequence[Iterable[str]]) -> dict[str, Any]:
-        label = max(self.labels, key=Counter(label for row in right for label in row).__getitem__)
-        scores = self.scores(set_pairs(map(set, right), [{label}] * len(right)))
-        accuracy = sum(set(row) == {label} for row in right) / len(right)
-        return {"label": label, "accuracy": accuracy, **{name: scores[name] for name in MEASURES}}
+        """The best constant answers: for accuracy, the commonest set of labels; for F1, every label."""
+        sets = [frozenset(row) for row in right]
+        commonest, count = Counter(sets).most_common(1)[0]
+        scores = self.scores(set_pairs(map(set, sets), [set(self.labels)] * len(sets)))
+        answer = {"label": ",".join(sorted(commonest)), "labels": sorted(commonest), "accuracy": count / len(sets)}
+        return {**answer, **{name: scores[name] for name in MEASURES}}
 
     def answers(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
         """The likeliest label comes first."""

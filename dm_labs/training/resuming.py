@@ -17,8 +17,8 @@ from dm_labs.tasks.base import Task
 from dm_labs.training import checkpoint
 from dm_labs.training.trainer import Progress
 
-MAY_CHANGE = (*TOTALS, "data", "valid", "out", "device", "resume", "overwrite", "precision", "plain", "lr")
-READERS = 3  # counts the corrections to how files are read
+MAY_CHANGE = (*TOTALS, "data", "valid", "encoding", "out", "device", "resume", "overwrite", "precision", "plain", "lr")
+READERS = 4  # counts the corrections to how files are read
 
 
 def reopen(lab: str, out: Path, base: str | None = None) -> dict[str, Any]:
@@ -31,8 +31,9 @@ def reopen(lab: str, out: Path, base: str | None = None) -> dict[str, Any]:
         raise LabError(f"{path} is not a saved run; to go on from a model alone, use --start-from")
     if state["lab"] != lab:
         raise LabError(f"the run in {out} is of the {state['lab']} lab, not {lab}")
-    if state.get("readers", 1) < 3:  # it began on one text of each row, even if the file has two
-        state["options"].setdefault("pairs", "no")
+    if state.get("readers", 1) < 4:  # it began with no question asked about its file, and goes on so
+        state["options"]["as_is"] = True
+        state["options"].setdefault("pairs", "yes" if state["vocabulary"].get("pairs") else "no")
     if base and "adapter" in state:
         state["adapter"]["base"] = str(user_path(base).absolute())
         state["options"]["start_from"] = base

@@ -12,7 +12,8 @@ import torch
 
 from dm_labs.data.corpora import Example, count_characters
 from dm_labs.data.labels import check_labels, check_split
-from dm_labs.data.splitting import MOST_HELD_OUT
+from dm_labs.data.remembering import notes_of
+from dm_labs.data.splitting import MOST_HELD_OUT, without_copies
 from dm_labs.reporting import notebook, reports
 from dm_labs.settings import tuning
 from dm_labs.settings.config import Config, resolve
@@ -33,6 +34,12 @@ class Finished(NamedTuple):
     task: Task  # the best model; under torchrun, the other processes have their last one
     progress: Progress
     valid: list[Example]  # empty if there was nothing left to train
+
+
+class Data(NamedTuple):
+    train: list[Example]
+    valid: list[Example]
+    notes: dict[str, Any]  # on how the file was read
 
 
 def train(name: str, options: Options) -> Task:
@@ -159,7 +166,7 @@ def prepare(
         tuning.HELD_OUT if start and start.settings.imported else MOST_HELD_OUT
     )
     torch.manual_seed(options.seed or 0)
-    examples, valid = read_data(lab, options, held_out)
+    examples, valid, notes = read_data(lab, options, held_out)
     record: dict[str, Any] = {
         "data": fingerprint_of(examples + valid),
         "held_out": held_out,
@@ -176,7 +183,7 @@ def prepare(
         design = start.settings if start else None
         config = resolve(lab, resuming.absolute(options), examples, count_characters(examples), world.device, design)
         task = adapt(start, examples, config) if start else lab.new(examples, config)
-        task.vocabulary = {**task.vocabulary, **task.training_notes(examples + valid, options)}
+        task.vocabulary = {**task.vocabulary, **notes, **task.training_notes(examples + valid, options)}
         if config.lora_rank:
             adapters.attach(task, config.lora_rank, config.lora_layers, user_path(options.start_from))
     if config.train_layers is not None:
@@ -203,24 +210,34 @@ def model_to_start_from(lab: type[Task], options: Options) -> Task:
     return start
 
 
-def read_data(lab: type[Task], options: Options, held_out: int = MOST_HELD_OUT) -> tuple[list[Example], list[Example]]:
+def read_data(lab: type[Task], options: Options, held_out: int = MOST_HELD_OUT) -> Data:
     if options.data:
         examples = lab.read(options.data, options)
     else:
         say(f"no --data given: using a small built-in {lab.lab} set, made by code")
         examples = lab.built_in()
+    notes = notes_of(examples, options)
     name = " and ".join(options.data or [])
     if (labels := lab.labels_in(examples)) or options.multi_label:
         check_labels(labels, name)
     if options.valid:
-        valid = lab.read(options.valid, options)
+        valid = read_beside(lab, options.valid, options, examples, notes)
+        examples = examples if options.as_is else without_copies(examples, valid)
     else:
         seed = options.seed if options.split_seed is None else options.split_seed
         examples, valid = lab.split(examples, seed or 0, held_out)
         say(f"training on {lab.count(examples):,} {lab.unit}, with {lab.count(valid):,} held out for validation")
     if labels:
         check_split(lab.labels_in(examples), lab.labels_in(valid), name)
-    return examples, valid
+    return Data(examples, valid, notes)
+
+
+def read_beside(
+    lab: type[Task], paths: list[str], options: Options, train: list[Example], notes: dict[str, Any]
+) -> list[Example]:
+    """A validation or test file, read as a model of these training examples would read it."""
+    labels = sorted(set(lab.labels_in(train)))
+    return lab.read_later(paths, replace(options, columns=None), {**notes, "labels": labels} if labels else notes)
 
 
 def fingerprint_of(examples: list[Example]) -> str:

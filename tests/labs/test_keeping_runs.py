@@ -188,14 +188,13 @@ def test_a_vocabulary_that_misses_the_text_is_named_in_answers_and_extended_in_t
         assert torch.allclose(tuned.model.state_dict()[name][: len(old)], old, atol=1e-6), name
 
 
-def test_score_reads_the_columns_that_training_read(tmp_path, capsys):
+def test_score_reads_the_columns_that_training_read(tmp_path):
     data = tmp_path / "pairs.tsv"
     data.write_text("".join(f"one {n}.\tyi er san {n}.\n" for n in range(20)))
     task = train(tmp_path, "translate", data=data, columns=[2, 1], steps=2)
     assert (
         task.score(data)["loss"] == task.score(data, columns=[2, 1])["loss"] != task.score(data, columns=[1, 2])["loss"]
     )
-    assert "--columns 2 1, as in training" in capsys.readouterr().err
 
 
 def test_a_slow_validation_does_not_call_for_the_next(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from lab_helpers import TINY, read
 
 import dm_labs
 from dm_labs.reporting import reports
-from dm_labs.settings.options import ReadOptions
+from dm_labs.settings.options import Options, ReadOptions
 from dm_labs.tasks import lab_class
 
 THINGS, COLOURS = ["lamp", "kettle", "chair", "table", "vase", "door"], ["red", "white", "pink"]
@@ -39,17 +39,24 @@ def saved(rows, name="rows.csv"):
 @pytest.mark.parametrize(
     "header",
     [
-        None,
+        "claim evidence label",
         "sentence1 sentence2 label",
         "text_a text_b label",
         "Title Body class",
         "标题 内容 标签",
-        "left right label",
     ],
 )
 def test_pairs_are_found_with_no_option(header):
     rows = [[*pair, label] for pair, label in PAIRS]
-    assert read("classify", saved([header.split(), *rows] if header else rows)) == PAIRS
+    assert read("classify", saved([header.split(), *rows])) == PAIRS
+
+
+@pytest.mark.parametrize("header", [[], [["utterance", "note", "label"]]])
+def test_a_second_text_is_never_guessed(header):
+    saved([*header, *([*pair, label] for pair, label in PAIRS)])
+    with pytest.raises(dm_labs.LabError, match="--pairs yes.*--columns TEXT LABEL"):
+        read("classify", "rows.csv")
+    assert lab_class("classify").read(["rows.csv"], Options(pairs="yes")) == PAIRS
 
 
 def test_another_column_makes_no_pair_unless_it_is_asked_for():
@@ -80,7 +87,7 @@ def test_a_model_learns_which_text_is_the_second_and_takes_pairs_in_every_form(c
 def test_a_model_of_single_texts_still_reads_one_text_of_a_title_and_a_body():
     saved([["title", "content", "label"], *([*pair, label] for pair, label in PAIRS)])
     task = dm_labs.train("classify", data="rows.csv", pairs="no", steps=2, **TINY)
-    assert task.read_as_in_training(["rows.csv"], ReadOptions())[0] == (PAIRS[0][0][1], "yes")
+    assert task.read_later(["rows.csv"], ReadOptions(), task.reading_notes)[0] == (PAIRS[0][0][1], "yes")
 
 
 def several(name, **options):
@@ -92,6 +99,54 @@ def several(name, **options):
 )
 def test_a_list_in_a_cell_is_read_however_it_is_written(written):
     assert several(saved([["text", "labels"], *([text, written(labels)] for text, labels in SETS)])) == SETS
+
+
+@pytest.mark.parametrize(
+    "cells, labels",
+    [
+        (["c#,java", "c++,c#", "f#"], {"c#", "java", "c++", "f#"}),
+        (["c#", "java", "f#"], {"c#", "java", "f#"}),
+        (["[Men's, Kids']", "[Drama]"], {"Men's", "Kids'", "Drama"}),
+        ([str(["Men's", "a, b"]), "['x' 'y']", json.dumps(["价格"])], {"Men's", "a, b", "x", "y", "价格"}),
+        (["Home, Garden|Toys", "Toys"], {"Home, Garden", "Toys"}),
+        (["文化、体育；科技", "科技"], {"文化、体育", "科技"}),
+        (["price#looks", "price"], {"price", "looks"}),
+        (["(old) film;(new)", "book"], {"(old) film", "(new)", "book"}),
+    ],
+)
+def test_a_file_has_one_separator_and_its_labels_stay_whole(cells, labels):
+    rows = several(saved([["text", "labels"], *([f"text {n}", cell] for n, cell in enumerate(cells))]))
+    assert {label for _, found in rows for label in found} == labels
+
+
+def test_two_separators_in_one_file_are_refused():
+    with pytest.raises(dm_labs.LabError, match="'a,b' may be one label or 2"):
+        several(saved([["text", "labels"], ["one", "a,b"], ["two", "a;b"]]))
+
+
+def test_the_baseline_of_several_labels_is_the_best_constant_answer(cli):
+    saved([["text", "rude", "spam"], *([f"text {n}", int(n < 2), int(n < 1)] for n in range(20))])
+    task = dm_labs.train("classify", data="rows.csv", multi_label=True, steps=1, out="m", **TINY)
+    baseline = task.score("rows.csv")["majority"]
+    assert (baseline["labels"], baseline["accuracy"]) == ([], 0.9)
+    assert baseline["f1"] == pytest.approx((2 * 2 / 22 + 2 * 1 / 21) / 2)  # of always answering both
+    assert "always answering no label gives accuracy 90.0%" in cli("score", "m", "--data", "rows.csv")[1]
+
+
+def test_parquets_bytes_and_json_are_decoded():
+    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    table = {"text": ["好".encode(), b"bad"], "label": [b"a", b"b"], "photo": [b"\xff\xd8", b"\xff"]}
+    parquet.write_table(arrow.table(table), "rows.parquet")
+    assert read("classify", "rows.parquet") == [("好", "a"), ("bad", "b")]
+    with pytest.raises(dm_labs.LabError, match="row 1: a cell holds bytes.*--encoding"):
+        read("classify", "rows.parquet", columns=["photo", "label"])
+
+    chats = [[{"role": "user", "content": f"Why {n}?"}, {"role": "assistant", "content": "So."}] for n in range(3)]
+    Path("chats.jsonl").write_text("\n".join(json.dumps({"messages": chat}) for chat in chats))
+    about = {"info": {"features": {"messages": {"feature": {"_type": "Json"}, "_type": "List"}}}}
+    texts = {"messages": [list(map(json.dumps, chat)) for chat in chats]}
+    parquet.write_table(arrow.table(texts, metadata={"huggingface": json.dumps(about)}), "chats.parquet")
+    assert read("chat", "chats.parquet") == read("chat", "chats.jsonl")
 
 
 def test_columns_of_0_and_1_lists_in_json_and_numbers_beside_an_id():

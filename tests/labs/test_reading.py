@@ -11,7 +11,12 @@ from dm_labs import LabError
 from dm_labs.data import corpora, labels, sources
 from dm_labs.data.splitting import hold_out
 
-ROWS = [("A café, at last", "good"), ('"Fresh" it was not', "bad"), ("Une crème brûlée très fraîche; fine", "good"), ("None", "bad")]
+ROWS = [
+    ("A café, at last", "good"),
+    ('"Fresh" it was not', "bad"),
+    ("Une crème brûlée très fraîche; fine", "good"),
+    ("None", "bad"),
+]
 CHINESE = [("汤很鲜，分量也足", "好"), ("米饭是凉的", "差"), ("𠮷野家很香", "好"), ("太咸了", "差")]
 
 

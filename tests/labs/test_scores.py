@@ -165,7 +165,7 @@ def test_a_table_whose_other_column_is_still_to_be_filled_in_is_a_table(tmp_path
     path = tmp_path / "a.csv"
     path.write_text('text,label\n"good ""soup""",\nok,\nbad,\nfine,x\ncold,\n'.replace(",", delimiter))
     for column, cells in ("text", ['good "soup"', "ok", "bad", "fine", "cold"]), ("label", ["", "", "", "x", ""]):
-        assert read_questions(path, column, ReadOptions(), labelled=True) == cells
+        assert read_questions(path, column, ReadOptions(), {"labels": ["a", "b"]}) == cells
         assert ("4 empty, and answered" in capsys.readouterr().err) == (column == "label")
 
 
