@@ -138,15 +138,24 @@ class MultiHeadAttention(nn.Module):
         """Give the mask four axes, so that a sentence's mask cannot land on a head. Skip it on a first reading."""
         received = list(mask.shape)
         if mask.dim() == 2:
+            if len(mask) == batch == queries and (mask != mask[0]).any():  # its rows could also be the sentences
+                is_causal = mask.diagonal().all() and not mask.triu(1).any()
+                if not is_causal:
+                    raise ValueError(
+                        f"mask of shape {received} could be [batch, keys] or [queries, keys]. "
+                        "To hide padding, use padding_mask(ids); for one mask in every sentence, pass mask[None]."
+                    )
             mask = mask[None, None]  # the same for every sentence and head
         elif mask.dim() == 3:
-            mask = mask[:, None] if mask.size(0) in (1, batch) else mask[None]  # per sentence, else per head
+            if len(mask) != batch and len(mask) == self.head and (mask == mask[0]).all():
+                mask = mask[:1]  # the lecture repeats one mask for each head, as in torch.zeros(8, 4, 4)
+            mask = mask[:, None]  # the same for every head
         allowed = [(1, batch), (1, self.head), (1, queries), (keys,)]
         if mask.dim() != 4 or any(size not in sizes for size, sizes in zip(mask.shape, allowed)):
             raise ValueError(
-                f"mask of shape {received}: expected [queries, keys], [batch, queries, keys], [head, queries, keys] or "
+                f"mask of shape {received}: expected [queries, keys], [batch, queries, keys] or "
                 f"[batch, head, queries, keys] with batch={batch}, head={self.head}, queries={queries}, keys={keys} "
-                "(any but keys may be 1). To hide padding, use padding_mask(ids)."
+                "(any but keys may be 1). To hide padding, use padding_mask(ids). Per head, pass mask[None]."
             )
         return mask
 

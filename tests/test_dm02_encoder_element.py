@@ -93,10 +93,10 @@ def test_every_mask_shape_equals_torch(data, heads, batch_is_heads, queries, key
     batch = heads if batch_is_heads else data.draw(st.integers(1, 4))
     rows = data.draw(st.sampled_from([1, queries]))
     # The leading axes as given, and the [batch, head] axes that they mean.
-    readings = [((), (1, 1)), ((1,), (1, 1)), ((batch,), (batch, 1))]
+    readings = [((1,), (1, 1)), ((batch,), (batch, 1))]
     readings += [(axes, axes) for axes in ((batch, heads), (batch, 1), (1, heads))]
-    if heads != batch:
-        readings.append(((heads,), (1, heads)))
+    if rows != batch:
+        readings.append(((), (1, 1)))
     given_axes, meant = data.draw(st.sampled_from(readings))
     mask = torch.rand(*given_axes, rows, keys) < 0.6
     mask[..., 0] = True  # torch has no defined answer for a fully hidden row
@@ -109,6 +109,23 @@ def test_every_mask_shape_equals_torch(data, heads, batch_is_heads, queries, key
     expected, weights = theirs(*inputs, attn_mask=~full.flatten(0, 1))
     assert_same(ours(*inputs, mask), expected, inputs, pairs)
     assert torch.allclose(ours.attn.mean(1), weights, atol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.long, torch.float32])
+def test_a_square_mask_that_could_be_the_padding_is_refused_unless_both_readings_agree_or_it_is_causal(dtype):
+    mha, x = MultiHeadAttention(16, 8).eval(), torch.randn(4, 4, 16)
+    with pytest.raises(ValueError, match="could be .* padding_mask"):
+        mha(x, x, x, (padded_ids([4, 3, 4, 2]) != 0).to(dtype))
+    for clear in (torch.tensor([[1, 1, 1, 0]] * 4), subsequent_mask(4)[0]):
+        assert torch.equal(mha(x, x, x, clear.to(dtype)), mha(x, x, x, clear[None]))
+
+
+def test_a_mask_for_each_head_needs_four_axes_so_that_a_batch_of_eight_cannot_change_its_meaning():
+    mha, x, mask = MultiHeadAttention(16, 8), torch.randn(2, 4, 16), torch.rand(8, 4, 4) < 0.5
+    with pytest.raises(ValueError, match=r"Per head, pass mask\[None\]"):
+        mha(x, x, x, mask)
+    mha(x, x, x, mask[None])
+    assert torch.equal(mha.attn[1] > 0, mask)
 
 
 def test_the_courses_all_zero_mask_per_head_runs():
