@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import types
 from collections import deque
-from typing import Any, Iterable, Iterator, Mapping
+from typing import Any, Iterable, Iterator
 
 import torch.nn as nn
 from torch import Tensor
@@ -41,7 +41,7 @@ def parts_of(value: Any) -> Iterable[tuple[str, Any]]:
         return ((key if isinstance(key, str) else "", part) for key, part in value.items())
     if isinstance(value, (list, tuple, set, deque)):
         return zip(getattr(type(value), "_fields", itertools.repeat("")), value)
-    attributes: Mapping[str, Any] = vars(value) if type(value).__dictoffset__ else {}
+    attributes = getattr(value, "__dict__", None) or {}
     slots = [
         name
         for kind in type(value).__mro__

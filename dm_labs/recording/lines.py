@@ -203,7 +203,7 @@ def is_constructing() -> bool:
 
 
 def not_finite(x: Tensor) -> dict[str, int]:
-    if x.is_meta or x.is_sparse or not x.is_floating_point() or x.detach().sum().isfinite():
+    if x.is_meta or x.is_sparse or not x.is_floating_point() or x.detach().float().sum().isfinite():
         return {}
     counts = {"NaN": x.isnan().sum(), "∞": x.isposinf().sum(), "-∞": x.isneginf().sum()}
     return {name: int(count) for name, count in counts.items() if count}
