@@ -16,6 +16,7 @@ from dm_labs.system.context import set_variable
 
 T = TypeVar("T")
 IS_QUIET = ContextVar("is_quiet", default=False)
+COLLECTED: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 
 def is_leader() -> bool:
@@ -61,8 +62,17 @@ def write_progress(text: str) -> None:
 
 
 def say(message: str) -> None:
-    if is_leader() and not IS_QUIET.get():
+    if IS_QUIET.get():
+        return
+    if (messages := COLLECTED.get()) is not None:
+        messages.append(message)
+    elif is_leader():
         write_progress(message + "\n")
+
+
+def collected(messages: list[str]) -> ContextManager[None]:
+    """In this block and this thread, `say` adds to the list and prints nothing."""
+    return set_variable(COLLECTED, messages)
 
 
 def quiet() -> ContextManager[None]:
