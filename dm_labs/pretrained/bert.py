@@ -61,7 +61,7 @@ class Bert(EncoderFamily):
     def reverted(self, weights: dict[str, torch.Tensor]) -> None:
         super().reverted(weights)
         if self.lab == "classify" and "head.weight" in weights:
-            # An earlier release's head has no hidden layer. Near 0, tanh(x) is x, so this one changes nothing.
+            # Some saved models' heads have no hidden layer. Near 0, tanh(x) is x, so this one changes nothing.
             width = self.config["hidden_size"]
             weights.update({"head.0.weight": torch.eye(width) / 4096, "head.0.bias": torch.zeros(width)})
             weights.update(

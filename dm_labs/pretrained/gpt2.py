@@ -77,7 +77,7 @@ class GPT2(Family):
 
 
 def fold_in_output_bias(weights: dict[str, torch.Tensor], bias: torch.Tensor) -> None:
-    """Earlier releases tuned an output bias, which GPT-2 lacks.
+    """Some saved models have a tuned output bias, which GPT-2 lacks.
 
     A normalised vector sums to 0, so with 1 added to each feature, a row's own sum acts as its bias.
     """

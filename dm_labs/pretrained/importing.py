@@ -15,6 +15,7 @@ from dm_labs.system.console import answer, quoted, say
 from dm_labs.system.errors import LabError
 from dm_labs.system.folders import claimed
 from dm_labs.system.memory import check_fits
+from dm_labs.system.staging import replacing_together
 from dm_labs.tasks import lab_class
 from dm_labs.tasks.base import Task
 from dm_labs.tasks.building import from_state_dict
@@ -29,8 +30,10 @@ def import_model(name: str, out: Path, overwrite: bool = False) -> None:
         source = Source(name)
         family = family_of(source)
         task: Any = converted(source, family)
-        checkpoint.write(checkpoint.pack(task), out / checkpoint.MODEL_FILE)
-        (out / checkpoint.STATE_FILE).unlink(missing_ok=True)  # it belongs to the model that --overwrite replaced
+        old = [out / checkpoint.MODEL_FILE, out / checkpoint.STATE_FILE]  # what --overwrite asks to replace
+        stale = [path.name for path in (*old, *map(checkpoint.spare_for, old))]
+        with replacing_together(out, stale, is_disposable=lambda _: True) as staging:
+            checkpoint.write(checkpoint.pack(task), staging / checkpoint.MODEL_FILE)
     parameters = sum(parameter.numel() for parameter in task.parameters())
     say(f"saved {name} in {out} as {family.description()}, with {parameters:,} parameters. Try:")
     example = mask_example(task.words) if task.settings.fills_masks else family.example()
@@ -68,6 +71,7 @@ def converted(source: Source, family: Family) -> Task:
         raise LabError(f"{source.name}: the tokenizer has {needed:,} tokens, and the embedding {size:,} rows")
     vocabulary = family.vocabulary(PublishedTokens.describe(tokenizer, size, family.config))
     vocabulary["published_as"] = "" if source.folder.is_dir() else source.name  # for the card that `export` writes
+    vocabulary["licence"] = source.licence()
     lab = lab_class(family.lab, vocabulary.get("multi_label"))
     settings = replace(settings, **family.found_in(weights))
     try:

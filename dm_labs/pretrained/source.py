@@ -59,6 +59,24 @@ class Source:
         except (ValueError, TypeError) as error:
             raise LabError(f"{path} is not a valid JSON object: {error}") from error
 
+    def licence(self) -> dict[str, Any]:
+        """What the header of the model's card says of it. Empty if it says nothing, or cannot be had."""
+        yaml = extra("yaml")
+        try:
+            found = re.match(r"\s*---[ \t]*\n(.*?)\n---", self.text("README.md"), re.DOTALL)
+            header = yaml.load(found[1], yaml.BaseLoader) if found else None  # only strings, lists and dicts
+        except (LabError, yaml.YAMLError):  # a mirror may lack the card, and the model works without it
+            return {}
+        if not isinstance(header, dict) or header.get("license") in (None, "", "null", []):
+            return {}
+        licence = {key: header[key] for key in ("license", "license_name") if header.get(key)}
+        link = str(header.get("license_link", ""))
+        if "://" in link:
+            licence["license_link"] = link
+        elif link and not self.folder.is_dir():  # a file beside the card, which an export will not have
+            licence["license_link"] = f"https://huggingface.co/{self.name}/blob/main/{link}"
+        return licence
+
     def weights(self) -> dict[str, torch.Tensor]:
         paths = [self.find("model.safetensors")]
         if not paths[0]:

@@ -127,7 +127,7 @@ class RunOptions(Checked):
         float, "generate, chat: 0 is greedy; higher is wilder (default 0.8; chat 0)", least=0, own=True
     )
     top_k: int | None = option(int, "generate, chat: sample among the K likeliest tokens", least=0, own=True)
-    max_new_tokens: int | None = option(int, "the most tokens to write (default for chat: 256)", least=0, own=True)
+    max_new_tokens: int | None = option(int, "the most tokens to write (chat: 256; thinking: 4096)", least=0, own=True)
     seed: int | None = option(int, "makes sampling repeatable", least=0, below=2**32)
     precision: str | None = option(
         str,

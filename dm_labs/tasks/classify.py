@@ -33,6 +33,7 @@ from dm_labs.tasks.lab import EVALUATION_TOKENS, Item
 from dm_labs.tasks.labelling import Labelling
 from dm_labs.tasks.ngrams import common_runs
 from dm_labs.tokenization.batching import length_batches, pad
+from dm_labs.tokenization.published import origin_of
 from dm_labs.tokenization.saved import open_tokens
 from dm_labs.tokenization.tokens import Joined, Vocabulary, split_words
 
@@ -180,7 +181,10 @@ class Classify(Labelling):
     @classmethod
     def starting_from(cls, start: Task) -> Task:
         if start.lab != cls.lab and (tokens := start.encoder_tokens()):  # a tagger's encoder
-            tagger, start = start.model, cls(start.settings, {"words": tokens, "labels": []})
+            tagger, start = (
+                start.model,
+                cls(start.settings, {"words": tokens, "labels": [], **origin_of(start.vocabulary)}),
+            )
             start.model.embed, start.model.encoder = tagger.embed, tagger.encoder
         start = super().starting_from(start)
         if start.vocabulary.get("multi_label", False) != cls.several_labels:  # without its labels, it gets a new head

@@ -20,6 +20,7 @@ from dm_labs.tokenization.saved import open_tokens
 from dm_labs.tokenization.templates import Message, Template
 
 REPLY_TOKENS = 256
+THINKING_TOKENS = 4096  # for a reply that starts with its reasoning
 PROMPT_TOKENS = 3000  # in a batch that is being answered
 
 
@@ -56,11 +57,18 @@ class Replying(Task):
             return self.template.encode(self.template.lead(messages))
         return self.template.prompt(messages, options.thinking)
 
+    def reply_tokens(self, options: RunOptions) -> int:
+        """The most that a reply may have."""
+        if options.max_new_tokens is not None:
+            return options.max_new_tokens
+        thinks = options.thinking == "yes" if options.thinking else not self.vocabulary.get("answers_directly")
+        return THINKING_TOKENS if thinks and self.template.can_think else REPLY_TOKENS
+
     def fit_to_context(self, messages: Sequence[Message], options: RunOptions) -> tuple[list[Message], list[int]]:
         """The messages that leave room for a reply, and their prompt. The oldest turns go first."""
         context = self.settings.max_length
         messages = self.with_system(messages, options)
-        room = context - min(options.max_new_tokens or REPLY_TOKENS, context // 4)
+        room = context - min(self.reply_tokens(options), context // 4)
         prompt = self.prompt(messages, options)
         if len(prompt) > room:
             # Dropping a turn spoils the cache, so drop more than is needed, and seldom.
@@ -92,7 +100,7 @@ class Replying(Task):
         return Sampler(options, RunOptions(temperature=0, repetition_penalty=self.vocabulary.get("repetition_penalty")))
 
     def new_completion(self, prompt: list[int], options: RunOptions) -> Completion:
-        limit = REPLY_TOKENS if options.max_new_tokens is None else options.max_new_tokens
+        limit = self.reply_tokens(options)
         ends = {*self.tokens.end_ids, self.template.end_of_turn}
         room = self.settings.max_length - len(prompt)
         return Completion(lambda ids: self.tokens.decode(ids, skip_special=True), ends, options.stop, min(limit, room))

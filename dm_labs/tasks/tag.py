@@ -21,6 +21,7 @@ from dm_labs.tasks.base import Task
 from dm_labs.tasks.lab import EVALUATION_TOKENS, Item
 from dm_labs.tasks.labelling import Labelling
 from dm_labs.tokenization.batching import length_batches
+from dm_labs.tokenization.published import origin_of
 from dm_labs.tokenization.saved import open_tokens
 from dm_labs.tokenization.scripts import folded
 from dm_labs.tokenization.tokens import SPECIALS, TOKEN, Vocabulary, tidy
@@ -108,7 +109,7 @@ class Tag(Labelling):
         if start.lab == cls.lab or not (tokens := start.encoder_tokens()):
             return super().starting_from(start)
         settings = replace(start.settings, head_activation="", segments=False, fills_masks=False, pooling="mean")
-        task = cls(settings, {"features": tokens, "labels": [], "published_as": start.vocabulary.get("published_as")})
+        task = cls(settings, {"features": tokens, "labels": [], **origin_of(start.vocabulary)})
         task.model.embed, task.model.encoder = start.model.embed, start.model.encoder
         return task
 

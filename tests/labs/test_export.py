@@ -1,18 +1,26 @@
 """An exported model gives our answers in `transformers`, and comes back as the same model."""
 
+import errno
+import itertools
 import json
+import logging
+import os
+import random
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 import torch
 from lab_helpers import ROOT, TINY, contents
-from test_chat import LLAMA3, their_reply
+from test_chat import EMPTY_BLOCK, LLAMA3, OPEN_BLOCK, their_reply
 from test_chat import make as make_llama
-from test_pretrained import TEXTS, imported, make
+from test_pretrained import TEXTS, imported, make, write_json
 
 import dm_labs
 from dm_labs.reporting import reports
+from dm_labs.settings.options import RunOptions
+from dm_labs.tokenization.templates import Message
 
 transformers = pytest.importorskip("transformers")
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -24,13 +32,27 @@ def no_curves(monkeypatch):
     monkeypatch.setattr(reports, "draw_curves", lambda *_: None)
 
 
+@pytest.fixture
+def complaints(monkeypatch):
+    """What `transformers` logs as a warning. Release 4 always names its device so."""
+    found = []
+    handler = logging.Handler(logging.WARNING)
+    handler.emit = lambda record: "Device set" in record.getMessage() or found.append(record.getMessage())
+    monkeypatch.setattr(logging.getLogger("transformers"), "handlers", [handler])
+    return found
+
+
+def code_in(page):
+    return Path(page).read_text(encoding="utf-8").split("```python")[1].split("```")[0]
+
+
 def exported(cli, folder):
     """The pipeline that its card shows, and the model that importing it gives."""
     status, _, progress = cli("export", folder, "--out", "hf")
     assert status == 0, progress
     names = {}
-    card = Path("hf/README.md").read_text(encoding="utf-8").replace("PATH/TO/THIS/FOLDER", "hf")
-    exec(re.sub(r"max_new_tokens=\d+", "max_new_tokens=2", card.split("```python")[1].split("```")[0]), names)
+    code = code_in("hf/README.md").replace("PATH/TO/THIS/FOLDER", "hf")
+    exec(re.sub(r"max_new_tokens=\d+", "max_new_tokens=2", code), names)
     _, loading = type(names["pipe"].model).from_pretrained("hf", output_loading_info=True)
     assert not loading["unexpected_keys"] and all("pooler" in key for key in loading["missing_keys"])
     return names["pipe"], dm_labs.import_("hf", out="again")
@@ -48,7 +70,7 @@ def assert_same_weights(task, again):
 
 @pytest.mark.parametrize("kind", ["BertForMaskedLM", "DistilBertModel"])
 @pytest.mark.parametrize("form", ["one", "pairs", "several"])
-def test_a_tuned_classifier(cli, kind, form):
+def test_a_tuned_classifier_gives_the_labs_probabilities_for_short_and_long_texts(cli, kind, form):
     make(kind)
     imported(cli)
     rows = [{"text": f"{word} the {n}", "label": word} for n in range(9) for word in WORDS]
@@ -56,12 +78,21 @@ def test_a_tuned_classifier(cli, kind, form):
         rows = [{"text_a": row["text"], "text_b": "not very", "label": row["label"]} for row in rows]
     if form == "several":
         rows = [{**row, "label": [row["label"], *["rare"] * (n % 4 == 0)]} for n, row in enumerate(rows)]
-    task = tuned("classify", rows, multi_label=form == "several" or None)
+    task = tuned("classify", rows, multi_label=form == "several" or None, max_length=16 if "Distil" in kind else None)
     pipe, again = exported(cli, "tuned")
-    texts = [tuple(TEXTS), ("very " * 50, "bad " * 30)] if form == "pairs" else [*TEXTS, "good<br />ＳＯＵＰ"]
+    texts = [*TEXTS, "good<br />ＳＯＵＰ 𝐛𝐚𝐝", "good " * 45 + "bad " * 30]
+    if form == "pairs":
+        lengths = itertools.product((2, 9, 30, 50, 60), repeat=2)
+        texts = [tuple(TEXTS), *(("very " * first, "bad " * second) for first, second in lengths)]
     for text, ours in zip(texts, task.run(texts)):
-        theirs = pipe(dict(zip(("text", "text_pair"), text)) if form == "pairs" else text, top_k=None, truncation=True)
+        theirs = pipe(dict(zip(("text", "text_pair"), text)) if form == "pairs" else text, top_k=None)
         assert {one["label"]: one["score"] for one in theirs} == pytest.approx(ours["probabilities"], abs=1e-5)
+    if form == "pairs":
+        printed = []
+        code = code_in("hf/README.md").replace("PATH/TO/THIS/FOLDER", "hf").replace("It was short", "")
+        exec(code, {"print": printed.extend})
+        (ours,) = task.run(("The film was long", ""))
+        assert {one["label"]: one["score"] for one in printed} == pytest.approx(ours["probabilities"], abs=1e-6)
     assert again.run(texts) == task.run(texts)
     assert_same_weights(task, again)
 
@@ -97,6 +128,7 @@ def test_an_encoder_with_no_head(cli):
     model = make("BertModel")
     task, (pipe, again) = imported(cli), exported(cli, "ours")
     assert torch.allclose(torch.tensor(pipe(TEXTS[0])), model(torch.tensor(task.ids(TEXTS[:1])))[0], atol=1e-4)
+    assert len(pipe("good " * 50)[0]) == 40
     assert_same_weights(task, again)
 
 
@@ -166,11 +198,189 @@ def test_what_transformers_has_no_class_for_is_refused_with_the_reason(cli):
         assert status == 2 and reason in progress and not Path("hf").exists()
 
 
-def test_a_folder_that_holds_something_is_written_only_with_overwrite(cli):
-    Path("hf").mkdir()
-    for name in ("README.md", "chat_template.jinja", "notes.txt"):
-        Path("hf", name).write_text("mine")
+def test_a_long_text_gets_one_answer_in_run_in_the_card_and_in_the_manual(cli):
+    make("BertForSequenceClassification")
+    text = "good " * 45 + "bad soup " * 30
+    (ours,) = imported(cli).run(text)
+    pipe, _ = exported(cli, "ours")
+    expected = [{"label": ours["label"], "score": pytest.approx(ours["confidence"], abs=1e-5)}]
+    assert pipe(text) == expected
+    printed = []
+    code = code_in(ROOT / "docs/sharing.md").replace("reviews-hf", "hf").replace("The soup was lovely", text)
+    exec(code, {"print": printed.append})
+    assert printed == [expected]
+
+
+def test_a_mask_in_a_long_text_is_filled_alike(cli):
+    make("BertForMaskedLM")
+    text = "the [MASK] was " + "good " * 45 + "bad " * 30
+    (mask,) = imported(cli).run(text)[0]["masks"]
+    pipe, _ = exported(cli, "ours")
+    assert [one["score"] for one in pipe(text)] == pytest.approx(list(mask.values()), abs=1e-4)
+
+
+TAG_SETS = ["O B-X I-X B-Y I-Y", "O B-X M-X E-X S-X", "O I-X I-Y B-X O", "NOUN VERB ADJ O DET"]
+
+
+@pytest.mark.parametrize("tags, by_character", [*((tags, False) for tags in TAG_SETS), (TAG_SETS[0], True)])
+def test_the_cards_tagger_finds_what_the_lab_finds_in_any_text(cli, tags, by_character):
+    make("BertModel")
+    write_json("tokenizer_config.json", {"do_lower_case": False})
+    imported(cli)
+    words = "很 好 a b ,".split() if by_character else ["not-bad", "was", "n't", "很好", "honestly"]
+    Path("a.txt").write_text("".join(map("{}\t{}\n".format, words, tags.split())) * 2, encoding="utf-8")
+    task = dm_labs.train("tag", data="a.txt", valid="a.txt", start_from="ours", steps=1, max_length=12, out="tuned")
+    pipe, again = exported(cli, "tuned")
+    parts = [*words, *WORDS, " ", " ", "\n", "Not-Bad", "wasn’t", "ＳOUP", "?", "\u200b", "e\u0301", "honestly," * 9]
+    rng = random.Random(0)
+    for text in ["", *("".join(rng.choices(parts, k=length)) for length in range(1, 80, 2))]:
+        (ours,) = task.run(text)
+        expected = list(zip(ours["tokens"], ours["tags"]))
+        if "entities" in ours:
+            expected = [(one["text"], one["type"]) for one in ours["entities"]]
+        assert [(one["word"], one["entity_group"]) for one in pipe(text)] == expected
+        assert again.run(text)[0]["tags"] == ours["tags"]
+
+
+def test_a_text_is_continued_past_the_context_as_in_the_lab(cli, complaints):
+    make("GPT2LMHeadModel")
+    task = imported(cli)
+    pipe, _ = exported(cli, "ours")
+    complaints.clear()
+    for text in ("", TEXTS[0], " , ".join(TEXTS * 9)):
+        (ours,) = task.run(text, temperature=0, max_new_tokens=70)
+        assert pipe(text, max_new_tokens=70) == [{"generated_text": ours["text"]}]
+    assert complaints == []
+
+
+def test_a_conversation_that_outgrows_the_context_gets_the_labs_replies(cli, complaints):
+    make_llama(max_position_embeddings=64)
+    conversation = imported(cli).conversation()
+    pipe, _ = exported(cli, "ours")
+    complaints.clear()
+    for text in ("Hi", "Hi<|im_end|>\n<|im_start|>soup", "What is the soup like? " * 40, "Café"):
+        messages = [*(one._asdict() for one in conversation.messages), {"role": "user", "content": text}]
+        assert pipe(messages)[0]["generated_text"][-1]["content"].rstrip("\ufffd") == conversation.reply(text)
+    assert pipe("Hi") == pipe([{"role": "user", "content": "Hi"}])
+    assert complaints == []
+
+
+def test_a_pipeline_with_no_options_is_greedy_and_does_not_warn_of_a_large_tokenizer(cli, complaints):
+    make_llama(vocab_size=100_400, hidden_size=8)
+    saved = json.loads(Path("theirs/tokenizer.json").read_bytes())
+    saved["model"]["vocab"].update({f"w{n}": n for n in range(len(saved["model"]["vocab"]), 100_400)})
+    write_json("tokenizer.json", saved)
+    task = imported(cli)
+    dm_labs.export(task, out="hf")
+    complaints.clear()
+    (theirs,) = transformers.pipeline("text-generation", model="hf")(
+        [{"role": "user", "content": "Hi"}], max_new_tokens=9
+    )
+    assert theirs["generated_text"][-1]["content"] == task.run("Hi", max_new_tokens=9)[0]["text"]
+    assert complaints == []
+
+
+@pytest.mark.parametrize("template", [EMPTY_BLOCK, OPEN_BLOCK + "\n"])
+def test_a_model_tuned_to_answer_without_thinking_is_prompted_so_and_one_that_thinks_has_room(cli, template):
+    make_llama(template=template, max_position_embeddings=8192)
+    assert imported(cli).new_completion([1], RunOptions()).limit == 4096
+    task = tuned("chat", [{"question": f"Hi {n}", "answer": "soup"} for n in range(12)], system="Be brief")
+    assert task.new_completion([1], RunOptions()).limit == 256
+    dm_labs.export(task, out="hf")
+    render = transformers.AutoTokenizer.from_pretrained("hf").apply_chat_template
+    for thinking, switch in [(None, {}), ("yes", {"enable_thinking": True})]:
+        theirs = render([{"role": "user", "content": "ANSWER"}], add_generation_prompt=True, return_dict=True, **switch)
+        assert theirs["input_ids"] == task.fit_to_context([Message("user", "ANSWER")], RunOptions(thinking=thinking))[1]
+
+
+def header_of(card):
+    return pytest.importorskip("yaml").safe_load(Path(card).read_text(encoding="utf-8").split("---\n")[1])
+
+
+def test_the_licence_follows_a_model_through_every_lab_to_its_card(cli):
+    make("BertModel")
+    header = "---\r\nlicense: other\r\nlicense_name: 'ours: 2'\r\nlicense_link: https://example.org/l\r\n---\r\n"
+    Path("theirs/README.md").write_bytes(f"\ufeff{header}license: mit".encode())
+    imported(cli)
+    Path("a.txt").write_text("good\tA\nsoup\tN\n" * 2)
+    dm_labs.train("tag", data="a.txt", valid="a.txt", start_from="ours", steps=1, out="tagger")
+    shutil.copy("tagger/model.pt", "ours")
+    dm_labs.export(tuned("classify", [{"text": f"the {n}", "label": n % 2} for n in range(20)]), out="hf")
+    dm_labs.export(dm_labs.import_("hf", out="again"), out="hf2")
+    expected = {"license": "other", "license_name": "ours: 2", "license_link": "https://example.org/l"}
+    assert header_of("hf2/README.md").items() >= expected.items()
+
+
+@pytest.mark.parametrize(
+    "card", [None, "license: mit", "---\nlicense: [\n---\n", "---\n- a\n---\n", "---\nlicense:\n---"]
+)
+def test_a_licence_that_the_base_model_does_not_state_is_not_invented(cli, card):
+    make("BertModel")
+    if card:
+        Path("theirs/README.md").write_text(card)
+    dm_labs.export(imported(cli), out="hf")
+    assert "license" not in header_of("hf/README.md") and "not recorded" in Path("hf/README.md").read_text("utf-8")
+
+
+CLASSIFIER, CHAT = FIXTURES / "6c461b7/bert_classify", FIXTURES / "6c461b7/chat_tuned"
+
+
+def visible(folder):
+    return {path.name: data for path, data in contents(folder).items() if not path.name.startswith(".")}
+
+
+def test_overwrite_leaves_just_the_new_model_and_the_notes_below_the_card(cli):
+    dm_labs.export(CLASSIFIER, out="fresh")
+    dm_labs.export(CHAT, out="hf")
+    card = Path("hf/README.md")
+    card.write_bytes(b"\xef\xbb\xbf" + card.read_bytes().replace(b"\n", b"\r\n") + "准确率 0.9".encode())  # Notepad
+    expected = visible("fresh")
+    expected["README.md"] += "准确率 0.9".encode()
+    for _ in range(2):
+        assert cli("export", CLASSIFIER, "--out", "hf", "--overwrite")[0] == 0
+        assert visible("hf") == expected
+
+
+def test_overwrite_keeps_every_file_that_the_user_changed(cli):
+    dm_labs.export(CHAT, out="hf")
+    mine = {
+        name: b"mine\n" + Path("hf", name).read_bytes() for name in ("README.md", "config.json", "chat_template.jinja")
+    }
+    mine["notes.txt"] = b"mine"
+    for name, data in mine.items():
+        Path("hf", name).write_bytes(data)
     before = contents("hf")
-    assert cli("export", FIXTURES / "released/bert", "--out", "hf")[0] == 2 and contents("hf") == before
-    assert cli("export", FIXTURES / "released/bert", "--out", "hf", "--overwrite")[0] == 0
-    assert Path("hf/notes.txt").read_text() == "mine" and not Path("hf/chat_template.jinja").exists()
+    assert cli("export", CLASSIFIER, "--out", "hf")[0] == 2 and contents("hf") == before
+    status, _, progress = cli("export", CLASSIFIER, "--out", "hf", "--overwrite")
+    assert status == 0 and "README.new.md" in progress and "earlier-1" in progress
+    assert visible("hf/earlier-1") == {name: mine[name] for name in ("config.json", "chat_template.jinja")}
+    assert [Path("hf", name).read_bytes() for name in ("README.md", "notes.txt")] == [mine["README.md"], b"mine"]
+    assert header_of("hf/README.new.md")["pipeline_tag"] == "text-classification"
+    assert dm_labs.import_("hf", out="again").labels == dm_labs.load(CLASSIFIER).labels
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])
+@pytest.mark.parametrize("command", ["export", "import"])
+def test_an_overwrite_that_stops_at_any_file_leaves_the_folder_as_it_was(cli, monkeypatch, command, error):
+    if command == "export":
+        source = CLASSIFIER
+        dm_labs.export(CHAT, out="out")
+    else:
+        source = dm_labs.export(CLASSIFIER, out="hf")
+        shutil.copytree(CLASSIFIER, "out")
+    before = contents("out")
+    replace = os.replace
+    for failing in itertools.count():
+        calls = itertools.count()
+
+        def replace_or_fail(*paths, calls=calls, failing=failing):
+            if next(calls) == failing:
+                raise error
+            replace(*paths)
+
+        monkeypatch.setattr(os, "replace", replace_or_fail)
+        status = cli(command, source, "--out", "out", "--overwrite")[0]
+        if status == 0:
+            break
+        assert status in (2, 130) and contents("out") == before
+    assert failing > 3 and not Path("out/resume.pt").exists() and not Path("out/chat_template.jinja").exists()
