@@ -9,7 +9,8 @@ import torch
 from dm_labs.pretrained.family import Family
 from dm_labs.system.console import some
 
-NOTES = ("pairs", "columns", "whole_words", "by_character", "inside_starts")  # an exported config.json keeps these
+# How a model reads its files and texts. An exported config.json keeps these.
+NOTES = ("pairs", "columns", "column_numbers", "as_is", "unlabelled", "whole_words", "by_character", "inside_starts")
 MULTI_LABEL = "multi_label_classification"
 
 

@@ -94,6 +94,7 @@ def test_a_tuned_classifier_gives_the_labs_probabilities_for_short_and_long_text
         (ours,) = task.run(("The film was long", ""))
         assert {one["label"]: one["score"] for one in printed} == pytest.approx(ours["probabilities"], abs=1e-6)
     assert again.run(texts) == task.run(texts)
+    assert {**again.vocabulary, "words": None} == {**task.vocabulary, "words": None}
     assert_same_weights(task, again)
 
 
