@@ -230,7 +230,9 @@ def test_the_cards_tagger_finds_what_the_lab_finds_in_any_text(cli, tags, by_cha
     imported(cli)
     words = "很 好 a b ,".split() if by_character else ["not-bad", "was", "n't", "很好", "honestly"]
     Path("a.txt").write_text("".join(map("{}\t{}\n".format, words, tags.split())) * 2, encoding="utf-8")
-    task = dm_labs.train("tag", data="a.txt", valid="a.txt", start_from="ours", steps=1, max_length=12, out="tuned")
+    task = dm_labs.train(
+        "tag", data="a.txt", valid="a.txt", as_is=True, start_from="ours", steps=1, max_length=12, out="tuned"
+    )
     pipe, again = exported(cli, "tuned")
     parts = [*words, *WORDS, " ", " ", "\n", "Not-Bad", "wasn’t", "ＳOUP", "?", "\u200b", "e\u0301", "honestly," * 9]
     rng = random.Random(0)
@@ -304,7 +306,7 @@ def test_the_licence_follows_a_model_through_every_lab_to_its_card(cli):
     Path("theirs/README.md").write_bytes(f"\ufeff{header}license: mit".encode())
     imported(cli)
     Path("a.txt").write_text("good\tA\nsoup\tN\n" * 2)
-    dm_labs.train("tag", data="a.txt", valid="a.txt", start_from="ours", steps=1, out="tagger")
+    dm_labs.train("tag", data="a.txt", valid="a.txt", as_is=True, start_from="ours", steps=1, out="tagger")
     shutil.copy("tagger/model.pt", "ours")
     dm_labs.export(tuned("classify", [{"text": f"the {n}", "label": n % 2} for n in range(20)]), out="hf")
     dm_labs.export(dm_labs.import_("hf", out="again"), out="hf2")
