@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from typing import Any, Container, NamedTuple, Sequence
 
-from dm_labs.data.label_sets import is_flag_column
+from dm_labs.data.label_sets import is_flag_column, is_meant_as_flags
 from dm_labs.data.labels import label_key
 from dm_labs.data.pairs import is_prose, named_pair
 from dm_labs.data.tables import OneColumn, Row, Table, as_text, usual_width
@@ -17,7 +17,8 @@ from dm_labs.system.errors import LabError
 TEXT = set(
     "text text_a texts review reviews sentence comment content message tweet 文本 评论 内容 句子 评价 评论内容".split()
 )
-LABEL = set("label labels class category sentiment target polarity tag intent topic 标签 类别 分类 情感".split())
+LABEL = set("label labels gold_label class category sentiment target polarity tag tags intent topic".split())
+LABEL |= {"标签", "类别", "分类", "情感"}
 SOURCE = set("source src input question prompt mr 源 原文 源语言 输入 问题".split())
 TARGET = set("target tgt trg output answer translation response completion ref 目标 译文 目标语言 输出 回答".split())
 LANGUAGES = [
@@ -106,7 +107,11 @@ def split_at_header(
         """Two names of different things: "English" and "英语" are a word and its translation."""
         cells = {cell.casefold() for cell in row.cells}
         is_asked_for = bool(asked) and len(asked & cells) >= min(2, len(asked))
-        return is_asked_for or sum(bool(cells & group) for group in groups) >= 2
+        return (
+            is_asked_for
+            or bool(labelled and named_pair(row.cells))
+            or sum(bool(cells & group) for group in groups) >= 2
+        )
 
     start = (
         0
@@ -251,7 +256,7 @@ def guess_columns(
     useful = [i for i in range(width) if width == 2 or not is_aside(i)]
     names = (TEXT, LABEL) if labelled else (SOURCE, TARGET)
     first, second = ([i for i in range(len(header)) if header[i] in group] for group in names)
-    flags = [i for i in useful if allowed.several_labels and is_flag_column(values[i])]
+    flags = [i for i in useful if allowed.several_labels and is_meant_as_flags(values[i])]
     flags = flags if len(flags) > 1 and set(second) <= set(flags) else []
     second = flags or second
     if labelled and len(useful) > 2:

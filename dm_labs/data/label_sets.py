@@ -25,6 +25,11 @@ def is_flag_column(cells: list[str], share: float = 0.8) -> bool:
     return flags > 0 and flags >= share * sum(counts.values())
 
 
+def is_meant_as_flags(cells: list[str]) -> bool:
+    """Also a column of "0 kg" and "1 kg". `flagged` will refuse it, which is better than to lose a label."""
+    return is_flag_column(cells) or len(set(cells)) == 2 and {cell[0] for cell in cells} == {"0", "1"}
+
+
 def flagged(names: list[str], cells: list[str], place: str) -> tuple[str, ...]:
     """The names of the columns that say yes."""
     for name, cell in zip(names, cells):

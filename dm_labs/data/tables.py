@@ -131,6 +131,7 @@ def detect_delimiter(text: str, name: str) -> str:
 
 def parse_table(text: str, name: str, delimiter: str | None) -> Table:
     text = re.sub(r"\Asep=.\n", "\n", text)  # a hint for Excel
+    text = re.sub(r"(?s)\A```\w*(\n.*\n)```\s*\Z", r"\1", text)  # a chat's code fence
     spaced = Table([] if delimiter else parse_label_first(text), "a label, a space and a text on each line")
     if spaced.rows and text.startswith("__label__"):
         return spaced

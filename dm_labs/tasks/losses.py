@@ -16,8 +16,8 @@ from dm_labs.system.console import counting, quiet
 from dm_labs.tasks.lab import Item, Lab
 from dm_labs.tokenization.batching import length_batches
 
-# From a batch and the smoothing: the summed loss, the logits of some classes, and the targets' places among them.
-SampledLoss = Callable[[List[Item], float], Tuple[torch.Tensor, torch.Tensor, torch.Tensor]]
+# From a batch and the smoothing: estimates of what `TrainingLoss` returns.
+SampledLoss = Callable[[List[Item], float], Tuple[torch.Tensor, int, torch.Tensor]]
 
 
 class TrainingLoss(nn.Module):
@@ -38,13 +38,12 @@ class TrainingLoss(nn.Module):
 
     def forward(self, batch: list[Item]) -> tuple[torch.Tensor, int, torch.Tensor]:
         """The summed loss, the number of answers in it, and how many were right."""
-        loss, logits, targets = self.sampled(batch, self.smoothing) if self.sampled else self.exact(batch)
-        return loss, len(targets), self.task.are_right(logits.detach(), targets).sum()
-
-    def exact(self, batch: list[Item]) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        if self.sampled:
+            return self.sampled(batch, self.smoothing)
         logits, targets = self.task.logits(batch, self.word_dropout)
         logits = logits.float()
-        return self.task.loss(logits, targets, self.smoothing, self.weights), logits, targets
+        loss = self.task.loss(logits, targets, self.smoothing, self.weights)
+        return loss, len(targets), self.task.are_right(logits.detach(), targets).sum()
 
 
 @dataclass

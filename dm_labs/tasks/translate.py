@@ -128,7 +128,16 @@ class Translate(Task):
         if not 0 < 3 * negatives < len(self.target):  # of a small vocabulary, a sample would save little
             return None
         softmax = SampledSoftmax(self.word_counts(item.target[1:] for item in items), negatives)
-        return lambda batch, smoothing: softmax(self.model.generator.linear, *self.hidden(batch), smoothing)
+
+        def sampled_loss(batch: list[Item], smoothing: float) -> tuple[torch.Tensor, int, torch.Tensor]:
+            linear = self.model.generator.linear
+            hidden, targets = self.hidden(batch)
+            loss = softmax(linear, hidden, targets, smoothing)[0]
+            with torch.no_grad():  # to beat a sample is too easy, so accuracy is of every 16th token against all words
+                accuracy = self.are_right(linear(hidden[::16]), targets[::16]).float().mean()
+            return loss, len(targets), accuracy * len(targets)
+
+        return sampled_loss
 
     def stepper(self, sources: list[list[int]]) -> Stepper:
         source = pad(sources, PAD, self.device)

@@ -119,6 +119,16 @@ def test_a_file_has_one_separator_and_its_labels_stay_whole(cells, labels):
     assert {label for _, found in rows for label in found} == labels
 
 
+def test_a_label_whose_whole_column_is_misspelt_is_not_dropped():
+    with pytest.raises(dm_labs.LabError, match="the column c has '0E.00'"):
+        several(saved([["text", "a", "b", "c"], *([f"text {n}", n % 2, n // 3, f"{n % 2}E+00"] for n in range(6))]))
+
+
+def test_a_code_fence_is_no_row():
+    Path("rows.csv").write_text("```csv\ntext,labels\nsoup,a\ntea,b\n```\n")
+    assert several("rows.csv") == [("soup", ("a",)), ("tea", ("b",))]
+
+
 def test_two_separators_in_one_file_are_refused():
     with pytest.raises(dm_labs.LabError, match="'a,b' may be one label or 2"):
         several(saved([["text", "labels"], ["one", "a,b"], ["two", "a;b"]]))

@@ -54,6 +54,16 @@ def test_a_sample_of_every_word_gives_the_usual_loss_and_gradients():
 
 
 @torch.no_grad()
+def test_the_training_accuracy_is_against_every_word_and_not_only_the_sample():
+    task, examples, _ = untrained("translate")
+    batch = task.encode(examples)
+    unseen = (task.word_counts(item.target for item in batch) == 0).nonzero()[0, 0]
+    task.model.generator.linear.bias.data[unseen] = 100.0  # it always wins, and is seldom in the sample
+    task.model.generator.linear.bias.data[batch[0].target[1]] = 50.0
+    sampled = task.sampled_softmax(batch, negatives=1)
+    assert [sampled(batch, 0.0)[2].item() for _ in range(5)] == [0] * 5
+
+
 def test_a_sampled_softmaxs_sum_is_right_on_average():
     output, hidden, targets = nn.Linear(8, 400), torch.randn(3, 8), torch.tensor([0, 399, 0])
     softmax = SampledSoftmax(torch.arange(400), 40)
