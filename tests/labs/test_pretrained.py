@@ -205,7 +205,8 @@ def test_an_encoder_starts_a_tagger_that_tags_each_word_at_its_first_piece(cli):
     imported(cli)
     words, tags = ["honestly", "the", "\u200b", "很", "好", "soup"], ["O", "O", "O", "B-X", "I-X", "B-Y"]
     Path("a.txt").write_text("".join(f"{w}\t{t}\n" for w, t in zip(words, tags)), encoding="utf-8")
-    options = dict(data="a.txt", valid="a.txt", start_from="ours", device="cpu", precision="float32", overwrite=True)
+    options = dict(data="a.txt", valid="a.txt", as_is=True, start_from="ours")
+    options.update(device="cpu", precision="float32", overwrite=True)
     task = dm_labs.train("tag", steps=1, lr=1e-9, **options)
     ids = torch.tensor([[WORDS.index(piece) for piece in "[CLS] honest ##ly the [UNK] 很 好 soup [SEP]".split()]])
     theirs = task.model.head(model(ids).last_hidden_state[0, [1, 3, 4, 5, 6, 7]])
