@@ -15,7 +15,7 @@ from dm_labs.homework.loading import Guard, Homework, unguarded
 from dm_labs.homework.pieces import PIECES
 from dm_labs.homework.recognition import recognise
 from dm_labs.homework.results import Result, at
-from dm_labs.homework.sources import Chunk, homework_files
+from dm_labs.homework.running.sources import Chunk, homework_files
 from dm_labs.homework.values import literals_in
 from dm_labs.homework.verdicts import judge
 

@@ -8,12 +8,12 @@ import math
 from pathlib import Path
 from typing import Any, Iterable, Iterator, List, Sequence
 
-from dm_labs.homework.archives import unpacked
 from dm_labs.homework.language import LANGUAGE, speaking, tr
 from dm_labs.homework.pieces import BY_NAME
 from dm_labs.homework.results import VERDICTS, Result, at
 from dm_labs.homework.runner import check_in_child
-from dm_labs.homework.sources import homework_files, unread_folders
+from dm_labs.homework.running.archives import unpacked
+from dm_labs.homework.running.sources import homework_files, unread_folders
 from dm_labs.reporting import notebook
 from dm_labs.system.console import answer, say, some
 from dm_labs.system.errors import LabError

@@ -12,7 +12,7 @@ from typing import Any
 import torch.nn as nn
 
 from dm_labs.homework.pieces import OTHER, Piece, piece_called, plain
-from dm_labs.homework.sources import Chunk
+from dm_labs.homework.running.sources import Chunk
 
 
 @dataclass(eq=False)

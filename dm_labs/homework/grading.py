@@ -15,7 +15,7 @@ from dm_labs.homework.command import report_lines, results_and_note
 from dm_labs.homework.language import tr
 from dm_labs.homework.pieces import BY_NAME, piece_called
 from dm_labs.homework.results import VERDICTS, Result, at
-from dm_labs.homework.sources import SUFFIXES, is_clutter, place
+from dm_labs.homework.running.sources import SUFFIXES, is_clutter, place
 from dm_labs.reporting.outputs import BOM, Output, csv_text
 from dm_labs.system.console import say, some
 from dm_labs.system.encodings import decode_name

@@ -1,6 +1,6 @@
 """English or Chinese, for the homework commands.
 
-Each message is written whole, in English, inside `tr(...)`. chinese/messages.txt has it again, above its translation.
+Each message is written whole, in English, inside `tr(...)`. A file in chinese/ has it again, above its translation.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ def tr(message: str, /, **values: object) -> str:
 
 @functools.lru_cache(maxsize=None)
 def catalogue() -> dict[str, str]:
-    lines = (CHINESE / "messages.txt").read_text(encoding="utf-8").splitlines()
+    lines = [line for file in CHINESE.glob("*.txt") for line in file.read_text(encoding="utf-8").splitlines()]
     lines = [line for line in lines if line and not line.startswith("## ")]
     return dict(zip(lines[::2], lines[1::2]))
 

@@ -19,7 +19,7 @@ from dm_labs.homework.definitions import Definition
 from dm_labs.homework.language import tr
 from dm_labs.homework.loading import Homework
 from dm_labs.homework.results import Result
-from dm_labs.homework.sources import Chunk
+from dm_labs.homework.running.sources import Chunk
 from dm_labs.homework.values import literals_in
 from dm_labs.system.console import cell_name, ipython
 from dm_labs.system.errors import LabError

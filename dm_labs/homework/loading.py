@@ -21,7 +21,7 @@ from dm_labs.homework.definitions import Definition
 from dm_labs.homework.language import tr
 from dm_labs.homework.pieces import LESSON_MODULES
 from dm_labs.homework.results import Result, Stopped, at, is_plain_slip, sentences
-from dm_labs.homework.sources import Chunk, Unreadable, label_of, pieces_named, read_chunks
+from dm_labs.homework.running.sources import Chunk, Unreadable, label_of, pieces_named, read_chunks
 
 # Called with a step's name and its kind ("import", "statement" or "piece"). It raises Stopped to cut the step short.
 Guard = Callable[[str, str], ContextManager[None]]

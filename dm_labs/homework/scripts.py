@@ -25,7 +25,7 @@ from dm_labs.homework.language import LANGUAGE, tr
 from dm_labs.homework.overlay import Overlay
 from dm_labs.homework.pieces import LESSONS_FOLDER
 from dm_labs.homework.protection import caches, refuse_other_writes, sparing_files
-from dm_labs.homework.sources import NOT_PYTHON, Unreadable, homework_files, read_chunks
+from dm_labs.homework.running.sources import Unreadable, homework_files, read_chunks
 from dm_labs.system.errors import LabError
 
 OLDEST_TORCH = (2, 2)
@@ -93,7 +93,7 @@ class Script:
         sys.path.insert(0, str(self.path.parent))
         try:
             for chunk in read_chunks(self.path, self.path.name):
-                text = chunk.text if chunk.cell is None else NOT_PYTHON.sub(r"\1pass", chunk.text)
+                text = chunk.text
                 linecache.cache[chunk.filename] = (len(text), None, text.splitlines(True), chunk.filename)
                 exec(compile(text, chunk.filename, "exec", dont_inherit=True), vars(main))
         except SystemExit as error:

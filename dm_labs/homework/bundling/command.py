@@ -8,11 +8,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from dm_labs.homework.bundling.files import course_code, parse
+from dm_labs.homework.bundling.files import NOT_PYTHON, course_code, parse
 from dm_labs.homework.bundling.linking import Linker
 from dm_labs.homework.bundling.rewriting import copied_part, credit, future_imports, joined, own_lines
 from dm_labs.homework.language import tr
-from dm_labs.homework.sources import NOT_PYTHON, SUFFIXES, Chunk, decode
+from dm_labs.homework.running.sources import SUFFIXES, Chunk, decode
 from dm_labs.reporting.outputs import Output
 from dm_labs.system.console import answer, say, some
 from dm_labs.system.errors import LabError
@@ -67,7 +67,7 @@ def with_copied_part(linker: Linker, chunk: Chunk, copied: str) -> str:
 def notebook_of(linker: Linker) -> dict[str, Any]:
     """The homework as a notebook."""
     if all(chunk.cell is not None for chunk in linker.main.chunks):
-        return json.loads(decode(linker.main.path.read_bytes()))
+        return json.loads(decode(linker.main.path.read_bytes(), linker.main.label))
     return {"cells": [code_cell([])], "metadata": {}, "nbformat": 4, "nbformat_minor": 4}
 
 

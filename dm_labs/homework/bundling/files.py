@@ -15,11 +15,14 @@ from typing import Iterator, NamedTuple
 from dm_labs.homework.bundling.scopes import DEFINITIONS, Mention, bound_by, global_mentions
 from dm_labs.homework.language import tr
 from dm_labs.homework.pieces import LESSON_MODULES, LESSONS_FOLDER
-from dm_labs.homework.sources import NOT_PYTHON, Chunk, Unreadable, read_chunks
+from dm_labs.homework.running.notebooks import IPYTHON_LINE
+from dm_labs.homework.running.sources import Chunk, Unreadable, read_chunks
 from dm_labs.system.errors import LabError
 
 MOST_BYTES = 2 * 2**20  # of code in one file
 IMPORTS = (ast.Import, ast.ImportFrom)
+
+NOT_PYTHON = re.compile(rf"(?m)^{IPYTHON_LINE.pattern}$")
 
 
 class Import(NamedTuple):
@@ -119,7 +122,7 @@ def chunks_of(path: Path, label: str) -> list[Chunk]:
     if path.suffix.lower() == ".py" and path.stat().st_size > MOST_BYTES:
         raise too_large
     try:
-        chunks = read_chunks(path, label)
+        chunks = [Chunk(path, label, c.source, c.cell) for c in read_chunks(path, label) if c.text or not c.skipped]
     except Unreadable as error:
         raise LabError(str(error)) from None
     if sum(len(chunk.text) for chunk in chunks) > MOST_BYTES:

@@ -11,6 +11,7 @@ from typing import Iterator, NamedTuple
 
 from dm_labs.homework.bundling.files import (
     IMPORTS,
+    NOT_PYTHON,
     File,
     Import,
     Statement,
@@ -21,7 +22,6 @@ from dm_labs.homework.bundling.files import (
 )
 from dm_labs.homework.language import tr
 from dm_labs.homework.results import at
-from dm_labs.homework.sources import NOT_PYTHON
 
 LIBRARY = ""  # the owner of what Python itself or an installed package defines
 LOADERS = ("import_module", "__import__", "run_path", "run_module", "spec_from_file_location")

@@ -9,7 +9,7 @@ from typing import Iterator, NamedTuple
 from dm_labs.homework.bundling.files import IMPORTS, File, Import, Statement
 from dm_labs.homework.bundling.linking import LIBRARY, Linker, Symbol
 from dm_labs.homework.language import tr
-from dm_labs.homework.sources import Chunk
+from dm_labs.homework.running.sources import Chunk
 
 RULE = "# " + "=" * 100
 NAMESPACE = "CopiedModule"  # stands for a module, where the code says `import module`

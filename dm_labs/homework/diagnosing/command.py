@@ -11,8 +11,8 @@ from typing import Any, Iterator, List, Sequence
 
 from dm_labs.homework.diagnosing.findings import Finding
 from dm_labs.homework.language import LANGUAGE, speaking, tr
+from dm_labs.homework.running.sources import place
 from dm_labs.homework.scripts import observe_in_child, require_torch
-from dm_labs.homework.sources import place
 from dm_labs.homework.tracing.rows import Row, text_lines
 from dm_labs.reporting import notebook
 from dm_labs.system.console import answer, say, some

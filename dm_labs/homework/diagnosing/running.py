@@ -13,12 +13,12 @@ import torch
 from dm_labs.homework.diagnosing.findings import REREAD, VERDICTS, Finding, Seen
 from dm_labs.homework.diagnosing.watching import Watcher
 from dm_labs.homework.language import tr
-from dm_labs.homework.locations import crash_message, locate
 from dm_labs.homework.overlay import Overlay
 from dm_labs.homework.protection import caches, sparing_files
 from dm_labs.homework.results import Stopped
+from dm_labs.homework.running.locations import crash_message, locate
+from dm_labs.homework.running.sources import place
 from dm_labs.homework.scripts import Finish, Script, print_traceback
-from dm_labs.homework.sources import place
 from dm_labs.homework.tracing.listing import Listing
 from dm_labs.homework.tracing.mismatch import explain
 from dm_labs.homework.tracing.rows import Row

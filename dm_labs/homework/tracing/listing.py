@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any, Iterator, Sequence
 
-from dm_labs.homework.locations import locate
+from dm_labs.homework.running.locations import locate
 from dm_labs.homework.tracing.axes import Axes
 from dm_labs.homework.tracing.rows import Row, folded
 from dm_labs.recording.lines import Call, LineRecorder, Step

@@ -9,7 +9,7 @@ from typing import Any, Sequence
 import torch
 import torch.nn as nn
 
-from dm_labs.homework.locations import locate
+from dm_labs.homework.running.locations import locate
 from dm_labs.homework.tracing.axes import LENGTHS
 from dm_labs.homework.tracing.labels import Labels
 from dm_labs.homework.tracing.listing import Listing

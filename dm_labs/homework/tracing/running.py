@@ -13,9 +13,9 @@ import torch
 import torch.nn as nn
 
 from dm_labs.homework.language import tr
-from dm_labs.homework.locations import crash_message, locate
+from dm_labs.homework.running.locations import crash_message, locate
+from dm_labs.homework.running.sources import place
 from dm_labs.homework.scripts import Finish, Script, print_traceback
-from dm_labs.homework.sources import place
 from dm_labs.homework.tracing.labels import Labels
 from dm_labs.homework.tracing.listing import Listing
 from dm_labs.homework.tracing.mismatch import explain

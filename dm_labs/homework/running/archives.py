@@ -12,7 +12,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Iterator
 
 from dm_labs.homework.language import tr
-from dm_labs.homework.sources import SUFFIXES
+from dm_labs.homework.running.sources import SUFFIXES
 from dm_labs.system.encodings import member_name
 from dm_labs.system.errors import LabError
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import importlib.util
 import json
 import os
 import re
@@ -13,18 +14,12 @@ from pathlib import Path
 from dm_labs.homework.language import tr
 from dm_labs.homework.pieces import Piece, piece_called
 from dm_labs.homework.results import Result
+from dm_labs.homework.running.notebooks import Line, WrittenFile, read_cell, without_magics
 from dm_labs.system.encodings import decode_name, detect_encoding
 from dm_labs.system.errors import LabError
 
 SUFFIXES = (".py", ".ipynb")
 CLUTTER = ("__pycache__", "__MACOSX", "node_modules", "site-packages", "Thumbs.db", "desktop.ini")
-# Notebooks, and scripts pasted from them, have lines that only IPython reads.
-IPYTHON_LINES = [
-    r"(?:[\w, ]+=[ \t]*)?(?:%+[a-zA-Z]|![^=\n]).*",  # %matplotlib inline, ! pip list, files = !ls
-    r"\?+[\w.]+|[\w.]+\?+[ \t]*",  # nn.Linear?
-    r"(?:pip|conda|cd|ls|mkdir|cat|run|matplotlib|load_ext)[ \t]+[^=\s].*",  # the same without their %
-]
-NOT_PYTHON = re.compile(rf"(?m)^([ \t]*)(?:{'|'.join(IPYTHON_LINES)})$")
 
 
 class Unreadable(Exception):
@@ -41,8 +36,12 @@ class Chunk:
 
     path: Path
     label: str  # its path within the folder that is checked
-    text: str
+    text: str  # as Python
     cell: int | None = None
+    source: str = ""  # as it was typed
+    skipped: tuple[Line, ...] = ()  # `Cell` in notebooks.py explains these three
+    refused: tuple[Line, ...] = ()
+    writes: WrittenFile | None = None
 
     @property
     def filename(self) -> str:
@@ -65,6 +64,7 @@ class Chunk:
         errors: list[tuple[SyntaxError, str]] = []
         text = self.text
         while True:
+            text = without_magics(text).python  # a script may have been pasted from a notebook
             try:
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")  # "C:\data" in a string is not our business
@@ -74,9 +74,6 @@ class Chunk:
                 starts = [n for n, line in enumerate(lines) if re.match(r"class |def |import |from |\w+ *=", line)]
                 start = max([0, *(n for n in starts if n < (error.lineno or 1))])
                 end = min([len(lines), *(n for n in starts if n > start)])
-                if not errors and NOT_PYTHON.search(text):
-                    text = NOT_PYTHON.sub(r"\1pass", text)
-                    continue
                 if not any(lines[start:end]):
                     start = 0
                     end = len(lines)
@@ -160,18 +157,19 @@ def label_of(path: Path, root: Path) -> str:
     return "/".join(decode_name(os.fsencode(part)) for part in path.relative_to(root).parts)
 
 
-def read_chunks(path: Path, label: str) -> list[Chunk]:
+def read_chunks(path: Path, label: str, exact: bool = False) -> list[Chunk]:
+    """With `exact`, a file that Python itself could not read is refused."""
     try:
-        text = decode(path.read_bytes())
+        text = decode(path.read_bytes(), label, exact)
     except OSError as error:
         raise Unreadable(tr("{label} cannot be read: {cause}.", label=label, cause=error.strerror)) from None
     if "\0" in text:
         raise Unreadable(tr("{label} is not a text file.", label=label))
     if path.suffix.lower() != ".ipynb" or not text.strip():
-        return [Chunk(path, label, text)]
+        return [Chunk(path, label, text, source=text)]
     try:
         cells = [
-            (number, "".join(cell["source"]))
+            (number, "".join(cell["source"]).replace("\r\n", "\n"))
             for number, cell in enumerate(json.loads(text)["cells"], start=1)
             if cell["cell_type"] == "code"
         ]
@@ -179,14 +177,24 @@ def read_chunks(path: Path, label: str) -> list[Chunk]:
         raise Unreadable(
             tr("{label} is not a notebook that can be read: open it in Jupyter and save it again.", label=label)
         ) from None
-    not_python = re.compile(r"\s*%%(?!time|capture|writefile)")
-    return [Chunk(path, label, source, number) for number, source in cells if not not_python.match(source)]
+    chunks = []
+    for number, source in cells:
+        python, skipped, refused, writes = read_cell(source)
+        chunks.append(Chunk(path, label, python, number, source, skipped, refused, writes))
+    return chunks
 
 
-def decode(data: bytes) -> str:
-    """Only comments and strings can suffer from a wrong encoding, so a file is read even if it cannot be told."""
+def decode(data: bytes, label: str, exact: bool = False) -> str:
+    """As Python reads a file; or else as an editor does, where only comments and strings can suffer."""
     try:
-        encoding = detect_encoding(data, "")
-    except LabError:
-        encoding = "utf-8"
-    return re.sub(r"\r\n?", "\n", data.decode(encoding, "replace")).lstrip("\ufeff").rstrip("\x1a")
+        text = importlib.util.decode_source(data)
+    except (SyntaxError, UnicodeDecodeError):
+        if exact:
+            raise Unreadable(tr("{label} is not UTF-8: save it again as UTF-8.", label=label)) from None
+        text = None
+    if text is None or "\0" in text:
+        try:
+            text = data.decode(detect_encoding(data, label), "replace")
+        except LabError:
+            text = data.decode("utf-8", "replace")
+    return re.sub(r"\r\n?", "\n", text).lstrip("\ufeff").rstrip("\x1a")
