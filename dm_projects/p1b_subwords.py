@@ -77,22 +77,27 @@ def learn_merges(text: str, count: int) -> "list[tuple[int, int]]":
     pair_counts: Counter = Counter()
     words_with = defaultdict(set)  # a pair -> the words that have it, so that a merge visits only those
 
-    def count_pairs(word: str, sign: int) -> None:
+    def add_pairs(word: str) -> None:
         for pair in zip(spellings[word], spellings[word][1:]):
-            pair_counts[pair] += sign * frequencies[word]
+            pair_counts[pair] += frequencies[word]
             words_with[pair].add(word)
 
+    def remove_pairs(word: str) -> None:
+        for pair in zip(spellings[word], spellings[word][1:]):
+            pair_counts[pair] -= frequencies[word]
+            words_with[pair].discard(word)
+
     for word in frequencies:
-        count_pairs(word, +1)
+        add_pairs(word)
     merges: "list[tuple[int, int]]" = []
     while len(merges) < count and pair_counts:
         best, frequency = pair_counts.most_common(1)[0]
         if frequency < 2:
             break
         for word in sorted(words_with[best]):  # sorted, so that every run breaks ties in the same way
-            count_pairs(word, -1)
+            remove_pairs(word)
             spellings[word] = merge(spellings[word], best, 256 + len(merges))
-            count_pairs(word, +1)
+            add_pairs(word)
         merges.append(best)
     return merges
 

@@ -76,6 +76,8 @@ def read_rows(path: str, expected: str) -> "dict[int, list[str]]":
             line = reader.line_num + 1
     except csv.Error:
         sys.exit(f"{path}, line {line}: a quote is not closed, or this is no CSV file: expected {expected}")
+    while rows and not any(cells[-1] for cells in rows.values()):  # a spreadsheet's empty columns on the right
+        rows = {line: cells[:-1] for line, cells in rows.items()}
     return rows
 
 

@@ -13,10 +13,10 @@ from dm_projects.reading import read_rows
 
 EXPECTED = "a header, then a row for each step in time, such as: 2016-07-01 00:00,5.8,30.5"
 
-DATES = "%Y-%m-%d,%Y/%m/%d,%Y.%m.%d,%Y年%m月%d日,%Y-%m,%Y/%m,%Y年%m月,%m/%d/%Y,%d/%m/%Y,%d.%m.%Y,%d-%b-%Y,%b %Y,%B %Y"
+DATES = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y年%m月%d日", "%Y-%m", "%Y/%m", "%Y年%m月"]
+DATES += ["%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%d-%b-%Y", "%d %b %Y", "%b %d, %Y", "%b %Y", "%B %Y"]
 CLOCKS = ["%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%H:%M:%S%z", "%H:%M:%S.%f%z", "%I:%M %p", "%I:%M:%S %p"]
-TIME_FORMATS = [*DATES.split(","), *CLOCKS]
-TIME_FORMATS += [date + between + clock for date in DATES.split(",") for between in " T" for clock in CLOCKS]
+TIME_FORMATS = DATES + CLOCKS + [date + between + clock for date in DATES for between in " T" for clock in CLOCKS]
 
 UNITS = [  # the names of columns that hold a time or a part of one, from the largest part
     "year|yr|年|年份|年度",
@@ -74,12 +74,14 @@ def steps(numbers: "list[float]") -> "list[float]":
 
 def read_times(column: Column, time_format: str) -> "list[float]":
     """A column of dates or clock times, as numbers. 01/02/2020 has two readings, which must agree on the order."""
-    formats = [time_format] if in_seconds(column.cells[:1], time_format) else TIME_FORMATS
+    formats = [time_format] if time_format and in_seconds(column.cells[:1], time_format) else TIME_FORMATS
     readings = [in_seconds(column.cells, each) for each in formats]
     longest = max(readings, key=len)
     advice = 'set TIME_FORMAT to the format of your times, such as "%d/%m/%Y %H:%M"'
     if not longest:
-        raise ValueError(f"{column.place(0)} is not a number or a known time. Delete the column, or {advice}")
+        raise ValueError(
+            f"{column.place(0)} is no number such as 1234.5, nor a known time. Delete the column, or {advice}"
+        )
     if len(longest) < len(column.cells):
         raise ValueError(f"{column.place(len(longest))} is not a time like those above it")
     orders = {tuple(step > 0 for step in steps(times)) for times in readings if len(times) == len(longest)}

@@ -84,6 +84,11 @@ def test_a_label_spelt_as_a_float_or_a_second_header_gets_one_line(tmp_path, row
         read_reviews(tmp_path / "a.csv")
 
 
+def test_a_spreadsheets_empty_columns_are_ignored(tmp_path):
+    (tmp_path / "a.csv").write_text("label,review,,\n" + "1,hot,,\n0,cold,,\n" * 2)
+    assert read_reviews(tmp_path / "a.csv") == [("hot", "1"), ("cold", "0")] * 2
+
+
 def test_quotes_between_tabs_are_a_part_of_the_text(tmp_path):
     reviews = [('"Never again', "0"), ('we said"', "0"), ('"Great" food, hot; fresh', "1"), ("fine", "1")]
     (tmp_path / "a.tsv").write_text("label\treview\n" + "".join(f"{label}\t{text}\n" for text, label in reviews))
