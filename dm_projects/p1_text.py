@@ -26,7 +26,7 @@ import re
 import sys
 import unicodedata
 from pathlib import Path
-from typing import Any
+from typing import Any, Sequence
 
 import torch
 import torch.nn as nn
@@ -99,7 +99,7 @@ def split(pairs: "list[tuple[str, str]]") -> "list[list[tuple[str, str]]]":
     return [[pair for group in part for pair in group] for part in parts]
 
 
-def pad_batch(examples: "list[tuple[list[int], ...]]") -> "list[torch.Tensor]":
+def pad_batch(examples: "Sequence[tuple[list[int], ...]]") -> "list[torch.Tensor]":
     """Join examples such as (source ids, target ids) into one [batch, length] tensor for each column."""
     if any(number % 1 for example in examples for ids in example for number in ids):
         raise TypeError("pad_batch takes whole numbers, such as token ids. For fractions, use a plain DataLoader")

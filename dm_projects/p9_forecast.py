@@ -228,4 +228,4 @@ if __name__ == "__main__":
     if min(errors.values()) < errors["Transformer"]:
         print("A baseline wins here. Say so in your report: that is a result too.")
 
-    draw_forecasts(models, *test_set[0], f"{run}_forecast.png")
+    draw_forecasts(models, history[0], future[0], f"{run}_forecast.png")

@@ -83,7 +83,7 @@ def read_rows(path: str, expected: str) -> "dict[int, list[str]]":
 
 def read_csv(path: str, expected: str) -> "list[tuple[str, str]]":
     """The rows of a CSV file of two columns, its header included."""
-    rows = []
+    rows: "list[tuple[str, str]]" = []
     for line, cells in read_rows(path, expected).items():
         if len(cells) != 2:
             advice = " (a text that holds the separator needs quotes)" if rows and len(cells) > 2 else ""

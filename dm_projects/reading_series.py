@@ -151,9 +151,9 @@ def is_newest_first(times: "list[tuple[float, ...]]", lines: "list[int]") -> boo
 
 
 def series_in(columns: "list[Column]", time_format: str) -> "tuple[list[str], torch.Tensor]":
-    times = []  # each with its unit's place, so that they can be sorted from the largest
+    times: "list[tuple[int, list[float]]]" = []  # each with its unit's place, to sort them from the largest
     row_numbers = []
-    series = []
+    series: "list[tuple[Column, list[float]]]" = []
     for column in columns:
         unit = unit_of(column)
         is_first = not series and not times and column is not columns[-1]

@@ -120,7 +120,7 @@ def test_nines_among_their_like_and_a_real_peak_are_kept(read):
         ("a,b\n1,2\n3,\n", "line 3, column 'b'"),
         ("a,b\n1,2\nnan,4\n", "line 3, column 'a'"),
         ("a,b\n1,2\n3\n", "line 3 has 1 cells"),
-        ("date;a\n2020-01-01;1,5\n2020-01-02;2,5\n", "line 2, column 'a': '1,5' is not a number"),
+        ("date;a\n2020-01-01;1,5\n2020-01-02;2,5\n", "line 2, column 'a': '1,5' is no number"),
         ("when,a\nMonday,1\nTuesday,3\n", "line 2, column 'when'.*Delete the column, or set TIME_FORMAT"),
         ("date,shop,a\n2020-01-01,1,5\n2020-01-01,2,6\n2020-01-02,1,7\n", "line 3: the time repeats"),
         ("year,month\n2020,1\n2020,2\n", "every column is a time"),
