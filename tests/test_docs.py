@@ -3,6 +3,7 @@ import math
 import re
 from pathlib import Path
 
+import pytest
 import torch
 
 from dm01_input import PositionEncoding
@@ -10,13 +11,17 @@ from dm01_input import PositionEncoding
 ROOT = Path(__file__).parent.parent
 
 
-def test_every_try_has_an_answer_and_every_answer_a_try():
-    files = [*sorted(ROOT.glob("dm0*.py")), *sorted(ROOT.glob("dm_projects/p*.py")), ROOT / "dm_labs" / "by_hand.py"]
+@pytest.mark.parametrize(
+    "name, patterns",
+    [("answers.md", ["dm0*.py", "dm_labs/by_hand.py"]), ("project-answers.md", ["dm_projects/p[1-9]*.py"])],
+)
+def test_every_try_has_an_answer_and_every_answer_a_try(name, patterns):
+    files = [file for pattern in patterns for file in sorted(ROOT.glob(pattern))]
     docstrings = [ast.get_docstring(ast.parse(file.read_bytes())) for file in files]
     questions = [
         " ".join(text.split()) for docstring in docstrings for text in docstring.split("Try:")[1].split("\n- ")[1:]
     ]
-    page = (ROOT / "docs" / "answers.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / name).read_text(encoding="utf-8")
     assert re.findall(r"^\*\*(.*)\*\*\n\S", page, re.MULTILINE) == questions
 
 

@@ -1,6 +1,5 @@
 import ast
 import re
-import shutil
 import subprocess
 import sys
 
@@ -28,8 +27,6 @@ def test_every_passage_has_a_translation_and_every_translation_a_passage():
 def test_a_changed_paragraph_comment_or_title_needs_a_new_translation(tmp_path, monkeypatch, words):
     script = tmp_path / "dm01_input.py"
     script.write_text(make.SCRIPTS[0].read_text(encoding="utf-8").replace(words, "other words"), encoding="utf-8")
-    (tmp_path / "docs").mkdir()
-    shutil.copy(make.ROOT / "docs" / "answers.md", tmp_path / "docs")
     monkeypatch.setattr(make, "ROOT", tmp_path)
     monkeypatch.setattr(make, "SCRIPTS", [script])
     missing, unused = make.Notebook(script, "zh").faults()

@@ -1,4 +1,4 @@
-"""Make the notebooks from the scripts, docs/answers.md, formulas.md and the Chinese in dm_labs/homework/chinese.
+"""Make the notebooks from the scripts, the answers, formulas.md and the Chinese in dm_labs/homework/chinese.
 
 python -m docs.notebooks.make
 """
@@ -21,6 +21,7 @@ from docs.notebooks.script import Block, blocks, in_teaching_order
 FOLDER = Path(__file__).resolve().parent
 ROOT = FOLDER.parents[1]
 SCRIPTS = [*sorted(ROOT.glob("dm0*.py")), *sorted(ROOT.glob("dm_projects/p*.py"))]
+ANSWERS = [ROOT / "docs" / "answers.md", ROOT / "docs" / "project-answers.md"]
 # Jupyter drops what follows the # of a relative link. It leaves an address from its own root as it is.
 WALK_THROUGH = "/files/docs/walkthrough.html#dm0{lesson}&lang={language}"
 SET_UP = """%matplotlib inline
@@ -138,8 +139,8 @@ class Notebook:
         return "\n\n".join(ideas if block.kind == previous.kind else [f"## {self.words[block.kind]}", *ideas])
 
     def folded(self, tries: str) -> Iterator[str]:
-        page = (ROOT / "docs" / "answers.md").read_text(encoding="utf-8")
-        answers = dict(re.findall(r"(?ms)^\*\*([^\n]*)\*\*\n(.*?)\s*(?=^\*\*|^## |\Z)", page))
+        page = "\n".join(path.read_text(encoding="utf-8") for path in ANSWERS)
+        answers = dict(re.findall(r"(?ms)^\*\*([^\n]*)\*\*\n(.*?)\s*(?=^\*\*|^#+ |\Z)", page))
         english, shown = (text.split("\n- ")[1:] for text in (tries, self.said(tries)))
         if len(shown) != len(english):
             raise ValueError(
