@@ -8,14 +8,21 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from dm_labs.homework.bundling.files import NOT_PYTHON, course_code, parse
-from dm_labs.homework.bundling.linking import Linker
-from dm_labs.homework.bundling.rewriting import copied_part, credit, future_imports, joined, own_lines
+from dm_labs.homework.bundling.cells import follow_magics, for_bundle
+from dm_labs.homework.bundling.files import File, Variable
+from dm_labs.homework.bundling.names import settle_names
+from dm_labs.homework.bundling.obstacles import refuse_obstacles
+from dm_labs.homework.bundling.program import Program
+from dm_labs.homework.bundling.uses import trim
+from dm_labs.homework.bundling.writing import credit, parts_by_cell
 from dm_labs.homework.language import tr
-from dm_labs.homework.running.sources import SUFFIXES, Chunk, decode
+from dm_labs.homework.running.sources import SUFFIXES, Unreadable, decode, read_chunks
 from dm_labs.reporting.outputs import Output
 from dm_labs.system.console import answer, say, some
 from dm_labs.system.errors import LabError
+
+DISPLAY = "def display(*values, **options):  # in place of Jupyter's\n    print(*map(repr, values), sep='\\n')"
+SECRET = re.compile(r"""(?i)\b(\w*(?:password|secret|(?:api|wandb)_?key|(?:hf|api)_token)\w*)["'\] ]*[=:] *["']\w""")
 
 
 def bundle(path: Path, out: Path, overwrite: bool = False) -> Path:
@@ -24,110 +31,97 @@ def bundle(path: Path, out: Path, overwrite: bool = False) -> Path:
             raise LabError(tr("{path} is not a .py file or a .ipynb notebook", path=file))
     if not path.is_file():
         raise LabError(tr("{path} does not exist", path=path))
-    linker = Linker(path)
-    copied = copied_part(linker)
-    if linker.problems:
-        raise LabError("\n".join([*linker.problems, tr("Nothing was written.")]))
+    to_notebook = out.suffix.lower() == ".ipynb"
+    try:
+        chunks = [for_bundle(chunk, to_notebook) for chunk in read_chunks(path, path.name, exact=True)]
+        program = Program(File("__main__", path, path.name, chunks))
+    except Unreadable as error:
+        raise LabError(str(error)) from None
+    follow_magics(program, to_notebook)
+    trim(program)
+    refuse_obstacles(program)
+    renamed = settle_names(program)
+    text = as_notebook(program) if to_notebook else as_script(program)
+    if program.problems:
+        raise LabError("\n".join([*program.problems, tr("Nothing was written.")]))
     output = Output(out, overwrite)
-    output.check([path, *(file.path for file in linker.files.values() if file.path.is_file())])
-    output.write(as_notebook(linker, copied) if out.suffix.lower() == ".ipynb" else as_script(linker, copied))
-
-    used = [file.label for file in linker.files.values() if linker.kept & set(file.statements)]
-    say(tr("copied {lines} lines from: {files}", lines=len(copied.splitlines()), files=", ".join(used) or "-"))
-    renamed = [
-        f"{linker.symbols[symbol]} -> {name}" for symbol, name in linker.names.items() if name != linker.symbols[symbol]
-    ]
-    if renamed:
-        say(tr("renamed in the copied part, so that no names clash: {names}", names=some(renamed, 8)))
-    imports = [found for statement in linker.kept for found in statement.imports if not linker.is_followed(found)]
-    packages = {found.module.split(".")[0] for found in imports} - set(getattr(sys, "stdlib_module_names", ()))
-    if packages:
-        say(tr("it still imports: {packages}", packages=", ".join(sorted(packages))))
-    say(tr("Data files are not copied. Run the result in an empty folder before you hand it in."))
+    output.check([path, *(file.path for file in program.files.values())])
+    output.write(text)
+    report(program, renamed)
     answer(str(out))
     return out
 
 
-def place_to_insert(linker: Linker) -> tuple[Chunk | None, int]:
-    """Just above the first import that is followed, so that any lines before it, which may set torch up, run first."""
-    for statement in linker.main.statements:
-        if any(map(linker.is_followed, statement.imports)):
-            return statement.chunk, statement.lines[0] - 1
-    return None, 0
+def report(program: Program, renamed: list[Variable]) -> None:
+    files = dict.fromkeys(each.file.label for each in program.statements if each.file is not program.main)
+    say(tr("copied from: {files}", files=", ".join(files) or "-"))
+    if names := sorted({f"{variable.name} -> {variable.new_name}" for variable in renamed}):
+        say(tr("renamed in the course's code, so that no names clash: {names}", names=some(names, 8)))
+    libraries = {
+        found.module.split(".")[0]
+        for each in program.statements
+        for found in each.imports
+        if found.is_needed and not found.source
+    }
+    if packages := sorted(libraries - set(getattr(sys, "stdlib_module_names", ()))):
+        say(tr("it still imports: {packages}", packages=", ".join(packages)))
+    for statement in program.statements:
+        if secret := SECRET.search(statement.text()):
+            place = statement.where(statement.node)
+            say(tr("{place}: {name} is in the result. If it is a secret, take it out", place=place, name=secret[1]))
+    say(tr("Data files are not copied. Run the result in an empty folder before you hand it in."))
 
 
-def with_copied_part(linker: Linker, chunk: Chunk, copied: str) -> str:
-    lines = own_lines(linker, chunk)
-    first_chunk, line = place_to_insert(linker)
-    if chunk is not first_chunk or not copied:
-        return joined(lines)
-    return "\n\n".join(filter(None, [joined(lines[:line]).rstrip("\n"), copied, joined(lines[line:]).lstrip("\n")]))
+def future_imports(program: Program) -> str:
+    """These must come first in a file."""
+    statements = [statement for file in [program.main, *program.files.values()] for statement in file.statements]
+    names = {found.member for each in statements for found in each.imports if found.module == "__future__"}
+    return "".join(f"from __future__ import {name}\n" for name in sorted(names))
 
 
-def notebook_of(linker: Linker) -> dict[str, Any]:
-    """The homework as a notebook."""
-    if all(chunk.cell is not None for chunk in linker.main.chunks):
-        return json.loads(decode(linker.main.path.read_bytes(), linker.main.label))
-    return {"cells": [code_cell([])], "metadata": {}, "nbformat": 4, "nbformat_minor": 4}
+def notebook_of(main: File) -> dict[str, Any]:
+    if main.statements and main.statements[0].chunk.cell is None:
+        return {"cells": [code_cell("")], "metadata": {}, "nbformat": 4, "nbformat_minor": 4}
+    return json.loads(decode(main.path.read_bytes(), main.label))
 
 
-def code_cell(source: list[str]) -> dict[str, Any]:
+def code_cell(text: str) -> dict[str, Any]:
+    source = text.strip("\n").splitlines(keepends=True)
     return {"cell_type": "code", "execution_count": None, "metadata": {}, "outputs": [], "source": source}
 
 
-def as_notebook(linker: Linker, copied: str) -> str:
-    """The cells keep their outputs. The copied part gets a cell of its own."""
-    notebook = notebook_of(linker)
-    cells = notebook["cells"]
-    for chunk in linker.main.chunks:
-        cells[(chunk.cell or 1) - 1]["source"] = joined(own_lines(linker, chunk)).splitlines(keepends=True)
-    first_chunk, _ = place_to_insert(linker)
-    if first_chunk and copied:
-        source = "\n".join([*future_imports(linker), copied]).splitlines(keepends=True)
-        cell = code_cell(source)
-        if notebook.get("nbformat_minor", 0) >= 5:
-            cell["id"] = f"copied-part-{len(cells)}"
-        cells.insert((first_chunk.cell or 1) - 1, cell)
-    return json.dumps(notebook, ensure_ascii=False, indent=1) + "\n"
+def as_notebook(program: Program) -> str:
+    """The cells keep their outputs. A copied part gets a cell of its own."""
+    notebook = notebook_of(program.main)
+    parts = parts_by_cell(program)
+    cells = [code_cell(future_imports(program))] if future_imports(program) else []
+    for number, cell in enumerate(notebook["cells"], start=1):
+        if number in parts and "".join(parts[number]).strip() != "".join(cell["source"]).strip():
+            is_one = parts[number][0].lstrip().startswith("%%")  # such a line applies to its whole cell
+            *before, last = ["".join(parts[number])] if is_one else [*filter(None, parts[number])] or [""]
+            cells += map(code_cell, before)
+            cell["source"] = code_cell(last)["source"]
+        cells.append(cell)
+    if notebook.get("nbformat_minor", 0) >= 5:
+        for number, cell in enumerate(cells):
+            cell.setdefault("id", f"copied-{len(cells)}-{number}")
+    return json.dumps({**notebook, "cells": cells}, ensure_ascii=False, indent=1) + "\n"
 
 
-def as_script(linker: Linker, copied: str) -> str:
-    """From a notebook, whatever is not Python becomes a comment."""
-    code = {chunk.cell or 1: chunk for chunk in linker.main.chunks}
-    parts = []
-    for number, cell in enumerate(notebook_of(linker)["cells"], start=1):
-        if number not in code:
-            parts.append("\n".join(f"# {line}".rstrip() for line in "".join(cell.get("source", "")).splitlines()))
-            continue
-        text = with_copied_part(linker, code[number], copied)
-        try:
-            parse(Chunk(linker.main.path, "", text))
-        except LabError:
-            text = NOT_PYTHON.sub(without_magic, text)
-        parts.append(text.strip("\n"))
-    script = "\n\n".join(filter(None, parts)) + "\n"
+def as_script(program: Program) -> str:
+    """A notebook's text cells become comments."""
+    main = program.main
+    parts = parts_by_cell(program)
+    is_notebook = main.path.suffix.lower() == ".ipynb"
+    blocks = [DISPLAY] if is_notebook and any("display" in each.words for each in main.statements) else []
+    for number, cell in enumerate(notebook_of(main)["cells"], start=1):
+        comments = "\n".join(f"# {line}".rstrip() for line in "".join(cell.get("source", "")).splitlines())
+        blocks += parts.get(number, [comments])
+    script = "\n\n".join(block.strip("\n") for block in blocks if block.strip())
     script = re.sub(r"\A((?:.*\n)??[ \t]*#.*?coding[:=][ \t]*)[-\w.]+", r"\1utf-8", script)  # as it is now saved
-    return with_opening(linker, script)
-
-
-def without_magic(found: re.Match[str]) -> str:
-    """`%time train()` must still train."""
-    indent, line = found[1], found[0].strip()
-    timed = re.fullmatch(r"(.*?)%time +(.*)", line)
-    return indent + (timed[1] + timed[2] if timed else f"pass  # {line}" if indent else f"# {line}")
-
-
-def with_opening(linker: Linker, script: str) -> str:
-    """Put `from __future__` lines first, below any docstring. If the file itself is one of the course's, say so."""
-    future = re.compile(r"(?m)^from __future__ import [\w, ]+\n")
-    own = future.findall(script) if linker.main.path.suffix.lower() == ".ipynb" else []
-    script = future.sub("", script) if own else script
-    lines = script.split("\n")
-    first = parse(Chunk(linker.main.path, linker.main.label, script)).body[:1]
-    is_docstring = first and isinstance(getattr(getattr(first[0], "value", None), "value", None), str)
-    at = (first[0].end_lineno or 0) if is_docstring else int(script.startswith("#!"))
-    lines[at:at] = [*map(str.strip, own), *future_imports(linker)]
-    course = course_code(linker.main.path.stem) or course_code(f"dm_projects.{linker.main.path.stem}")
-    if course and all(statement.code in course for statement in linker.main.statements):
-        lines[:0] = ["# " + tr("All of this file is the course's work."), f"# {credit()[0]}"]
-    return "\n".join(lines)
+    opening = main.statements[0].text().strip("\n") if not is_notebook and main.statements[0].is_docstring else ""
+    lines = [f"{line}\n" for line in script.split("\n")]
+    lines.insert(opening.count("\n") + 1 if opening else int(script.startswith("#!")), future_imports(program))
+    if main.is_unchanged and all(file.is_course or not file.statements for file in program.files.values()):
+        lines[:0] = ["# " + tr("All of this file is the course's work.") + "\n", credit() + "\n"]
+    return "".join(lines)
