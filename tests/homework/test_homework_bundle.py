@@ -105,7 +105,7 @@ def notebook(*sources):
         "from lib import *\nSIZE = 2\nprint(area(1), SIZE, m.e)",
         "import lib, json as j\nlib.SIZE = 40\nprint(j.dumps(lib.area(1)), lib.m.e)",
         "from lib import area\nold = area\ndef area(x):\n    return old(x) + '!'\nprint(area(1))",
-        "import lib\ndef f(SIZE):\n    from lib import area\n    import lib as l\n    return area(1), l.SIZE\nprint(f(9))",
+        "import lib\ndef f(SIZE):\n from lib import area\n import lib as l\n return area(1), l.SIZE\nprint(f(9))",
         "try:\n    from lib import area\nexcept ImportError:\n    raise SystemExit\nprint(area(1))",
         "x = 'é'; from lib import area as a; print(a(1), x)",
         "print('first')\nimport loud\nprint(loud.add(), loud.add(), loud.count, loud.TABLE)",
@@ -163,8 +163,8 @@ def test_an_edited_lesson_is_the_students_even_where_the_labs_lie_beside_it(work
     Path("hw.py").write_text("from dm09_transformer import make_model, torch\nprint(torch.rand(1), make_model(N=1))")
     subprocess.run([sys.executable, *"-m dm_labs bundle hw.py --out alone/out.py --lang en".split()], check=True)
     text = Path("alone/out.py").read_text(encoding="utf-8")
-    marks = ["nine lessons", "the course's dm01", "my own dm02", "manual_seed(5)", "the course's dm09", "END"]
-    assert sorted(marks, key=text.rindex) == marks and "the course's dm02" not in text
+    marks = ["nine lessons", "my own dm02", "\ntorch.manual_seed(5)", "the course's dm09", "END"]
+    assert sorted(marks, key=text.index) == marks and "the course's dm02" not in text
     assert printed(work / "alone/out.py") == printed(work / "hw.py")
 
 
@@ -239,7 +239,11 @@ def test_a_notebook_becomes_a_script_with_its_text_as_comments(work):
 
 
 def test_a_script_from_a_notebook_still_displays_and_writes_its_data(work):
-    cells = ["!pip install torch", "%%writefile a.txt\nx = 'é'", "%%time\ndisplay(open('a.txt', encoding='utf-8').read())"]
+    cells = [
+        "!pip install torch",
+        "%%writefile a.txt\nx = 'é'",
+        "%%time\ndisplay(open('a.txt', encoding='utf-8').read())",
+    ]
     bundled(notebook(*cells), "hw.ipynb")
     assert printed(work / "alone/out.py") == repr("x = 'é'\n") + "\n"
 

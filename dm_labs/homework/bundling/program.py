@@ -52,7 +52,9 @@ def star_names(source: File | None, module: str) -> list[str] | None:
             (node,) = [each.node for each in source.statements if "__all__" in each.words]
             return list(ast.literal_eval(getattr(node, "value", node)))
         if source:
-            return [name for name, each in source.variables.items() if name[0] != "_" and (each.meaning or each.module)]
+            return [
+                name for name, each in source.variables.items() if name[:1] != "_" and (each.meaning or each.module)
+            ]
         if is_installed(module.split(".")[0]):
             names = vars(import_module(module))
             return list(names.get("__all__", [name for name in names if name[0] != "_"]))

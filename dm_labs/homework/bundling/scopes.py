@@ -21,7 +21,7 @@ def outer_and_inner(node: ast.AST) -> tuple[list[ast.AST], list[ast.AST]]:
     children = list(ast.iter_child_nodes(node))
     if isinstance(node, ast.Lambda):
         return [node.args], [node.body]
-    if isinstance(node, (*FUNCTIONS, ast.ClassDef)):
+    if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
         return [child for child in children if not isinstance(child, ast.stmt)], [*node.body]
     if isinstance(node, COMPREHENSIONS):
         first = node.generators[0]

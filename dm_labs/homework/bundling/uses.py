@@ -41,12 +41,13 @@ def through_module(
             yield Use(variable, start, False, is_later, written)
             if not isinstance(node.ctx, ast.Load):
                 yield Use(variable, start, True, is_later, written)
-            if variable.meaning:
-                return
-            break
+            if not variable.meaning:
+                cause = tr("{module} has no {name} at this point", module=module.name, name=node.attr)
+                program.refuse(statement.where(start), cause)
+            return
         module = variable.module
     cause = tr(
-        "{name} stands for {file}: use it only as {name}.NAME, for a NAME in that file",
+        "{name} stands for {file}: write only {name}.NAME",
         name=start.id,
         file=module.label,
     )
