@@ -12,6 +12,7 @@ from dm_labs.homework.language import tr
 
 LOADERS = {"import_module", "__import__", "run_path", "run_module", "spec_from_file_location"}
 STARTERS = {"open", "system", "popen", "Popen", "run", "call", "check_call", "check_output"}
+FOLDER_OF = ("parent", "parents", "dirname", "with_name")
 FILE_FACTS = {"__file__", "__doc__", "__package__", "__spec__", "__path__", "__annotations__"}
 
 
@@ -45,12 +46,15 @@ def unfollowed_code(program: Program, statement: Statement) -> Iterator[tuple[as
 
 def views_of_the_file(program: Program, statement: Statement) -> Iterator[tuple[ast.AST, str]]:
     file = statement.file
-    indexed = {node.value for node in statement.nodes if isinstance(node, ast.Subscript)}  # globals()[name] is fine
+    lookups = [node for node in statement.nodes if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load)]
+    indexed = {node.value for node in lookups}  # globals()[name] is fine
     bare_calls = {node.func for node in set(statement.nodes) - indexed if isinstance(node, ast.Call) and not node.args}
-    is_same_folder = statement.words & {"parent", "dirname"} and file.path.resolve().parent == program.folder
+    folders = [node for node in statement.nodes if getattr(getattr(node, "func", node), "attr", "") in FOLDER_OF]
+    in_folders = {part for node in folders for part in ast.walk(node)}
+    is_beside = file.path.resolve().parent == program.folder
     for name, node, _, is_later in statement.mentions:
         lists_names = node in bare_calls and (name == "globals" or name in ("locals", "vars", "dir") and not is_later)
-        is_harmless = file is program.main or statement.changes_path or name == "__file__" and is_same_folder
+        is_harmless = file is program.main or statement.changes_path or is_beside and node in in_folders
         if lists_names or name == "exec" or name in FILE_FACTS and not is_harmless:
             yield node, name
     for node in (node for node in statement.nodes if isinstance(node, ast.Attribute)):

@@ -21,6 +21,7 @@ from dm_labs.homework.results import at
 from dm_labs.homework.running.sources import read_chunks
 
 COURSE_MODULE = re.compile(r"dm\d\d_|dm_projects\b")
+ALREADY_LOADED = ("abc", "codecs", "io", "os", "site", "stat", *sys.builtin_module_names)  # when a script starts
 
 
 def is_installed(top: str) -> bool:
@@ -153,7 +154,7 @@ class Program:
 
     def find(self, top: str, place: str) -> ModuleSpec | None:
         """As in Python, a file beside the script comes before an installed one. None stands for a library."""
-        if top in ("", "dm_labs", *sys.builtin_module_names):
+        if top in ("", "dm_labs", *ALREADY_LOADED):
             return None
         specs = [PathFinder.find_spec(top, [str(folder)]) for folder in self.folders]
         if len({os.path.realpath(spec.origin) for spec in specs if spec and spec.origin}) > 1:

@@ -40,7 +40,7 @@ def mentions_in(node: ast.AST) -> list[Mention]:
     if isinstance(node, (ast.AugAssign, ast.Delete)):  # these need the old value too
         targets = node.targets if isinstance(node, ast.Delete) else [node.target]
         return [Mention(target.id, target, False) for target in targets if isinstance(target, ast.Name)]
-    name = getattr(node, "name", None)  # of a function or a class, or after `except ... as`
+    name = getattr(node, "name", getattr(node, "rest", None))  # of a function or a class, in `except` or in `case`
     return [Mention(name, node, True)] if isinstance(name, str) else []
 
 

@@ -18,9 +18,13 @@ def uses_in(program: Program, statement: Statement) -> Iterator[Use]:
         variable = file.variable(name)
         if is_later or not isinstance(node, ast.alias):
             yield Use(variable, node, binds, is_later, name)
-        if variable.module and isinstance(node, ast.Name) and not binds:
+        if variable.module and not variable.meaning:  # a package's __init__.py names a file that it did not import
+            program.refuse(
+                statement.where(node), tr("{module} has no {name} at this point", module=file.name, name=name)
+            )
+        elif variable.module and isinstance(node, ast.Name):
             yield from through_module(program, statement, variable.module, node, parents, is_later)
-        if name in ("eval", "globals"):  # any name may be read, from a string
+        if name in ("eval", "globals", "timeit", "cProfile"):  # any name may be read, from a string
             yield from (Use(each, node, False, True) for each in list(file.variables.values()) if each.meaning)
     local = {found.name: found.source for found in statement.imports if not found.is_global}
     for node in statement.nodes:
@@ -47,7 +51,7 @@ def through_module(
             return
         module = variable.module
     cause = tr(
-        "{name} stands for {file}: write only {name}.NAME",
+        "{name} stands for {file}: use this name only in {name}.NAME",
         name=start.id,
         file=module.label,
     )
