@@ -54,14 +54,14 @@ def check_path(path: Path) -> list[Result]:
     return results
 
 
-def results_and_note(path: Path, seconds: float = math.inf) -> tuple[list[Result], str]:
+def results_and_note(path: Path, seconds: float = math.inf, is_graded: bool = False) -> tuple[list[Result], str]:
     """The note names the subfolders that were passed over, if any."""
     with unpacked(path) as target:
         try:
             files = homework_files(target)  # a mistyped path is answered before torch is loaded
         except LabError as error:
             raise LabError(str(error).replace(str(target), str(path))) from None
-        results = check_in_child(target, seconds=seconds)
+        results = check_in_child(target, seconds=seconds, is_graded=is_graded)
         unread = unread_folders(target, files)
     note = tr("Only imported files were read in {folders}: to check a subfolder, name it.", folders=some(unread))
     return results, note if unread else ""

@@ -132,7 +132,7 @@ def grade_one(student: str, path: Path, required: list[str]) -> Grade:
         with tempfile.TemporaryDirectory() as alone:  # beside the others, a lone file could import a classmate's
             is_lone_file = path.is_file() and path.suffix.lower() in SUFFIXES
             results, note = results_and_note(
-                Path(shutil.copyfile(path, Path(alone, path.name))) if is_lone_file else path, SECONDS_EACH
+                Path(shutil.copyfile(path, Path(alone, path.name))) if is_lone_file else path, SECONDS_EACH, True
             )
     except Exception as error:  # whatever one submission does, it costs only its own row
         cause = str(error) if isinstance(error, LabError) else tr("the checker failed: {error!r}", error=error)

@@ -19,6 +19,8 @@ from dm_labs.homework.definitions import Definition
 from dm_labs.homework.language import tr
 from dm_labs.homework.loading import Homework
 from dm_labs.homework.results import Result
+from dm_labs.homework.running.in_place import in_scratch_copy
+from dm_labs.homework.running.notebooks import read_cell
 from dm_labs.homework.running.sources import Chunk
 from dm_labs.homework.values import literals_in
 from dm_labs.system.console import cell_name, ipython
@@ -49,7 +51,7 @@ def check_object(subject: Any) -> list[Result]:
         literals_in(chunk.parse()[0] for chunk in homework.chunks.values()),
         live=subject if is_model else None,
     )
-    with torch.random.fork_rng([]):
+    with torch.random.fork_rng([]), in_scratch_copy():
         judge_all(findings, homework, {})
     asked += [one for one, result in findings.results.items() if result.failed and one not in asked]
     return in_order([findings.results.get(one) or not_judged(one.chunk, one.node) for one in asked])
@@ -83,5 +85,5 @@ def definition_of(value: Any, homework: Homework) -> Definition | None:
 def timed_cell(name: str) -> str:
     """Python keeps no source for a `%%time` cell, but IPython's history has it."""
     cells = ipython().history_manager.input_hist_raw if ipython() else []
-    timed = [cell.lstrip().partition("\n")[2] for cell in cells if cell.lstrip().startswith("%%time")]
+    timed = [read_cell(cell).python for cell in cells if cell.lstrip().startswith("%%time")]
     return next((cell for cell in timed[::-1] if re.search(rf"(class|def) +{name}\b", cell)), "")

@@ -21,6 +21,7 @@ from dm_labs.homework.definitions import Definition
 from dm_labs.homework.language import tr
 from dm_labs.homework.pieces import LESSON_MODULES
 from dm_labs.homework.results import Result, Stopped, at, is_plain_slip, sentences
+from dm_labs.homework.running.notebooks import offer_ipythons_names
 from dm_labs.homework.running.sources import Chunk, Unreadable, label_of, pieces_named, read_chunks
 
 # Called with a step's name and its kind ("import", "statement" or "piece"). It raises Stopped to cut the step short.
@@ -121,7 +122,12 @@ class Homework(MetaPathFinder, Loader):
         module.__package__ = ".".join(self.packages_of(path))
         for chunk, tree in self.parse(path):
             self.chunks[chunk.filename] = chunk
-            if re.search(r"(?m)^%?run ", chunk.text):
+            if chunk.cell is not None:
+                offer_ipythons_names(vars(module))
+            if chunk.writes:
+                with contextlib.suppress(OSError):
+                    chunk.writes.write()
+            if re.search(r"(?m)^%?run ", chunk.source):
                 self.unbound.setdefault("*", tr("the %run in {label} was passed over.", label=chunk.label))
             for statement in tree.body:
                 self.run_statement(statement, chunk, vars(module))

@@ -1,15 +1,10 @@
-"""The child process: check the homework under a watchdog, and tell the parent through a log file.
-
-Each line of the log is JSON: {"step", "patience"} when a step starts or resumes, then {"results"} at the end.
-"""
+"""The checker's child process: check the homework under a watchdog, which tells the parent of each step."""
 
 from __future__ import annotations
 
 import _thread
 import contextlib
 import faulthandler
-import json
-import os
 import signal
 import sys
 import threading
@@ -19,13 +14,18 @@ import warnings
 from itertools import takewhile
 from pathlib import Path
 from types import FrameType
-from typing import Any, Iterator, NamedTuple, TextIO
+from typing import Any, Callable, Iterator, NamedTuple
 
-from dm_labs.homework.language import LANGUAGE, tr
-from dm_labs.homework.overlay import Overlay
-from dm_labs.homework.protection import caches, limit_waits_and_memory, refuse_other_writes, sparing_files
+from torch.utils.data import DataLoader
+
+from dm_labs.homework.checker import check
+from dm_labs.homework.language import tr
 from dm_labs.homework.results import Stopped
+from dm_labs.homework.running.child import Child
+from dm_labs.homework.running.linux import limit_memory
+from dm_labs.system.patching import patched
 
+MEMORY_BYTES = 4 * 2**30  # beyond what torch itself has taken
 ORPHAN_SECONDS = 5.0  # past a step's patience. By then, a parent that is alive has ended this process
 
 
@@ -48,20 +48,17 @@ class Step(NamedTuple):
 class Watchdog:
     """Interrupts a step that runs too long. A thread does it, as Windows has no SIGALRM."""
 
-    def __init__(self, log: TextIO, limits: dict[str, float], fatal: dict[str, str]) -> None:
-        self.log = log
+    def __init__(self, child: Child, limits: dict[str, float], fatal: dict[str, str]) -> None:
+        self.child = child
         self.limits = limits
         self.fatal = fatal  # steps that ended an earlier child, and how
         self.steps: list[Step] = []
-        self.parent = os.getppid()
         signal.signal(signal.SIGINT, self.interrupt)
         threading.Thread(target=self.watch, daemon=True).start()
 
     def watch(self) -> None:
         while True:
             time.sleep(0.1)
-            if os.getppid() != self.parent:  # it was killed
-                os._exit(1)
             if any(step.overdue() for step in self.steps[-1:]):
                 _thread.interrupt_main()
 
@@ -73,7 +70,7 @@ class Watchdog:
             raise Stopped(tr("was stopped at the time limit (an endless loop, or a long run?)"))
 
     def send(self, **message: Any) -> None:
-        print(json.dumps(message), file=self.log, flush=True)
+        self.child.send(**message)
         # This timer ends the process even in compiled code, and on Windows, where a parent's id outlives it.
         faulthandler.dump_traceback_later(message.get("patience", 0) + ORPHAN_SECONDS, exit=True, file=2)
 
@@ -95,19 +92,20 @@ class Watchdog:
                 self.send(step=old.name, patience=old.patience)
 
 
-def main() -> None:
-    job = json.loads(sys.argv.pop())
-    sys.argv[:] = [job["path"]]
-    warnings.simplefilter("ignore")
-    LANGUAGE.set(job["language"])
-    with open(job["log"], "w", encoding="ascii") as log:
-        from dm_labs.homework.checker import check  # imports torch
+def short_sleep(sleep: Callable[[float], None], seconds: float) -> None:
+    sleep(min(float(seconds), 0.1))  # a long wait could not be interrupted
 
-        overlay = Overlay(Path(job["log"]).parent, caches())
-        refuse_other_writes(overlay, may_start_programs=False)
-        limit_waits_and_memory()
-        watchdog = Watchdog(log, job["limits"], job["fatal"])
-        os.chdir(job["path"] if os.path.isdir(job["path"]) else os.path.dirname(job["path"]))  # where its data lies
-        with sparing_files(overlay):
-            watchdog.send(results=check(Path(job["path"]), watchdog.guard))
-    os._exit(0)  # without waiting for threads that the student's code started
+
+def without_workers(iterate: Callable[..., Any], loader: Any) -> Any:
+    """The same batches. Graded code may not open the sockets that workers need."""
+    vars(loader).update(num_workers=0, persistent_workers=False, timeout=0)
+    return iterate(loader)
+
+
+def work(child: Child, path: Path, limits: dict[str, float], fatal: dict[str, str]) -> None:
+    sys.argv[:] = [str(path)]
+    warnings.simplefilter("ignore")
+    limit_memory(MEMORY_BYTES)
+    watchdog = Watchdog(child, limits, fatal)
+    with patched(time, "sleep", short_sleep), patched(DataLoader, "__iter__", without_workers):
+        child.finish(result=check(path, watchdog.guard))

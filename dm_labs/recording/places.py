@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 import functools
 import linecache
 import os
@@ -32,10 +33,15 @@ Stack = Tuple[Place, ...]  # the user's lines that led somewhere, the innermost 
 
 @functools.lru_cache(maxsize=None)
 def is_course(file: str) -> bool:
-    """Whether it is one of the lessons or projects that came with the labs."""
+    """Whether it is one of the lessons or projects that came with the labs, or an unchanged copy of one."""
     path = Path(os.path.realpath(file))
-    is_lesson = path.parent == LABS.parent and re.fullmatch(r"dm0\d_\w+\.py", path.name)
-    return bool(is_lesson) or path.parent == LABS.parent / "dm_projects" or path == LABS / "by_hand.py"
+    ours = (
+        LABS.parent / path.name
+        if re.fullmatch(r"dm0\d_\w+\.py", path.name)
+        else LABS.parent / "dm_projects" / path.name
+    )
+    ours = LABS / path.name if path.name == "by_hand.py" else ours
+    return path.is_file() and ours.is_file() and filecmp.cmp(path, ours, shallow=False)
 
 
 @functools.lru_cache(maxsize=None)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import sys
-import types
 from contextlib import contextmanager
 from typing import Any, Callable, Iterator
 
@@ -30,17 +28,3 @@ def patched(owner: Any, name: str, around: Callable[..., Any]) -> Iterator[None]
     finally:
         is_on = False
         setattr(owner, name, stored)
-
-
-def other_names(wanted: dict[int, Any]) -> list[tuple[Any, str, Any]]:
-    """Where `from library import name` has put functions, given by id: the module, the name, and that id's value."""
-    modules = [module for module in list(sys.modules.values()) if isinstance(module, types.ModuleType)]
-    in_python = [
-        module for module in modules if "__file__" in vars(module) or vars(module).get("__name__") == "__main__"
-    ]
-    return [
-        (module, name, wanted[id(value)])
-        for module in {id(module): module for module in in_python}.values()
-        for name, value in list(vars(module).items())
-        if id(value) in wanted
-    ]

@@ -1,14 +1,20 @@
 """Ways to make a student's folder."""
 
 import ast
+import ctypes
 import shutil
+import sys
 from pathlib import Path
+
+import pytest
 
 from dm_labs.homework.checker import check
 from dm_labs.homework.pieces import LESSON_MODULES, LESSONS_FOLDER, PIECES
 
 CORRECT = Path(__file__).parent / "correct"
 TAUGHT = {piece.name: piece for piece in PIECES if piece.module in LESSON_MODULES}
+HAS_LANDLOCK = sys.platform == "linux" and ctypes.CDLL(None).syscall(444, None, 0, 1) > 1
+needs_landlock = pytest.mark.skipif(not HAS_LANDLOCK, reason="needs Landlock")
 IMPORTS = "import copy, math, torch\nimport torch.nn as nn\nimport torch.nn.functional as F\n"
 
 

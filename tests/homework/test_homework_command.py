@@ -41,7 +41,7 @@ def test_the_report_names_the_lesson_and_the_next_piece_on_any_console(monkeypat
 
 
 def test_a_file_without_a_piece_is_the_users_mistake(tmp_path, monkeypatch):
-    monkeypatch.setattr(command, "check_in_child", lambda path, seconds: [])
+    monkeypatch.setattr(command, "check_in_child", lambda path, **_: [])
     (tmp_path / "hw.py").touch()
     with pytest.raises(LabError, match="none of the lessons' pieces"):
         check_command(str(tmp_path))

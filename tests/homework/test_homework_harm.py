@@ -1,13 +1,12 @@
 """Whatever a script saves or deletes, checking it changes none of the student's files."""
 
-import ctypes
 import importlib.util
 import sys
 import time
 from pathlib import Path
 
 import pytest
-from homework_samples import IMPORTS, source_of
+from homework_samples import IMPORTS, needs_landlock, source_of
 from lab_helpers import contents, start
 
 from dm_labs.homework.runner import check_in_child
@@ -46,7 +45,7 @@ if importlib.util.find_spec("sentencepiece"):
     ACCIDENTS.append("import sentencepiece as s; s.SentencePieceTrainer.Train(f'--model_prefix={target} --input=mine')")
 
 
-@pytest.mark.parametrize("way", ["beside the script", "absolute", "after chdir"])
+@pytest.mark.parametrize("way", ["beside the script", pytest.param("absolute", marks=needs_landlock), "after chdir"])
 def test_no_file_changes_and_the_pieces_are_still_judged(tmp_path, way):
     work = tmp_path / "work"
     for folder in (work / "saved", tmp_path / "elsewhere"):
@@ -75,7 +74,7 @@ def test_a_demo_may_still_save_and_load_in_the_scratch_folder(tmp_path):
         "axis = torch.load('out/a/axis.pt')\ntorch.optim.Adam(nn.Linear(1, 1).parameters()).step()\n"
     )
     (tmp_path / "hw.py").write_text(IMPORTS + demo + NORM.replace("dim=-1", "dim=axis"))
-    assert [result.verdict for result in check_in_child(tmp_path)] == ["ok"]
+    assert [(result.verdict, result.message) for result in check_in_child(tmp_path)] == [("ok", "")]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="memory is capped on Linux only")
@@ -85,7 +84,7 @@ def test_memory_is_capped(tmp_path):
     assert norm.verdict == "ok" and "hw.py:4" in file.message and "memory" in file.message
 
 
-@pytest.mark.skipif(sys.platform != "linux" or ctypes.CDLL(None).syscall(444, None, 0, 1) < 1, reason="needs Landlock")
+@needs_landlock
 def test_on_linux_no_compiled_library_can_change_a_file(tmp_path):
     (tmp_path / "model.pt").write_text("a week of training")
     accidents = f"path = {bytes(tmp_path / 'model.pt')!r}\nlibc.fopen(path, b'w')\nlibc.unlink(path)\n"
@@ -111,7 +110,7 @@ def test_a_looping_child_ends_when_its_parent_is_killed(tmp_path, loop):
     limits = {"statement": 1.0, "piece": 1.0, "import": 20.0}
     program = f"from dm_labs.homework.runner import *; check_in_child(Path({str(tmp_path / 'hw.py')!r}), {limits})"
     parent = start("-c", program, TMPDIR=str(tmp_path))
-    (mark,) = wait_for(lambda: list(tmp_path.glob("dm-check-*/files/**/pid-*")))
+    (mark,) = wait_for(lambda: list(tmp_path.glob("dm-*/files/**/pid-*")))
     time.sleep(0.3)  # for the loop to begin
     parent.kill()
     parent.communicate()

@@ -11,8 +11,8 @@ from typing import Any, Iterator, List, Sequence
 
 from dm_labs.homework.diagnosing.findings import Finding
 from dm_labs.homework.language import LANGUAGE, speaking, tr
+from dm_labs.homework.running.script import observe_in_child, require_torch
 from dm_labs.homework.running.sources import place
-from dm_labs.homework.scripts import observe_in_child, require_torch
 from dm_labs.homework.tracing.rows import Row, text_lines
 from dm_labs.reporting import notebook
 from dm_labs.system.console import answer, say, some
@@ -27,12 +27,14 @@ class Diagnosis(List[Finding]):
         self.language = LANGUAGE.get()
         self.passes = 0
         self.notes: list[str] = []
+        self.limit = ""  # why the script stopped, if that was our doing
         self.rows: list[Row] = []  # the steps before a crash
 
     def fill(self, result: dict[str, Any]) -> Diagnosis:
         self[:] = [Finding(*fields) for fields in result["findings"]]
         self.passes = result["passes"]
         self.notes = result["notes"]
+        self.limit = result["limit"]
         self.rows = [Row(*fields) for fields in result["rows"]]
         return self
 
@@ -88,7 +90,7 @@ def diagnose_command(script: Path, arguments: Sequence[str], steps: int | None, 
     if not (diagnosis.passes or has_crashed):
         if as_json:
             return 2
-        raise LabError(no_training())
+        raise LabError("\n".join([diagnosis.limit or no_training(), *diagnosis.notes]))
     return int(any(finding.verdict == "wrong" for finding in diagnosis))
 
 
@@ -126,10 +128,10 @@ def report_lines(diagnosis: Diagnosis) -> Iterator[str]:
 
 def closing_lines(diagnosis: Diagnosis) -> Iterator[str]:
     verdicts = [finding.verdict for finding in diagnosis]
+    yield from filter(None, [*diagnosis.notes, diagnosis.limit])
     if not diagnosis.passes:
-        yield tr("No training was seen.") if "wrong" in verdicts else no_training()
+        yield tr("No training was seen.") if "wrong" in verdicts or diagnosis.limit else no_training()
         return
-    yield from diagnosis.notes
     yield tr(
         "{wrong} wrong, {suspect} suspect, {ok} ok, {unchecked} unchecked.",
         wrong=verdicts.count("wrong"),

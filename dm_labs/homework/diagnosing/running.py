@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import tempfile
-from pathlib import Path
-from typing import Iterator
+from typing import Any, Iterator
 
 import torch
 
 from dm_labs.homework.diagnosing.findings import REREAD, VERDICTS, Finding, Seen
 from dm_labs.homework.diagnosing.watching import Watcher
 from dm_labs.homework.language import tr
-from dm_labs.homework.overlay import Overlay
-from dm_labs.homework.protection import caches, sparing_files
 from dm_labs.homework.results import Stopped
-from dm_labs.homework.running.locations import crash_message, locate
+from dm_labs.homework.running.guard import Guard
+from dm_labs.homework.running.in_place import all_that_trains, in_scratch_copy, restored
+from dm_labs.homework.running.locations import crash_message, limit_note, locate
+from dm_labs.homework.running.script import Script
 from dm_labs.homework.running.sources import place
-from dm_labs.homework.scripts import Finish, Script, print_traceback
 from dm_labs.homework.tracing.listing import Listing
 from dm_labs.homework.tracing.mismatch import explain
 from dm_labs.homework.tracing.rows import Row
@@ -53,33 +50,44 @@ def steps_before(watcher: Watcher, error: BaseException) -> list[Row]:
     return Listing(record).rows() if repr(again) == repr(error) else []
 
 
-def conclude(watcher: Watcher, overlay: Overlay, error: BaseException | None, has_ended: bool) -> dict[str, object]:
+def conclude(watcher: Watcher, guard: Guard, error: BaseException | None, has_ended: bool) -> dict[str, Any]:
     with unobserved():
         results = watcher.results(has_ended and error is None)
     rows = []
+    limit = ""
     if error is not None and not isinstance(error, KeyboardInterrupt) and not watcher.is_shortened:
         message, stack = crash_message(error)
-        causes = explain(watcher.failure) if watcher.failure and watcher.failure.led_to(error) else []
-        results.insert(0, Seen("crash", "wrong", " ".join([message, *causes]), stack))
+        failure = watcher.failure if watcher.failure and watcher.failure.led_to(error) else None
+        causes = explain(failure) if failure else []
+        limit = "" if failure else limit_note(guard, error)
+        if not limit:
+            results.insert(0, Seen("crash", "wrong", " ".join([message, *causes]), stack))
         rows = steps_before(watcher, error) if causes else []
     notes = []
     if watcher.passes:
         notes.append(tr("Backward passes watched: {count}.", count=len(watcher.passes)))
-    if written := [os.path.basename(path) for path in overlay.written if os.path.isfile(overlay.copy_of(path))]:
+    with guard.busy():
+        written = sorted(path.name for path in guard.scratch.written())
+    if written:
         notes.append(
             tr("These files were written only to a scratch folder, and not kept: {files}", files=some(written))
         )
     results.sort(key=lambda seen: VERDICTS.index(seen.verdict))
-    return {"findings": list(map(worded, results)), "passes": len(watcher.passes), "notes": notes, "rows": rows}
+    findings = list(map(worded, results))
+    return {"findings": findings, "passes": len(watcher.passes), "notes": notes, "rows": rows, "limit": limit}
 
 
-def watch_script(script: Script, finish: Finish, steps: int | None) -> None:
-    watcher = Watcher(steps, stop=lambda: finish(conclude(watcher, script.overlay, None, False)))
+def watch_script(script: Script, steps: int | None) -> None:
+    def finish(error: BaseException | None = None, has_ended: bool = False) -> None:
+        result = conclude(watcher, script.child.guard, error, has_ended)
+        if error is not None and result["findings"][0].finding == "crash" and not isinstance(error, SystemExit):
+            script.print_traceback(error)
+        script.finish({**result, "notes": [*result["notes"], *script.notes()]})
+
+    watcher = Watcher(steps, stop=finish)
     with watcher.observing():
         error = script.run()
-    if error is not None and not isinstance(error, (KeyboardInterrupt, SystemExit)) and not watcher.is_shortened:
-        print_traceback(error)
-    finish(conclude(watcher, script.overlay, error, True))
+    finish(error, has_ended=True)
 
 
 @contextlib.contextmanager
@@ -91,15 +99,14 @@ def watch_block(steps: int | None, result: dict[str, object]) -> Iterator[None]:
 
     watcher = Watcher(steps, stop)
     eager = getattr(torch.compiler, "set_stance", contextlib.nullcontext)  # a compiled model shows no operations
-    with tempfile.TemporaryDirectory(prefix="dm-") as scratch:
-        overlay = Overlay(Path(scratch), caches())
+    with in_scratch_copy() as guard, restored(all_that_trains()):
         error: BaseException | None = None
         try:
-            with eager("force_eager"), sparing_files(overlay, windows=[]), watcher.observing():
+            with eager("force_eager"), watcher.observing():
                 yield
         except BaseException as raised:
             error = raised
         was_stopped = isinstance(error, (Stopped, KeyboardInterrupt)) or (error is not None and watcher.is_shortened)
-        result.update(conclude(watcher, overlay, None if was_stopped else error, not was_stopped))
+        result.update(conclude(watcher, guard, None if was_stopped else error, not was_stopped))
     if error is not None and not was_stopped:
         raise error

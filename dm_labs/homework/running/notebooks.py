@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import ast
+import builtins
+import importlib
+import os
 import re
 import shlex
 import textwrap
@@ -18,6 +21,10 @@ ONLY_SHOWS = re.compile(
 )
 
 
+class NeedsIPython(Exception):
+    """A line that only IPython can run."""
+
+
 class Line(NamedTuple):
     number: int
     text: str
@@ -30,12 +37,31 @@ class WrittenFile(NamedTuple):
     mode: str
     text: str
 
+    def write(self) -> None:
+        with open(os.path.expanduser(self.path), self.mode, encoding="utf-8") as file:
+            file.write(self.text)
+        importlib.invalidate_caches()  # a later cell may import it
+
 
 class Cell(NamedTuple):
     python: str
     skipped: tuple[Line, ...] = ()  # shell commands and magics that may change something, and are not run
     refused: tuple[Line, ...] = ()  # the same, where later lines would surely lack what they define
     writes: WrittenFile | None = None  # then `python` is that file's code, if it is a script, and is not to be run
+
+
+def offer_ipythons_names(namespace: dict[str, object]) -> None:
+    """A notebook has these two without an import."""
+
+    def display(*values: object, **options: object) -> None:
+        for value in values:
+            print(repr(value))
+
+    def get_ipython() -> None:
+        raise NeedsIPython("get_ipython()")
+
+    vars(builtins)["display"] = display
+    namespace["get_ipython"] = get_ipython  # not a builtin: libraries would take us for IPython
 
 
 def read_cell(source: str) -> Cell:

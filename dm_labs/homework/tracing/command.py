@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, List, Sequence
 
 from dm_labs.homework.language import LANGUAGE, speaking, tr
-from dm_labs.homework.scripts import observe_in_child, require_torch
+from dm_labs.homework.running.script import observe_in_child, require_torch
 from dm_labs.homework.tracing.rows import Row, text_lines
 from dm_labs.reporting import notebook, page
 from dm_labs.reporting.outputs import Output
@@ -70,6 +70,8 @@ def trace_script(script: Path, arguments: Sequence[str], output: Output | None, 
     result = observe_in_child(
         observer, script, arguments, tokens=token_lists(tokens), with_page=bool(output) or in_notebook()
     )
+    if result["limit"] and not result["rows"]:
+        raise LabError("\n".join(result["notes"]))
     if not (result["rows"] or result["crashed"]):
         raise LabError(
             tr(
@@ -87,12 +89,14 @@ def trace_model(model: Any, args: Any, kwargs: Any, output: Output | None, token
     require_torch()
     from torch.nn import Module
 
+    from dm_labs.homework.running.in_place import in_scratch_copy
     from dm_labs.homework.tracing.running import gather, trace_call
 
     if not isinstance(model, Module):
         raise LabError(tr("trace takes a model and its inputs, or a script's path: not {name}", name=repr(model)[:60]))
     names = token_lists(tokens)
-    record, error = trace_call(model, args, kwargs)
+    with in_scratch_copy():
+        record, error = trace_call(model, args, kwargs)
     trace = deliver(gather(record, error, names, bool(output) or in_notebook()), type(model).__name__, output, lang)
     answer(repr(trace))
     if error:

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import linecache
 import sys
 import weakref
-from typing import Any, Callable, Iterator, Sequence
+from typing import Any, Callable, Sequence
 
 import torch
 import torch.nn as nn
 
 from dm_labs.homework.language import tr
-from dm_labs.homework.running.locations import crash_message, locate
+from dm_labs.homework.running.in_place import restored
+from dm_labs.homework.running.locations import crash_message, limit_note, locate
+from dm_labs.homework.running.script import Script
 from dm_labs.homework.running.sources import place
-from dm_labs.homework.scripts import Finish, Script, print_traceback
 from dm_labs.homework.tracing.labels import Labels
 from dm_labs.homework.tracing.listing import Listing
 from dm_labs.homework.tracing.mismatch import explain
@@ -112,37 +112,29 @@ def crash_notes(record: Any, error: BaseException) -> list[str]:
     return [message, *where, *(explain(failure) if failure else [])]
 
 
-def trace_script(script: Script, finish: Finish, tokens: list[list[str]], with_page: bool) -> None:
-    seeker = Seeker(lambda: finish(gather(seeker.best, None, tokens, with_page)))
+def trace_script(script: Script, tokens: list[list[str]], with_page: bool) -> None:
+    def finish(record: LineRecorder | None, error: BaseException | None = None, limit: str = "") -> None:
+        result = gather(record, error, tokens, with_page)
+        script.finish({**result, "notes": [*result["notes"], *script.notes(), *filter(None, [limit])], "limit": limit})
+
+    seeker = Seeker(lambda: finish(seeker.best))
     with patched(nn.Module, "__init__", seeker.constructed), seeker.observing():
         error = script.run()
     error = None if isinstance(error, KeyboardInterrupt) else error
+    if error and not (seeker.failure and seeker.failure.led_to(error)):
+        if limit := limit_note(script.child.guard, error):
+            finish(seeker.best, limit=limit)
     if error and not isinstance(error, SystemExit):
-        print_traceback(error)
+        script.print_traceback(error)
     shown = seeker if seeker.best is None or seeker.roots[-1].has_failed else seeker.best
     shown.failure = seeker.failure
-    finish(gather(shown, error, tokens, with_page))
-
-
-@contextlib.contextmanager
-def averages_kept(model: nn.Module) -> Iterator[None]:
-    """In training mode, BatchNorm and its like move their running averages. Here they move copies."""
-    norms = [one for one in model.modules() if any("norm" in kind.__name__.lower() for kind in type(one).__mro__)]
-    buffers = [(norm, *named) for norm in norms for named in norm.named_buffers(recurse=False)]
-    buffers = [(norm, name, x) for norm, name, x in buffers if not isinstance(x, nn.UninitializedBuffer)]
-    for norm, name, buffer in buffers:
-        setattr(norm, name, buffer.clone())
-    try:
-        yield
-    finally:
-        for norm, name, buffer in buffers:
-            setattr(norm, name, buffer)
+    finish(shown, error)
 
 
 def trace_call(model: nn.Module, args: Any, kwargs: Any) -> tuple[LineRecorder, Exception | None]:
-    """The random state and the running averages are put back, and no gradient is kept."""
+    """The random state, the weights and the buffers are put back, and no gradient is kept."""
     record = LineRecorder()
-    with torch.random.fork_rng([]), torch.no_grad(), averages_kept(model), record.observing():
+    with torch.random.fork_rng([]), torch.no_grad(), restored(model.modules()), record.observing():
         try:
             model(*args, **kwargs)
         except Exception as error:
