@@ -1,18 +1,40 @@
 """Lesson 1: turn token ids into vectors that say which word it is and where it stands.
 
-A network computes with vectors, not words, so `Embedding` keeps one learnt vector for each
-word. A recurrent network would now read them one at a time, which tells it their order but
-makes it slow. A Transformer reads them all at once, so the order has to be written into the
-vectors themselves. `PositionEncoding` adds waves of many lengths, like the hands of a clock:
-fast ones tell neighbours apart, slow ones tell the start from the end.
+A Transformer reads one sentence, the SOURCE, and writes another, the TARGET, such as its translation.
+Its ENCODER does the reading (lessons 1 to 5), and its DECODER does the writing (lessons 6 to 8).
+
+Text is first cut into TOKENS: words, characters or punctuation marks. We often just say "words".
+The VOCABULARY lists all the known tokens, and a token's ID is its number in that list. A BATCH is several
+sentences that are computed together. They must be equally long, so we fill the short ones with id 0: PADDING.
+
+PyTorch keeps numbers in TENSORS, which are like matrices with any number of axes. A tensor's SHAPE is the
+size of each axis, and our comments give it in brackets. `[batch, length, d_model]` means `batch` sentences,
+`length` tokens in each, and `d_model` numbers for each token. Those numbers are the token's FEATURES, and
+`d_model` is the model's WIDTH.
+
+Each piece is a class built on `nn.Module`. Its `__init__` makes its PARAMETERS, also called weights: numbers
+that start at random, and that TRAINING improves from examples. Calling a piece, as in `embedding(ids)`, runs
+its `forward`. Type hints, such as `x: torch.Tensor`, only tell you what is expected.
+
+A network computes with vectors, not words, so `Embedding` keeps a table with one learnt vector for each word.
+A Transformer reads all the words at once, so their order has to be written into the vectors themselves.
+`PositionEncoding` (PE) adds waves of many lengths, like the hands of a clock: fast ones tell neighbours apart,
+and slow ones tell the start from the end. Wave i fills two features, 2i and 2i + 1.
 
     x = embed(id) * sqrt(d_model) + PE(position)
     PE(position, 2i)     = sin(position / 10000^(2i / d_model))
     PE(position, 2i + 1) = cos(position / 10000^(2i / d_model))
 
-DROPOUT first appears here. In training it sets a random tenth of the numbers to 0 and scales the
-rest up, so the model cannot lean on any one of them. That reduces overfitting: memorising the
-training data instead of learning rules that hold for new data. After `.eval()` it does nothing.
+Why sqrt(d_model)? The table starts with small numbers, of about 1 / sqrt(d_model), as weights usually do.
+The waves lie between -1 and 1, and would drown them. Times sqrt(d_model), a word is about as big as a wave.
+
+BROADCASTING lets tensors of different shapes be added or multiplied. Shapes are lined up from the right, and
+an axis that is missing, or of size 1, is repeated. So `[2, 4, 512] + [1, 4, 512]` adds the same positions to
+both sentences. `unsqueeze(n)` inserts such an axis of size 1, as axis n.
+
+DROPOUT sets a random tenth of the numbers to 0 in training, and scales the rest up, so the model cannot rely on
+any one of them. That reduces OVERFITTING: memorising the training data instead of learning rules that hold for
+new data. A new module is in training mode. `.eval()` puts it in evaluation mode, where dropout does nothing.
 
 Paper: "Attention Is All You Need" (Vaswani et al., 2017), sections 3.4, 3.5 and 5.4.
 
@@ -22,14 +44,18 @@ Try:
 - Delete the `nn.init.normal_` line. How big are the words now, beside the positions?
 """
 
+# Later lessons use copy and F. They are here so that `from dm01_input import *` gives all the usual names.
+import copy
 import math
 import sys
 from pathlib import Path
 from typing import Any
 
+import matplotlib.pyplot as plt
 import numpy as np
 import torch
 import torch.nn as nn
+import torch.nn.functional as F
 
 
 class Embedding(nn.Module):
@@ -39,49 +65,47 @@ class Embedding(nn.Module):
         super().__init__()
         self.vocab_size = vocab_size
         self.d_model = d_model
-        self.embed = nn.Embedding(vocab_size, d_model)
-        # Start small: times sqrt(d_model), a word is then about as big as a position.
+        self.embed = nn.Embedding(vocab_size, d_model)  # the table: one row for each id
+        # Start small: random numbers whose standard deviation (std, their typical size) is 1 / sqrt(d_model).
         nn.init.normal_(self.embed.weight, std=d_model**-0.5)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        try:
-            return self.embed(x) * math.sqrt(self.d_model)  # [batch, length] -> [batch, length, d_model]
-        except (IndexError, RuntimeError):
-            self.check_ids(x)
-            raise
+        return self.look_up(x) * math.sqrt(self.d_model)  # [batch, length] -> [batch, length, d_model]
 
-    def check_ids(self, x: torch.Tensor) -> None:
-        """Say why a lookup failed. This is only a check: skip it on a first reading."""
-        if x.dtype not in (torch.int64, torch.int32):
-            raise TypeError(f"token ids must be torch.long, not {x.dtype}: use ids.long()") from None
-        for token in x.flatten().tolist():
-            if not 0 <= token < self.vocab_size:
-                message = f"token id {token} is outside a vocabulary of {self.vocab_size} (ids start at 0)"
-                raise IndexError(message) from None
+    def look_up(self, ids: torch.Tensor) -> torch.Tensor:
+        """This is `self.embed(ids)`, with a clearer message if an id is wrong."""
+        try:
+            return self.embed(ids)
+        except (IndexError, RuntimeError):
+            if ids.dtype not in (torch.int64, torch.int32):  # a tensor's dtype is the type of its numbers
+                raise TypeError(f"token ids must be torch.long, not {ids.dtype}: use ids.long()") from None
+            for token in ids.flatten().tolist():
+                if not 0 <= token < self.vocab_size:
+                    message = f"token id {token} is outside a vocabulary of {self.vocab_size} (ids start at 0)"
+                    raise IndexError(message) from None
+            raise
 
 
 class PositionEncoding(nn.Module):
-    """Add a fixed pattern of sines and cosines, a different one at each position."""
-
-    pe: torch.Tensor
+    """Add a fixed pattern of sines and cosines, a different one at each of up to `max_len` positions."""
 
     def __init__(self, d_model: int, dropout: float = 0.1, max_len: int = 5000) -> None:
         super().__init__()
         self.dropout = nn.Dropout(dropout)
-        position = torch.arange(max_len).unsqueeze(1)  # [max_len, 1]
-        frequency = 10000 ** (-torch.arange(0, d_model, 2) / d_model)  # [d_model / 2]
-        angle = position * frequency  # [max_len, d_model / 2]
-        pe = torch.zeros(max_len, d_model)
-        pe[:, 0::2] = torch.sin(angle)
-        pe[:, 1::2] = torch.cos(angle[:, : d_model // 2])  # an odd width has one cosine fewer
-        # A buffer is saved and moved with the model, but never trained.
+        position = torch.arange(max_len).unsqueeze(1)  # [max_len, 1]: arange counts 0, 1, 2, ... as range does
+        frequency = 10000 ** (-torch.arange(0, d_model, 2) / d_model)  # [d_model / 2]: one for each wave
+        angle = position * frequency  # [max_len, d_model / 2], by broadcasting
+        pe = torch.zeros(max_len, d_model)  # [max_len, d_model]
+        pe[:, 0::2] = torch.sin(angle)  # every row; columns 0, 2, 4, ...
+        pe[:, 1::2] = torch.cos(angle[:, : d_model // 2])  # columns 1, 3, 5, ...; an odd width has one fewer
+        # This makes self.pe. A buffer is saved with the model, as a parameter is, but never trained.
         self.register_buffer("pe", pe.unsqueeze(0))  # [1, max_len, d_model]
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        length, max_len = x.size(1), self.pe.size(1)
+        length = x.size(1)  # the size of axis 1
+        max_len = self.pe.size(1)
         if length > max_len:
             raise ValueError(f"{length} tokens do not fit a position table with max_len={max_len}")
-
         return self.dropout(x + self.pe[:, :length])  # [batch, length, d_model]
 
 
@@ -95,11 +119,13 @@ SOURCE_IDS = [[100, 2, 421, 508], [491, 998, 221, 0]]
 
 def use_position() -> torch.Tensor:
     """Embed the example and add its positions: [2, 4, 512]."""
-    words = Embedding(vocab_size=1000, d_model=512)(torch.tensor(SOURCE_IDS))
-    return PositionEncoding(d_model=512)(words)
+    embedding = Embedding(vocab_size=1000, d_model=512)
+    positions = PositionEncoding(d_model=512)
+    words = embedding(torch.tensor(SOURCE_IDS))
+    return positions(words)
 
 
-# The rest of this file only prints and draws.
+# The rest of this file prints and draws. The experiments are at the end, under `__main__`.
 
 
 def show(label: str, value: object) -> None:
@@ -114,8 +140,6 @@ def show(label: str, value: object) -> None:
 
 def new_figure(width: float, height: float) -> Any:
     """Start a figure. Its size is in inches."""
-    import matplotlib.pyplot as plt
-
     if "--show" in sys.argv:
         return plt.figure(figsize=(width, height), constrained_layout=True)  # this kind can open a window
     return plt.Figure(figsize=(width, height), constrained_layout=True)  # this kind needs no screen
@@ -123,8 +147,6 @@ def new_figure(width: float, height: float) -> Any:
 
 def save_figure(figure: Any, name: str) -> None:
     """Save a figure under figures/, and with `--show` open it too."""
-    import matplotlib.pyplot as plt
-
     path = Path("figures") / name
     try:
         path.parent.mkdir(exist_ok=True)
@@ -143,35 +165,35 @@ def draw_positions() -> None:
     curves, picture = figure.subplots(1, 2)
     for feature in (100, 101, 160, 240):
         curves.plot(table[:, feature], label=f"feature {feature}")
-    curves.set(title="Each feature is a wave; later ones are slower", xlabel="position", ylabel="value")
-    curves.set_ylim(-1.6, 1.1)
+    curves.set_title("Each feature is a wave; later ones are slower")
+    curves.set(xlabel="position", ylabel="value", ylim=(-1.6, 1.1))
     curves.legend(loc="lower center", ncol=2)
     figure.colorbar(picture.imshow(table[:, 0::2], aspect="auto", cmap="RdBu_r"))
-    picture.set(
-        title="Each position (row) has its own pattern",
-        xlabel="i (the colour is feature 2i, a sine)",
-        ylabel="position",
-    )
+    picture.set_title("Each position (row) has its own pattern")
+    picture.set_xlabel("i (the colour is feature 2i, a sine)")
+    picture.set_ylabel("position")
     save_figure(figure, "dm01_positions.png")
 
 
 if __name__ == "__main__":
-    torch.manual_seed(0)
-    embedding, positions = Embedding(1000, 512), PositionEncoding(512, dropout=0.0)
+    torch.manual_seed(0)  # the same random numbers in every run
+    embedding = Embedding(1000, 512)
+    positions = PositionEncoding(512, dropout=0.0)
     ids = torch.tensor(SOURCE_IDS)
+    print("Shapes, for 2 sentences of 4 tokens and a width of 512:")
     show("token ids", ids.shape)
     show("after embedding", embedding(ids).shape)
     show("position table", positions.pe.shape)
     show("after adding positions", use_position().shape)
 
-    print("\nOne word, twice in a sentence (first 4 of 512 features):")
-    words = embedding(torch.tensor([[7, 7]]))
+    print("\nOne word, twice in a sentence (first 4 of 512 features). Only its positions tell the two apart:")
+    words = embedding(torch.tensor([[7, 7]]))  # [1, 2, 512]
     show("word 7 at position 0, embedded", words[0, 0, :4])
     show("word 7 at position 1, embedded", words[0, 1, :4])
     show("word 7 at position 0, + position", positions(words)[0, 0, :4])
     show("word 7 at position 1, + position", positions(words)[0, 1, :4])
 
-    print("\nWords and positions are of one size, so neither drowns the other:")
+    print("\nWords and positions are of about the same size, so neither drowns the other:")
     show("standard deviation of words", embedding(torch.arange(1000)).std())
     show("standard deviation of positions", positions.pe.std())
     draw_positions()

@@ -1,17 +1,20 @@
 """Lesson 3: the residual connection and norm around every sublayer ("Add & Norm").
 
-Stack many layers and the gradient must pass through them all, shrinking a little in each, until
-the first ones learn nothing: the VANISHING GRADIENT. So a sublayer does not replace its input; it
-adds a correction to it. The gradient can then go straight back through the `+`, the RESIDUAL
-connection. Sums grow, so a norm follows.
+A SUBLAYER is one attention or one feed-forward network, and a Transformer stacks dozens of them.
+"Norm" is short for lesson 2's layer normalisation.
+
+In training, the gradient travels backwards, from the output through every sublayer. It shrinks in each, until
+the first ones learn nothing: the VANISHING GRADIENT. So a sublayer does not replace its input; it adds a
+correction to it. The gradient can then go straight back through the `+`, the RESIDUAL connection.
+Sums grow, so we also need a norm. It can stand after the sum, or before the sublayer:
 
     post-norm (the paper):         LayerNorm(x + Dropout(Sublayer(x)))
     pre-norm (most later models):  x + Dropout(Sublayer(LayerNorm(x)))
 
-Pre-norm leaves the straight path untouched, which makes deep models easier to train.
+Pre-norm leaves the path through the `+` untouched, which makes deep models easier to train.
 
-Why not BatchNorm? It averages over the batch, so a word's result would depend on the other
-sentences and on their padding. LayerNorm looks at one word at a time.
+Why not BatchNorm, the usual norm for pictures? It averages each feature over the whole batch, so a word's
+result would depend on the other sentences and on their padding. LayerNorm looks at one word at a time.
 
 Paper: sections 3.1 and 5.4.
 
@@ -26,11 +29,12 @@ import torch
 import torch.nn as nn
 
 from dm01_input import SOURCE_IDS, new_figure, save_figure, show, use_position
+from dm02_encoder_element import *  # passes all the earlier lessons' names on to the next one
 from dm02_encoder_element import FeedForward, LayerNorm, MultiHeadAttention, padding_mask
 
 
 class SublayerConnection(nn.Module):
-    """Run a sublayer, add its input back, and normalise."""
+    """Run a sublayer, add its input back, and normalise. `norm_first=True` chooses pre-norm."""
 
     def __init__(self, d_model: int, dropout: float = 0.1, *, norm_first: bool = False) -> None:
         super().__init__()
@@ -38,17 +42,32 @@ class SublayerConnection(nn.Module):
         self.dropout = nn.Dropout(dropout)
         self.norm_first = norm_first
 
-    def forward(self, x: torch.Tensor, sublayer: "Callable[[torch.Tensor], torch.Tensor]") -> torch.Tensor:
+    def forward(self, x: torch.Tensor, sublayer: "Callable") -> torch.Tensor:
+        """`sublayer` is any function or module that takes x, and returns a tensor of the same shape."""
         if self.norm_first:
             return x + self.dropout(sublayer(self.norm(x)))
         return self.norm(x + self.dropout(sublayer(x)))  # [batch, length, d_model]
 
 
 def use_sublayer() -> torch.Tensor:
-    """Wrap self-attention on the example in a residual connection and a norm: [2, 4, 512]."""
-    self_attn, mask = MultiHeadAttention(512, 8), padding_mask(torch.tensor(SOURCE_IDS))
-    # A sublayer takes one argument and attention takes four; the lambda fills them in.
-    return SublayerConnection(512)(use_position(), lambda x: self_attn(x, x, x, mask))
+    """Wrap attention on the example in a residual connection and a norm: [2, 4, 512]."""
+    mha = MultiHeadAttention(512, 8)
+    mask = padding_mask(torch.tensor(SOURCE_IDS))
+    add_and_norm = SublayerConnection(512)
+    # A sublayer takes one argument, but attention takes four. The lambda is a small function that fills them in.
+    return add_and_norm(use_position(), lambda x: mha(x, x, x, mask))
+
+
+def gradient_sizes(x: torch.Tensor, sublayers: "list[FeedForward]", residual: bool) -> "list[float]":
+    """Pass x through the sublayers, and measure the gradient at every depth. The first is the input's."""
+    results = [x.clone().requires_grad_()]  # a copy of x, for which PyTorch will work out gradients
+    for f in sublayers:
+        x = results[-1]
+        results.append(x + f(x) if residual else f(x))
+    error = results[-1].sum()  # a gradient needs one final number; the sum stands in for a real model's error
+    gradients = torch.autograd.grad(error, results)  # how much that number changes with each result
+    # A gradient's size is its length as a vector. double() gives 64-bit floats, which hold very small numbers.
+    return [gradient.double().square().sum().sqrt().item() for gradient in gradients]  # item() gives a Python number
 
 
 def draw_gradients(curves: "dict[str, list[float]]") -> None:
@@ -57,44 +76,46 @@ def draw_gradients(curves: "dict[str, list[float]]") -> None:
     axes = figure.subplots()
     for label, sizes in curves.items():
         axes.semilogy(range(len(sizes)), sizes, "o-", label=label)
-    axes.set(title="The gradient on its way back, from right to left", ylabel="size of the gradient")
-    axes.set(xlabel="depth (0 is the input)")
+    axes.yaxis.set_major_formatter("{x:.0e}")
+    axes.set_title("The gradient on its way back, from right to left")
+    axes.set_xlabel("depth (0 is the input)")
+    axes.set_ylabel("size of the gradient")
     axes.legend()
     save_figure(figure, "dm03_gradient.png")
 
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    x, output = use_position().detach(), use_sublayer()
+    x = use_position().detach()
+    output = use_sublayer()
+    print("Shapes:")
     show("input", x.shape)
     show("after attention, add and norm", output.shape)
 
     print("\nThe norm gives each of a sentence's 4 words mean 0 and variance 1:")
-    show("mean before", x[0].mean(-1))
-    show("variance before", x[0].var(-1, unbiased=False))
-    show("mean after", output[0].mean(-1))
-    show("variance after", output[0].var(-1, unbiased=False))
+    show("mean before", x[0].mean(dim=-1))
+    show("variance before", x[0].var(dim=-1, unbiased=False))  # unbiased=False divides by n, as LayerNorm does
+    show("mean after", output[0].mean(dim=-1))
+    show("variance after", output[0].var(dim=-1, unbiased=False))
 
-    print("\nWhy not BatchNorm? Change sentence 1, and see how far sentence 0 moves:")
-    changed = torch.stack([x[0], 3 * x[1]])
-    for norm in (LayerNorm(512), nn.BatchNorm1d(512)):
-        moved = norm(x.flatten(0, 1))[:4] - norm(changed.flatten(0, 1))[:4]
-        show(type(norm).__name__, moved.abs().max())
+    print("\nWhy not BatchNorm? Multiply sentence 1 by 3. Sentence 0 should not change, so 0 is right:")
+    words = torch.cat([x[0], x[1]])  # [8, 512]: cat joins tensors, as BatchNorm wants one word in each row
+    changed = torch.cat([x[0], 3 * x[1]])
+    for name, norm in (("LayerNorm", LayerNorm(512)), ("BatchNorm", nn.BatchNorm1d(512))):
+        change = norm(words)[:4] - norm(changed)[:4]  # the 4 words of sentence 0
+        show(f"largest change with {name}", change.abs().max())
 
     sublayers = [FeedForward(512, 512, dropout_p=0.0) for _ in range(30)]
-    print(f"\nSize of the gradient that reaches the input through {len(sublayers)} sublayers (no norm):")
-    x.requires_grad_()
-    plain, residual, curves = [x], [x], {}  # the result at every depth
-    for f in sublayers:
-        plain.append(f(plain[-1]))
-        residual.append(residual[-1] + f(residual[-1]))
-    for label, results in (("f(x)", plain), ("x + f(x)", residual)):
-        gradients = torch.autograd.grad(results[-1].sum(), results)
-        curves[label] = [gradient.double().norm().item() for gradient in gradients]
-        show(label, f"{curves[label][0]:.1e}")
+    print(f"\nSize of the gradient that reaches the input through {len(sublayers)} sublayers f (no norm):")
+    plain = gradient_sizes(x, sublayers, residual=False)
+    residual = gradient_sizes(x, sublayers, residual=True)
+    show("f(x): it vanishes", f"{plain[0]:.1e}")
+    show("x + f(x): it survives", f"{residual[0]:.1e}")
 
-    print("\nThe two places for the norm, with x = [1, 2, 3, 4] and f(x) = x * x:")
+    print("\nThe two places for the norm give different outputs. With x = [1, 2, 3, 4] and f(x) = x * x:")
     small = torch.tensor([1.0, 2, 3, 4])
-    show("post-norm: norm(x + f(x))", SublayerConnection(4, 0.0)(small, torch.square))
-    show("pre-norm:  x + f(norm(x))", SublayerConnection(4, 0.0, norm_first=True)(small, torch.square))
-    draw_gradients(curves)
+    post_norm = SublayerConnection(4, dropout=0.0)
+    pre_norm = SublayerConnection(4, dropout=0.0, norm_first=True)
+    show("post-norm: norm(x + f(x))", post_norm(small, torch.square))
+    show("pre-norm:  x + f(norm(x))", pre_norm(small, torch.square))
+    draw_gradients({"f(x)": plain, "x + f(x)": residual})

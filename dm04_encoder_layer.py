@@ -3,16 +3,17 @@
     x = AddAndNorm(x, SelfAttention)
     x = AddAndNorm(x, FeedForward)
 
-It is SELF-attention because queries, keys and values all come from the same sentence. The output
-has the input's shape, so layers can be stacked.
+AddAndNorm is lesson 3's `SublayerConnection`. The attention is called SELF-attention because queries, keys and
+values all come from the same sentence. The output has the input's shape, so layers can be stacked.
 
 Nothing in this layer knows the order of the words: to it, "dog bites man" and "man bites dog" are
-the same bag of words. That is why lesson 1 added positions.
+the same words. Shuffle its input, and it gives the same outputs, shuffled. That is why lesson 1 added positions.
 
 Paper: section 3.1, and the left half of figure 1.
 
 Try:
-- Count the layer's parameters. Which holds more, attention or the feed-forward network?
+- Count the layer's parameters with `sum(p.numel() for p in layer.parameters())`.
+  Which holds more, attention or the feed-forward network?
 - Remove `.eval()` from the shuffling experiment. Why does it stop working?
 """
 
@@ -21,6 +22,7 @@ import torch.nn as nn
 
 from dm01_input import SOURCE_IDS, Embedding, PositionEncoding, show, use_position
 from dm02_encoder_element import FeedForward, MultiHeadAttention, clones, padding_mask
+from dm03_encoder_sublayer import *  # passes all the earlier lessons' names on to the next one
 from dm03_encoder_sublayer import SublayerConnection
 
 
@@ -40,7 +42,7 @@ class EncoderLayer(nn.Module):
         self.d_model = d_model
         self.self_attn = self_attn
         self.feed_forward = feed_forward
-        self.sublayer = clones(SublayerConnection(d_model, dropout, norm_first=norm_first), 2)
+        self.sublayer = clones(SublayerConnection(d_model, dropout, norm_first=norm_first), 2)  # one for each part
 
     def forward(self, x: torch.Tensor, mask: "torch.Tensor | None" = None) -> torch.Tensor:
         x = self.sublayer[0](x, lambda x: self.self_attn(x, x, x, mask))
@@ -55,21 +57,28 @@ def use_encoder_layer() -> torch.Tensor:
 
 if __name__ == "__main__":
     torch.manual_seed(0)
+    print("Shapes:")
     show("input", use_position().shape)
     show("after one encoder layer", use_encoder_layer().shape)
 
-    print("\nShuffle the words before the layer, or shuffle its output. Largest difference:")
+    print("\nShuffle the words before the layer, or shuffle its output. If order means nothing, the two are equal:")
     layer = EncoderLayer(512, MultiHeadAttention(512, 8), FeedForward(512, 2048)).eval()
-    embedding, positions = Embedding(1000, 512), PositionEncoding(512, dropout=0.0)
-    ids, order = torch.tensor(SOURCE_IDS), [2, 0, 3, 1]
-    for label, embed in (("without positions", embedding), ("with positions", nn.Sequential(embedding, positions))):
-        shuffled_before = layer(embed(ids[:, order]), padding_mask(ids[:, order]))
+    embedding = Embedding(1000, 512)
+    # nn.Sequential runs its modules one after another.
+    with_positions = nn.Sequential(embedding, PositionEncoding(512, dropout=0.0))
+    ids = torch.tensor(SOURCE_IDS)
+    order = [2, 0, 3, 1]
+    shuffled_ids = ids[:, order]  # in each sentence: word 2, then word 0, word 3 and word 1
+    for label, embed in (("without positions", embedding), ("with positions", with_positions)):
+        shuffled_before = layer(embed(shuffled_ids), padding_mask(shuffled_ids))
         shuffled_after = layer(embed(ids), padding_mask(ids))[:, order]
-        show(label, (shuffled_before - shuffled_after).abs().max())
+        show(f"largest gap {label}", (shuffled_before - shuffled_after).abs().max())
+    print("A gap of 0 means that the layer cannot tell the order. With positions, it can.")
 
-    print("\nDropout is random in training and off in evaluation. The same input twice differs by:")
-    x, mask = positions(embedding(ids)), padding_mask(ids)
-    layer.train()
-    show("layer.train()", (layer(x, mask) - layer(x, mask)).abs().max())
+    print("\nRun the same input twice. Dropout makes the outputs differ in training, but not in evaluation:")
+    x = with_positions(ids)
+    mask = padding_mask(ids)
+    layer.train()  # this only switches dropout on; it trains nothing
+    show("largest gap after layer.train()", (layer(x, mask) - layer(x, mask)).abs().max())
     layer.eval()
-    show("layer.eval()", (layer(x, mask) - layer(x, mask)).abs().max())
+    show("largest gap after layer.eval()", (layer(x, mask) - layer(x, mask)).abs().max())

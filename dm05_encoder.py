@@ -1,12 +1,12 @@
 """Lesson 5: the encoder, a stack of N layers.
 
 After one layer a word knows about the other words. After two, it knows what they have learnt about
-each other, and so on. The layers have the same design, but each has weights of its own.
+each other, and so on. The layers have the same design, but each has parameters of its own.
 
     encoder_output = LayerNorm(Layer_N(... Layer_2(Layer_1(x))))
 
 Pre-norm layers need that last norm, as they never normalise their output. After post-norm layers it
-does little; we keep it for both, as `nn.Transformer` does.
+does little; we keep it for both, as PyTorch's own `nn.Transformer` does.
 
 Sentences in a batch are padded to one length. Every layer gets the padding mask, so a sentence
 means the same however much padding follows it.
@@ -23,6 +23,7 @@ import torch.nn as nn
 
 from dm01_input import SOURCE_IDS, Embedding, PositionEncoding, show, use_position
 from dm02_encoder_element import FeedForward, LayerNorm, MultiHeadAttention, clones, padding_mask
+from dm04_encoder_layer import *  # passes all the earlier lessons' names on to the next one
 from dm04_encoder_layer import EncoderLayer
 
 
@@ -43,23 +44,30 @@ class Encoder(nn.Module):
 def use_encoder() -> torch.Tensor:
     """Take the example through six encoder layers: [2, 4, 512]."""
     layer = EncoderLayer(512, MultiHeadAttention(512, 8), FeedForward(512, 2048))
-    return Encoder(layer, N=6)(use_position(), padding_mask(torch.tensor(SOURCE_IDS)))
+    encoder = Encoder(layer, N=6)
+    return encoder(use_position(), padding_mask(torch.tensor(SOURCE_IDS)))
 
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    encoder = Encoder(EncoderLayer(512, MultiHeadAttention(512, 8), FeedForward(512, 2048)), N=6).eval()
+    layer = EncoderLayer(512, MultiHeadAttention(512, 8), FeedForward(512, 2048))
+    encoder = Encoder(layer, N=6).eval()
     embed = nn.Sequential(Embedding(1000, 512), PositionEncoding(512)).eval()
     ids = torch.tensor(SOURCE_IDS)
     x = embed(ids)
+    print("The shape stays the same in every layer:")
     show("input", x.shape)
     for number, layer in enumerate(encoder.layers, start=1):
         x = layer(x, padding_mask(ids))
         show(f"after layer {number}", x.shape)
     show("encoder output", use_encoder().shape)
-    show("parameters", f"{sum(p.numel() for p in encoder.parameters()):,}")
+    count = sum(p.numel() for p in encoder.parameters())  # numel() counts the numbers in a tensor
+    show("number of parameters", f"{count:,}")
 
-    print(f"\nThe sentence {ids[1, :3].tolist()} alone, and padded to {ids[1].tolist()}. Largest difference:")
-    alone = encoder(embed(ids[1:, :3]))[0]  # [3, 512]
-    show("with the padding mask", (encoder(embed(ids), padding_mask(ids))[1, :3] - alone).abs().max())
-    show("without it", (encoder(embed(ids))[1, :3] - alone).abs().max())
+    short = ids[1:, :3]  # [1, 3]: sentence 1, without its padding
+    print(f"\nEncode {short[0].tolist()} alone, and padded to {ids[1].tolist()}. If padding is hidden, the gap is 0:")
+    alone = encoder(embed(short))[0]  # [3, 512]
+    masked = encoder(embed(ids), padding_mask(ids))[1, :3]  # the same 3 words, from the padded batch
+    unmasked = encoder(embed(ids))[1, :3]
+    show("largest gap with the padding mask", (masked - alone).abs().max())
+    show("largest gap without it", (unmasked - alone).abs().max())

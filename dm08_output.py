@@ -1,16 +1,19 @@
 """Lesson 8: from the decoder's vectors to a probability for every word.
 
 A linear layer gives each word of the vocabulary a score, and softmax turns the scores into
-probabilities. We return their logarithms, which keep very small probabilities apart from 0.
+probabilities. We return their natural logarithms (log, or ln), as a very small probability would be rounded to 0.
+
+The LOSS is the model's error as one number, which training tries to lower. It is 0 if the right word has
+probability 1, and it grows as that probability falls. This loss is called the CROSS-ENTROPY.
 
     log_probabilities = log(softmax(x W + b))
     loss = -log_probabilities[right word]
 
-Train on this output with `nn.NLLLoss`. `nn.CrossEntropyLoss` takes the log-softmax itself, so never
-give it plain probabilities: the model would hardly learn.
+In PyTorch, `nn.NLLLoss` (negative log-likelihood) computes this loss from log-probabilities.
+`nn.CrossEntropyLoss` takes the log-softmax itself, so never give it plain probabilities: the model would hardly learn.
 
-Guessing evenly among 1000 words costs ln 1000 = 6.91. An untrained model guesses unevenly for no
-reason, which costs a little more. If your first loss is far from that, look for a bug.
+Guessing evenly among 1000 words gives a loss of -ln(1 / 1000) = ln 1000 = 6.91. An untrained model prefers some
+words for no reason, so its loss is a little higher. If your first loss is far from that, look for a bug.
 
 Paper: section 3.4.
 
@@ -26,6 +29,7 @@ import torch.nn as nn
 import torch.nn.functional as F
 
 from dm01_input import show
+from dm07_decoder import *  # passes all the earlier lessons' names on to the next one
 from dm07_decoder import use_decoder
 
 
@@ -37,26 +41,30 @@ class Generator(nn.Module):
         self.linear = nn.Linear(d_model, vocab_size)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return F.log_softmax(self.linear(x), dim=-1)  # [batch, length, vocab_size]
+        scores = self.linear(x)  # [batch, length, vocab_size]
+        return F.log_softmax(scores, dim=-1)  # [batch, length, vocab_size]
 
 
 def use_generator() -> torch.Tensor:
     """Take the example all the way to log-probabilities: [2, 4, 1000]."""
-    return Generator(d_model=512, vocab_size=1000)(use_decoder())
+    generator = Generator(d_model=512, vocab_size=1000)
+    return generator(use_decoder())
 
 
 if __name__ == "__main__":
     torch.manual_seed(0)
+    print("Shapes:")
     show("decoder output", use_decoder().shape)
     log_probabilities = use_generator()
     show("log-probabilities", log_probabilities.shape)
 
-    print("\nAt each of a sentence's 4 positions, 1000 probabilities:")
-    probabilities = log_probabilities[0].exp()
-    show("their sum", probabilities.sum(-1))
-    show("the likeliest word", probabilities.argmax(-1).tolist())
-    show("its probability", probabilities.amax(-1))
+    print("\nAt each of a sentence's 4 positions, 1000 probabilities for the next word:")
+    probabilities = log_probabilities[0].exp()  # [4, 1000]: exp undoes the logarithm
+    show("their sum", probabilities.sum(dim=-1))
+    show("id of the likeliest word", probabilities.argmax(dim=-1).tolist())  # argmax says where the largest is
+    show("its probability", probabilities.amax(dim=-1))
 
-    print("\nThe loss before training, averaged over every possible label:")
-    show("this model", -log_probabilities.mean())
-    show("an even guess: ln 1000", round(math.log(1000), 4))
+    print("\nThe loss before training is close to that of an even guess:")
+    # Our example has no right words, so we average over all the words that could be right.
+    show("loss of this model", -log_probabilities.mean())
+    show("loss of an even guess: ln 1000", round(math.log(1000), 4))

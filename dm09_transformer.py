@@ -9,11 +9,11 @@ Every part is built; this lesson joins them.
 `encode` and `decode` are separate because a translator encodes its sentence once, and then decodes
 once for each word that it writes.
 
-The model is untrained, so its output means nothing yet. With the same weights it computes what
-`nn.Transformer` computes, and the tests prove it.
+The model is untrained, so its output means nothing yet. With the same parameters, its encoder and decoder
+compute what PyTorch's own `nn.Transformer` computes, and the tests prove it.
 
-Next, train it. The six scripts in dm_projects/ go from raw text to a translator, a GPT and a tuned
-Llama. Start with `python -m dm_projects.p1_text`.
+Next, watch it learn. Project 0 trains this model to reverse a list of numbers, in less than a minute:
+`python -m dm_projects.p0_reverse`.
 
 Paper: figure 1, and the base model of table 3.
 
@@ -31,6 +31,7 @@ from dm04_encoder_layer import EncoderLayer
 from dm05_encoder import Encoder
 from dm06_decoder_layer import TARGET_IDS, DecoderLayer
 from dm07_decoder import Decoder
+from dm08_output import *  # passes all the earlier lessons' names on to the next one
 from dm08_output import Generator
 
 
@@ -89,23 +90,27 @@ def make_model(
     *,
     norm_first: bool = False,
 ) -> EncoderDecoder:
-    """Build a Transformer. The default sizes are the paper's base model."""
+    """Build a Transformer. The default sizes are those of the paper's "base" model.
 
-    def attn() -> MultiHeadAttention:  # a new one for each call, so that none share weights
+    `source_vocab` and `target_vocab` are the sizes of the two vocabularies. Each stack has N layers.
+    """
+
+    def attn() -> MultiHeadAttention:  # a new one for each call, so that none share parameters
         return MultiHeadAttention(d_model, head, dropout)
 
     def ff() -> FeedForward:
         return FeedForward(d_model, d_ff, dropout)
 
-    model = EncoderDecoder(
-        nn.Sequential(Embedding(source_vocab, d_model), PositionEncoding(d_model, dropout)),
-        Encoder(EncoderLayer(d_model, attn(), ff(), dropout, norm_first=norm_first), N),
-        nn.Sequential(Embedding(target_vocab, d_model), PositionEncoding(d_model, dropout)),
-        Decoder(DecoderLayer(d_model, attn(), attn(), ff(), dropout, norm_first=norm_first), N),
-        Generator(d_model, target_vocab),
-    )
-    # Cloned layers start with equal numbers: draw new ones. Embeddings keep lesson 1's size.
-    for module in model.modules():
+    source_embed = nn.Sequential(Embedding(source_vocab, d_model), PositionEncoding(d_model, dropout))
+    encoder = Encoder(EncoderLayer(d_model, attn(), ff(), dropout, norm_first=norm_first), N)
+    target_embed = nn.Sequential(Embedding(target_vocab, d_model), PositionEncoding(d_model, dropout))
+    decoder = Decoder(DecoderLayer(d_model, attn(), attn(), ff(), dropout, norm_first=norm_first), N)
+    generator = Generator(d_model, target_vocab)
+    model = EncoderDecoder(source_embed, encoder, target_embed, decoder, generator)
+
+    # Cloned layers start with equal numbers, so we draw new ones for every linear layer.
+    # Xavier's rule chooses their size so that a layer's output is about as big as its input.
+    for module in model.modules():  # every module inside the model, at any depth
         if isinstance(module, nn.Linear):
             nn.init.xavier_uniform_(module.weight)
     return model
@@ -114,15 +119,24 @@ def make_model(
 if __name__ == "__main__":
     torch.manual_seed(0)
     my_transformer = make_model().eval()
-    print("my_transformer:", my_transformer)
+    print("my_transformer:", my_transformer)  # lists every piece of lessons 1 to 8
 
-    print("\nParameters:")
-    for name, part in [*my_transformer.named_children(), ("total", my_transformer)]:
-        show(name, f"{sum(p.numel() for p in part.parameters()):>10,}")
+    print("\nNumber of parameters:")
+    parts = dict(my_transformer.named_children())  # its five parts, by name
+    parts["total"] = my_transformer
+    for name, part in parts.items():
+        count = sum(p.numel() for p in part.parameters())
+        show(name, f"{count:>10,}")
 
-    source, target = torch.tensor(SOURCE_IDS), torch.tensor(TARGET_IDS)
-    output = my_transformer(source, target, padding_mask(source), padding_mask(target) & subsequent_mask(4))
-    print(f"\nLog-probabilities:\n{output.detach()}\n")
+    source = torch.tensor(SOURCE_IDS)
+    target = torch.tensor(TARGET_IDS)
+    source_mask = padding_mask(source)
+    target_mask = padding_mask(target) & subsequent_mask(4)
+    output = my_transformer(source, target, source_mask, target_mask)
+    print("\nLog-probabilities of the next word. Untrained, they all lie near -ln 1000:")
+    print(output.detach())
+
+    print("\nShapes: 2 sentences, 4 target positions, and 1000 words to choose from.")
     show("source ids", source.shape)
     show("target ids", target.shape)
     show("output", str(output.shape))

@@ -32,12 +32,13 @@ def outputs(cells):
     return found
 
 
-def assert_notebook_prints(name, printed, course):
-    """Run it from its own folder, in a new copy of the course. The two languages have the same code."""
+def assert_notebook_prints(name, printed, course, language="zh"):
+    """Run it from its own folder, in a new copy of the course."""
     for lesson in ROOT.glob("dm0*.py"):
         shutil.copy(lesson, course)
     shutil.copytree(ROOT / "dm_projects", course / "dm_projects")
-    folder = Path("docs/notebooks/zh")
+    shutil.copytree(ROOT / "zh", course / "zh")
+    folder = Path("docs/notebooks", language)
     (course / folder).mkdir(parents=True)
     cells = json.loads((ROOT / folder / f"{name}.ipynb").read_bytes())["cells"]
     found = outputs(executed([(cell["cell_type"], "".join(cell["source"])) for cell in cells], course / folder))
@@ -46,4 +47,4 @@ def assert_notebook_prints(name, printed, course):
         return re.sub(r"(?m)^(seconds|time saved).*", "", text)
 
     assert untimed(found["stdout"]) == untimed(printed)
-    assert len(found["image/png"]) == printed.count("figure saved as")
+    assert len(found["image/png"]) == len(re.findall("figure saved as|图已保存到", printed))

@@ -20,4 +20,4 @@ def test_one_attention_given_twice_is_shared_and_the_lesson_says_so():
     shared = attn()
     layer = DecoderLayer(WIDTH, shared, shared, FeedForward(WIDTH, 8))
     assert layer.self_attn.q_proj.weight is layer.src_attn.q_proj.weight
-    assert "share one set of weights" in dm06_decoder_layer.__doc__
+    assert "share one set of parameters" in dm06_decoder_layer.__doc__

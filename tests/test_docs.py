@@ -13,7 +13,7 @@ ROOT = Path(__file__).parent.parent
 
 @pytest.mark.parametrize(
     "name, patterns",
-    [("answers.md", ["dm0*.py", "dm_labs/by_hand.py"]), ("project-answers.md", ["dm_projects/p[1-9]*.py"])],
+    [("answers.md", ["dm0*.py", "dm_projects/p0*.py"]), ("project-answers.md", ["dm_projects/p[1-9]*.py"])],
 )
 def test_every_try_has_an_answer_and_every_answer_a_try(name, patterns):
     files = [file for pattern in patterns for file in sorted(ROOT.glob(pattern))]

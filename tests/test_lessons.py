@@ -48,7 +48,7 @@ CLAIMS = {
         and n("unscaled")[0] > 0.8 > 0.4 > n("/ sqrt(64)")[0]
         and n("word 1: weights -> output")[4] == 4.3395
     ),
-    "dm03": lambda n: n("\nf(x)")[0] < 1e-9 < 1 < n("\nx + f(x)")[0] and n("\nLayerNorm") == [0] != n("BatchNorm1d"),
+    "dm03": lambda n: n("vanishes")[0] < 1e-9 < 1 < n("survives")[0] and n("with LayerNorm") == [0] != n("BatchNorm"),
     "dm04": lambda n: n("without positions") == n("eval()") == [0] and min(n("with positions") + n("train()")) > 0.1,
     "dm05": lambda n: n("with the padding mask") == [0] and n("without it")[0] > 0.1,
     "dm06": lambda n: n("cross-attention weights") == [64, 6, 12, 10] and n("on padding") == [0],
@@ -93,7 +93,7 @@ def test_a_lesson_runs_from_any_folder_and_its_numbers_show_what_it_claims(run):
 @pytest.mark.slow
 def test_a_lessons_notebook_prints_what_its_script_prints_and_shows_its_figures(run, tmp_path):
     lesson, _, output = run
-    assert_notebook_prints(lesson, output, tmp_path)
+    assert_notebook_prints(lesson, output, tmp_path, "en")
 
 
 def test_an_unwritable_folder_costs_one_line(tmp_path):
@@ -105,7 +105,7 @@ def test_importing_prints_nothing_writes_nothing_and_leaves_the_seed_alone(tmp_p
     program = (
         f"import sys, torch; sys.path.insert(0, {str(ROOT)!r}); state = torch.get_rng_state();"
         f"import {', '.join(LESSONS)};"
-        "assert torch.equal(state, torch.get_rng_state()) and 'matplotlib' not in sys.modules"
+        "assert torch.equal(state, torch.get_rng_state())"
     )
     assert python("-c", program, cwd=tmp_path) == "" and not list(tmp_path.iterdir())
 
@@ -137,4 +137,14 @@ def test_a_lesson_is_written_by_hand_from_earlier_lessons(lesson):
         elif isinstance(node, ast.Import):
             assert {alias.name.split(".")[0] for alias in node.names} <= allowed
         elif isinstance(node, ast.ImportFrom):
-            assert node.module in allowed and node.names[0].name != "*"
+            assert node.module in allowed
+
+
+@pytest.mark.parametrize("number", range(1, 10))
+def test_a_star_import_gives_all_the_lessons_so_far_and_the_usual_libraries(number):
+    given = {}
+    exec(f"from {LESSONS[number - 1]} import *", given)
+    modules = {name: given[name].__name__ for name in ("torch", "nn", "F", "np", "plt", "math", "copy")}
+    assert list(modules.values()) == "torch torch.nn torch.nn.functional numpy matplotlib.pyplot math copy".split()
+    so_far = {name: value for name, value in NAMES.items() if getattr(value, "__module__", "") in LESSONS[:number]}
+    assert "Embeddings" in so_far and so_far.items() <= given.items()

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from wordless import without_words
 
 from docs.notebooks import make
 
@@ -11,9 +12,10 @@ MADE = make.notebooks()
 NAMES = [script.stem for script in make.SCRIPTS]
 
 
-def test_every_notebook_is_up_to_date():
-    assert sorted(make.FOLDER.glob("*/*.ipynb")) == sorted(MADE) and len(MADE) == 40
-    stale = [str(path) for path, notebook in MADE.items() if path.read_text(encoding="utf-8") != notebook.as_json()]
+def test_every_notebook_and_chinese_script_is_up_to_date():
+    files = make.files(MADE)
+    assert sorted([*make.FOLDER.glob("*/*.ipynb"), *make.ROOT.glob("zh/*.py")]) == sorted(files)
+    stale = [str(path) for path, text in files.items() if path.read_text(encoding="utf-8") != text]
     assert not stale, "run: python -m docs.notebooks.make"
 
 
@@ -23,8 +25,10 @@ def test_every_passage_has_a_translation_and_every_translation_a_passage():
         assert all(re.search("[\u4e00-\u9fff]", text) for text in notebook.chinese.values())
 
 
-@pytest.mark.parametrize("words", ["hands of a clock", "Start small", "One word, twice"])
-def test_a_changed_paragraph_comment_or_title_needs_a_new_translation(tmp_path, monkeypatch, words):
+@pytest.mark.parametrize(
+    "words", ["hands of a clock", "Start small", "One word, twice", "Each feature is", "do not fit"]
+)
+def test_a_changed_paragraph_comment_or_message_needs_a_new_translation(tmp_path, monkeypatch, words):
     script = tmp_path / "dm01_input.py"
     script.write_text(make.SCRIPTS[0].read_text(encoding="utf-8").replace(words, "other words"), encoding="utf-8")
     monkeypatch.setattr(make, "ROOT", tmp_path)
@@ -37,7 +41,8 @@ def test_a_changed_paragraph_comment_or_title_needs_a_new_translation(tmp_path, 
 def test_both_languages_hold_all_of_the_scripts_code_and_fold_every_answer(script):
     english, chinese = (MADE[make.FOLDER / language / f"{script.stem}.ipynb"].cells for language in ("en", "zh"))
     _, *code = [source for kind, source in english if kind == "code"]
-    assert code == [source for kind, source in chinese if kind == "code"][1:]
+    _, *chinese_code = [source for kind, source in chinese if kind == "code"]
+    assert list(map(without_words, chinese_code)) == list(map(without_words, code))
     docstring, *body, main = ast.parse(script.read_bytes()).body
     expected = [node for node in body if not isinstance(node, ast.If)] + main.body
     assert sorted(map(ast.dump, ast.parse("\n".join(code)).body)) == sorted(map(ast.dump, expected))

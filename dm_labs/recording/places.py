@@ -40,7 +40,6 @@ def is_course(file: str) -> bool:
         if re.fullmatch(r"dm0\d_\w+\.py", path.name)
         else LABS.parent / "dm_projects" / path.name
     )
-    ours = LABS / path.name if path.name == "by_hand.py" else ours
     return path.is_file() and ours.is_file() and filecmp.cmp(path, ours, shallow=False)
 
 

@@ -1,4 +1,4 @@
-"""The training loop that all labs share. For a short one to copy, see by_hand.py."""
+"""The training loop that all labs share. For a short one to copy, see dm_projects/p0_reverse.py."""
 
 from __future__ import annotations
 

@@ -2,7 +2,7 @@
 
 # A paragraph's first words, and a text in the cell that it stands before. Any other follows the one above it.
 PLACES = {
-    "dm01_input": {"DROPOUT": "class PositionEncoding"},
+    "dm01_input": {"A network computes": "class Embedding", "BROADCASTING": "class PositionEncoding"},
     "dm02_encoder_element": {
         "Part 1": "def padding_mask",
         "Part 2": "def attention",
@@ -16,7 +16,12 @@ PLACES = {
     "dm05_encoder": {"Sentences in a batch": "alone, and padded"},
     "dm06_decoder_layer": {"Attention gives one output": "Unequal lengths", "Give the layer": "class DecoderLayer"},
     "dm08_output": {"Guessing evenly": "The loss before training"},
-    "dm09_transformer": {"The model is untrained": "Log-probabilities:"},
+    "dm09_transformer": {"The model is untrained": "Log-probabilities of"},
+    "p0_reverse": {
+        "Training repeats": "def train",
+        "To use the model": "def greedy_decode",
+        "Nobody": "def draw_attention",
+    },
     "p1_text": {"First we SPLIT": "def split", "PAIRS is": "sys.argv ="},
     "p2_translate": {
         "Training repeats": "def train_epoch",

@@ -1,4 +1,4 @@
-"""Make the notebooks from the scripts, the answers, formulas.md and the Chinese in dm_labs/homework/chinese.
+"""Make the notebooks and zh/ from the scripts, the answers, formulas.md and the Chinese in dm_labs/homework/chinese.
 
 python -m docs.notebooks.make
 """
@@ -14,13 +14,14 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any, Iterator
 
-from dm_labs.homework.passages import by_mark, mark, paragraphs, translations, words_in
+from dm_labs.homework.passages import by_mark, chinese_code, chinese_script, mark, paragraphs, translations, words_in
 from docs.notebooks.layout import DIAGRAMS, PLACES, WORDS
 from docs.notebooks.script import Block, blocks, in_teaching_order
 
 FOLDER = Path(__file__).resolve().parent
 ROOT = FOLDER.parents[1]
 SCRIPTS = [*sorted(ROOT.glob("dm0*.py")), *sorted(ROOT.glob("dm_projects/p*.py"))]
+IN_ZH = ("dm0", "p0_")  # how the names of the scripts start that zh/ has too
 ANSWERS = [ROOT / "docs" / "answers.md", ROOT / "docs" / "project-answers.md"]
 # Jupyter drops what follows the # of a relative link. It leaves an address from its own root as it is.
 WALK_THROUGH = "/files/docs/walkthrough.html#dm0{lesson}&lang={language}"
@@ -30,6 +31,8 @@ from pathlib import Path
 
 sys.path += [str(folder) for folder in (Path.cwd(), *Path.cwd().parents) if (folder / "dm01_input.py").exists()]
 sys.argv = ["{file}", "--show"]"""
+PREFER_ZH = """
+sys.path[:0] = [str(folder / "zh") for folder in Path.cwd().parents if (folder / "zh" / "dm01_input.py").exists()]"""
 FIND_COURSE = """
 try:
     import {module}
@@ -43,6 +46,8 @@ class Notebook:
         self.language = language
         self.chinese = translations(script.stem) if language == "zh" else None
         self.asked: dict[str, str] = {}  # the English of each passage that was looked up, by its mark
+        self.has_chinese_code = language == "zh" and script.stem.startswith(IN_ZH)
+        self.chinese_script = chinese_script(self.text, self.said) if self.has_chinese_code else None
         self.cells = list(self.all_cells())
 
     def said(self, english: str) -> str:
@@ -66,6 +71,8 @@ class Notebook:
         typeset = by_mark(FOLDER / "formulas.md").get(mark(text))
         if typeset is None and " = " in text:
             raise ValueError(f"formulas.md needs this formula of {self.script.name}, typeset:\n{mark(text)}\n{text}")
+        if typeset is None and self.has_chinese_code:
+            return self.said(text)
         if typeset is None:
             return f"```text\n{textwrap.dedent(text)}\n```"
         has_words = "\\text{" in typeset or not typeset.endswith("$$")
@@ -73,8 +80,8 @@ class Notebook:
 
     def set_up(self) -> str:
         """Lesson 1 needs no other file. Any other notebook stops here if the course is missing."""
-        code = SET_UP.format(file=self.script.name)
-        module = "dm_projects.helpers" if self.script.parent.name == "dm_projects" else "dm01_input"
+        code = SET_UP.format(file=self.script.name) + PREFER_ZH * self.has_chinese_code
+        module = "dm01_input" if self.script.stem.startswith(IN_ZH) else "dm_projects.helpers"
         return code + FIND_COURSE.format(module=module, steps=self.words["missing"]) * (module != self.script.stem)
 
     def walk_through(self, lesson: str) -> str:
@@ -106,7 +113,9 @@ class Notebook:
             if lead := self.lead_in(block, before[number], code[number - 1]):
                 yield "markdown", lead
             is_saving = block.code.splitlines()[-1].startswith("save(")  # the cell would show the path a second time
-            yield "code", block.code + ";" * is_saving
+            is_translated = self.has_chinese_code and block.kind != "set-up"
+            source = chinese_code(block.code, self.said, figures=False) if is_translated else block.code
+            yield "code", source + ";" * is_saving
         following = SCRIPTS[SCRIPTS.index(self.script) + 1 :][:1]
         ending = [*before[len(code)], *(self.words["next"].format(name=script.stem) for script in following)]
         yield "markdown", f"## {self.words['try']}\n\n{self.words['how']}"
@@ -129,10 +138,10 @@ class Notebook:
         return before
 
     def lead_in(self, block: Block, ideas: list[str], previous: Block) -> str:
-        """In Chinese, it also says what the block's comments and printed lines say."""
+        """Where a Chinese notebook has English code, it also says what the comments and printed lines say."""
         if block.kind in ("set-up", "imports"):
             return "\n\n".join(ideas)
-        if self.chinese is not None and (english := words_in(block.code)):
+        if self.chinese is not None and not self.has_chinese_code and (english := words_in(block.code)):
             ideas = [*ideas, self.words["code"] * bool(ideas) + self.said(english)]
         if block.kind == "definition":
             return "\n\n".join([f"## `{block.defines[0]}`", *ideas])
@@ -171,11 +180,17 @@ def notebooks() -> dict[Path, Notebook]:
     return {FOLDER / language / f"{one.stem}.ipynb": Notebook(one, language) for language in WORDS for one in SCRIPTS}
 
 
+def files(made: dict[Path, Notebook]) -> dict[Path, str]:
+    """The text of every notebook, and of every script in zh/."""
+    scripts = {ROOT / "zh" / one.script.name: one.chinese_script for one in made.values() if one.chinese_script}
+    return {**{path: notebook.as_json() for path, notebook in made.items()}, **scripts}
+
+
 if __name__ == "__main__":
     made = notebooks()
     if faults := [fault for notebook in made.values() for fault in notebook.faults()]:
         sys.exit("\n\n".join(faults))
-    for path, notebook in made.items():
+    for path, text in files(made).items():
         path.parent.mkdir(exist_ok=True)
-        path.write_bytes(notebook.as_json().encode())
-    print(f"wrote {len(made)} notebooks in {FOLDER}")
+        path.write_bytes(text.encode())
+    print(f"wrote {len(made)} notebooks in {FOLDER}, and the scripts in {ROOT / 'zh'}")

@@ -148,7 +148,7 @@ STOPS = [
          ("The decoder's output", "After the second layer, each row holds what is needed to guess the word that "
           "follows it. To go on writing, we need only the last row."),
          ("解码器的输出", "经过第二层，每一行都含有猜出下一个词所需的信息。要接着写，只需要最后一行。")),
-    Stop(8, "generator", "generator", {"return": ""}, "P(next word) = softmax(y W + b)",
+    Stop(8, "generator", "generator", {"scores =": "", "return": ""}, "P(next word) = softmax(y W + b)",
          ("Probabilities", "A linear layer gives every word of the vocabulary a score, and softmax turns the scores "
           "into probabilities. The code returns their logarithms; here are the last row's likeliest words."),
          ("概率", "线性层给词表里的每个词打分，softmax 把分数变成概率。"

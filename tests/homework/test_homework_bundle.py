@@ -153,7 +153,9 @@ def test_a_lesson_is_known_by_its_text_under_any_name_and_with_windows_line_ends
     Path("parts.py").write_bytes(lesson.replace("\n", "\r\n").encode("utf-8-sig"))
     text = bundled("from parts import *\nprint(clones(nn.ReLU(), 2))")
     assert "From the course's parts.py" in text and "def clones" in text
-    assert not any(part in text for part in ("def attention", "dm01_input", "my own", "numpy"))
+    assert not any(
+        part in text for part in ("def attention", "class Embedding", "my own", "numpy", "import *`", "passes all")
+    )
 
 
 def test_an_edited_lesson_is_the_students_even_where_the_labs_lie_beside_it(work):

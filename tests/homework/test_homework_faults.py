@@ -3,9 +3,8 @@
 import pytest
 from homework_samples import by_name, copy_of, edit, pieces_with, results_for
 
-SCALE = " / math.sqrt(query.size(-1))"
-FILL = "scores = scores.masked_fill(hidden, torch.finfo(scores.dtype).min)"
-SPLIT = "x.reshape(batch, length, self.head, self.d_k).transpose(1, 2)"
+SCALE = " / math.sqrt(d_k)"
+FILL = "scores = scores.masked_fill(hidden, lowest)"
 POST_NORM = "self.norm(x + self.dropout(sublayer(x)))"
 CROSS = "(x, encoder_output, encoder_output, source_mask)"
 CLONES = "nn.ModuleList([copy.deepcopy(module) for _ in range(N)])"
@@ -45,11 +44,16 @@ IN_THE_LESSONS = {
     "mixes the keys": ("attention", "kept @ value", "kept @ key", "swapped"),
     "clones share": ("clones", "copy.deepcopy(module)", "module", "share one set"),
     "clones in a list": ("clones", CLONES, CLONES[14:-1], "plain list"),
-    "split without transpose": (MHA, SPLIT, "x.reshape(batch, self.head, length, self.d_k)", "transpose"),
-    "merge without transpose": (MHA, "x.transpose(1, 2).reshape", "x.reshape", "transpose"),
+    "split without transpose": (
+        MHA,
+        "return x.transpose(1, 2)",
+        "return x.reshape(batch, self.head, length, -1)",
+        "transpose",
+    ),
+    "merge without transpose": (MHA, "x = x.transpose(1, 2)", "pass", "transpose"),
     "3-D mask on heads": (
         MHA,
-        "mask[:, None] if mask.size(0) in (1, batch) else mask[None]",
+        "self.align_mask(mask, query.size(0), query.size(2), key.size(2))",
         "mask[None]",
         "head axis",
     ),
@@ -268,7 +272,7 @@ def test_a_fault_is_diagnosed_and_only_its_own_piece_is_blamed(tmp_path, version
 
 def test_a_fault_is_found_in_a_piece_built_on_another_faulty_one_if_that_cannot_explain_it(tmp_path):
     edit(copy_of("lessons", tmp_path), "attention", SCALE, "")
-    edit(tmp_path, MHA, "x.transpose(1, 2).reshape", "x.reshape")
+    edit(tmp_path, MHA, "x = x.transpose(1, 2)", "pass")
     edit(tmp_path, "Encoder", "clones(layer, N)", "nn.ModuleList([layer] * N)")
     edit(tmp_path, "DecoderLayer", "self.sublayer[2](x, self.feed_forward)", "self.feed_forward(x)")
     results = results_for(tmp_path)

@@ -128,11 +128,3 @@ def test_without_a_chinese_font_ticks_are_numbered_and_one_line_says_what_to_ins
     figure.savefig(io.BytesIO())
     assert [label.get_text() for label in axes.get_xticklabels()][1:] == ["2", "3"]
     assert capsys.readouterr().err.count("Noto Sans CJK") == 1
-
-
-@pytest.mark.slow
-def test_the_loop_by_hand_learns_to_reverse():
-    process = start("-m", "dm_labs.by_hand")
-    output, errors = process.communicate(timeout=400)
-    assert process.returncode == 0, errors
-    assert float(re.search(r"([\d.]+)%$", output)[1]) > 95

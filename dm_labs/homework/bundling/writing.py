@@ -63,6 +63,8 @@ def edited(program: Program, statement: Statement, done: set[str]) -> str:
                 statement.where(use.node), tr("{name} must change: put it on a line of its own", name=use.written)
             )
     text = statement.text()
+    if file.is_course and isinstance(node, (ast.Import, ast.ImportFrom)):  # its comments speak of the lessons' files
+        text = re.sub(r"(?m)^#.*\n|  #.*", "", text)
     if isinstance(node, (ast.ClassDef, ast.FunctionDef)) and (new := file.variable(node.name).new_name) != node.name:
         text += f'{new}.__name__ = "{node.name}"\n'  # print(model) shows it
     return text
