@@ -108,12 +108,14 @@ def loaded(model: Any, device: str | None) -> Task:
     return model if hasattr(model, "vocabulary") else load(model, device=device)
 
 
-def exercises(folder: str | os.PathLike[str], *, lang: str | None = None) -> None:
-    """Write the nine lessons with their cores left blank."""
+def exercises(
+    folder: str | os.PathLike[str], *, lessons: int | Sequence[int] | None = None, lang: str | None = None
+) -> None:
+    """Write the nine lessons with their cores left blank; or blank only `lessons`, and give the earlier ones whole."""
     from dm_labs.homework.exercises import exercises_command
 
     with speaking(lang):
-        exercises_command(str(user_path(folder)))
+        exercises_command(str(user_path(folder)), [lessons] if isinstance(lessons, int) else lessons)
 
 
 def check(path: Any, *, lang: str | None = None) -> list[Result]:

@@ -124,6 +124,9 @@ def make_parsers() -> tuple[Parser, dict[str, Parser]]:
 
     parser = command("exercises", exercises, "write the nine lessons with their cores left blank")
     parser.add_argument("folder", metavar="DIR")
+    parser.add_argument(
+        "--lessons", nargs="+", type=int, metavar="N", help="blank only these; earlier lessons are given whole"
+    )
 
     parser = command("check", check, "find what is wrong in your own Transformer code (this runs the code)")
     parser.add_argument("path", metavar="FILE_OR_FOLDER_OR_ZIP")
@@ -263,7 +266,7 @@ def exercises(arguments: argparse.Namespace) -> int:
     from dm_labs.homework.exercises import exercises_command
 
     with spoken(arguments):
-        return exercises_command(arguments.folder)
+        return exercises_command(arguments.folder, arguments.lessons)
 
 
 def check(arguments: argparse.Namespace) -> int:

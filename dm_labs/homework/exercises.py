@@ -4,75 +4,115 @@ from __future__ import annotations
 
 import ast
 import re
-from typing import Iterator
+from typing import Iterator, Sequence
 
 from dm_labs.homework.language import LANGUAGE, tr
-from dm_labs.homework.passages import mark, paragraphs, translations, words_in
+from dm_labs.homework.passages import chinese_script, mark, translations
 from dm_labs.homework.pieces import BY_NAME, LESSON_MODULES, LESSONS_FOLDER
 from dm_labs.system.console import answer, quoted
 from dm_labs.system.errors import LabError
 from dm_labs.system.folders import user_path
 
-GIVEN = ("align_mask", "check_ids")  # they only check their input
+GIVEN = ("align_mask", "look_up")  # they only check their input
 EXERCISE_MARK = "# Once the pieces above pass, `check` runs this demo too."
+NUMBERS = range(1, len(LESSON_MODULES) + 1)
 
 
-def exercises_command(directory: str) -> int:
-    """Write the nine exercises into a folder. A file that is already there is left as it is."""
+def exercises_command(directory: str, lessons: Sequence[int] | None = None) -> int:
+    """Write those lessons with blanks, and the earlier ones whole. A file that is already there is left as it is."""
+    lessons = NUMBERS if lessons is None else lessons
+    if not lessons or any(number not in NUMBERS for number in lessons):
+        raise LabError(tr("--lessons takes numbers from 1 to 9, such as --lessons 2 or --lessons 3 4 5"))
     folder = user_path(directory)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for module in LESSON_MODULES:
+        for number, module in enumerate(LESSON_MODULES[: max(lessons)], start=1):
             path = folder / f"{module}.py"
-            lesson = (LESSONS_FOLDER / path.name).read_text(encoding="utf-8")
-            text = exercise_from(in_chinese(lesson, module) if LANGUAGE.get() == "zh" else lesson)
+            text = exercise_from(lesson_text(module)) if number in lessons else lesson_text(module)
             try:
                 with open(path, "x", encoding="utf-8") as file:
                     file.write(text)
-                answer(tr("wrote  {path}", path=path))
             except FileExistsError:
                 answer(tr("kept   {path} (already there)", path=path))
+            else:
+                is_blank = number in lessons
+                answer(tr("wrote  {path}", path=path) if is_blank else tr("wrote  {path} (no blanks)", path=path))
     except FileExistsError:
         raise LabError(tr("{directory} is a file: name a folder for the exercises", directory=directory)) from None
     except OSError as error:
         raise LabError(
             tr("cannot write the exercises: {path}: {cause}", path=error.filename or directory, cause=error.strerror)
         ) from None
-    answer("\n" + tr("Fill in each TODO, starting in {first}.py. To see how far you are:", first=LESSON_MODULES[0]))
+    first = LESSON_MODULES[min(lessons) - 1]
+    answer("\n" + tr("Fill in each TODO, starting in {first}.py. To see how far you are:", first=first))
     answer(f"    python -m dm_labs check {quoted(folder)}")
     answer(tr("Or, from inside that folder:"))
     answer(f"    python {quoted(LESSONS_FOLDER / 'dm_labs')} check .")
     return 0
 
 
-def in_chinese(lesson: str, module: str) -> str:
-    """With the opening docstring translated, and a note in Chinese above each piece."""
+def lesson_text(module: str) -> str:
+    """In the current language. A passage that has no translation stays in English."""
+    lesson = (LESSONS_FOLDER / f"{module}.py").read_text(encoding="utf-8")
+    if LANGUAGE.get() != "zh":
+        return lesson
     chinese = translations(module)
-    lines = lesson.split("\n")
-    tree = ast.parse(lesson)
-    for node in (node for node in reversed(tree.body) if getattr(node, "name", "") in BY_NAME):
-        note = chinese.get(mark(words_in("\n".join(lines[node.lineno - 1 : node.end_lineno]))), "")
-        lines[node.lineno - 1 : node.lineno - 1] = [f"# {line}" for line in wrapped(note)]
-    opening = (
-        "\n".join(wrapped(chinese[mark(text)])) if mark(text) in chinese else text for text in paragraphs(lesson)
-    )
-    return "\n".join(['"""' + "\n\n".join(opening), '"""', *lines[tree.body[0].end_lineno :]])
+    return chinese_script(lesson, lambda english: chinese.get(mark(english), english))
 
 
-def wrapped(markdown: str) -> list[str]:
-    """Lines that end at Chinese punctuation."""
-    return [line.strip() for line in re.findall(r".{30,56}[，。；：](?![”）0-9])|.+", markdown.replace("**", ""))]
+def hints() -> dict[str, list[str]]:
+    """What the demos and the later lessons need of a piece, beyond what its docstring and its shapes say."""
+    return {
+        "Embedding.forward": [tr("Look the ids up with self.look_up, then follow the formula at the top.")],
+        "PositionEncoding.__init__": [
+            tr("Make a tensor called pe, with the formula at the top. The last line saves it.")
+        ],
+        "PositionEncoding.forward": [
+            tr("Use as many rows of self.pe as x has tokens, and end with self.dropout."),
+            tr("Raise a ValueError if the table has too few rows."),
+        ],
+        "padding_mask": [tr("Return a bool tensor: the demos join masks with &.")],
+        "subsequent_mask": [tr("Return a bool tensor: the demos join masks with &."), tr("Make it on `device`.")],
+        "attention": [
+            tr("Count axes from the end: the demos pass tensors with two axes, and with four."),
+            tr("mask may be None. If not, it is broadcast against the scores, and 0 or False hides a key."),
+            tr("dropout may be None. If not, it is a module: call it on the weights before you mix the values."),
+            tr("Return two tensors: the mix, then the weights."),
+        ],
+        "MultiHeadAttention.forward": [
+            tr("There may be more keys than queries, or fewer."),
+            tr("mask may be None. If not, give `attention` self.align_mask(mask, batch, queries, keys)."),
+            tr("Keep the weights as self.attn = weights.detach(): the demos read them. Return only the output."),
+        ],
+        "LayerNorm.forward": [tr("Work along the last axis: the demos also pass an x with only one or two axes.")],
+        "clones": [tr("Return an nn.ModuleList. copy.deepcopy copies a module with its parameters.")],
+        "SublayerConnection.forward": [
+            tr("Write both formulas from the top: the demo tries both values of norm_first.")
+        ],
+        "EncoderLayer.forward": [tr("Call self.sublayer[i](x, f), where f takes one argument. mask may be None.")],
+        "DecoderLayer.forward": [tr("Call self.sublayer[i](x, f), where f takes one argument. Use both attentions.")],
+        "EncoderDecoder.forward": [tr("Return log-probabilities: encode, decode, then apply self.generator.")],
+        "make_model": [
+            tr("Return an EncoderDecoder. Each embed is an nn.Sequential of an Embedding and a PositionEncoding."),
+            tr("Give each attention an object of its own, and pass dropout and norm_first on."),
+        ],
+    }
 
 
 def exercise_from(lesson: str) -> str:
-    """Replace each core body with its shape comments and a `raise NotImplementedError`."""
+    """Replace each core body with its hints, its shapes and a `raise NotImplementedError`."""
     lines = lesson.split("\n")
     for name, body in reversed(list(core_bodies(ast.parse(lesson)))):
         start = body[0].lineno - 1
         end = body[-1].end_lineno
         while lines[start - 1].strip().startswith("#") or not lines[start - 1].strip():
             start -= 1
-        blank = [tr("# TODO: write this."), *shape_hints(lines[start:end]), f'raise NotImplementedError("{name}")']
+        blank = [
+            tr("# TODO: write this."),
+            *(f"# {hint}" for hint in hints().get(name, [])),
+            *shape_hints(lines[start:end]),
+            f'raise NotImplementedError("{name}")',
+        ]
         lines[start:end] = [" " * body[0].col_offset + line for line in blank]
     return "\n".join(lines).replace("\nif __name__ ==", f"\n{EXERCISE_MARK}\nif __name__ ==")
 

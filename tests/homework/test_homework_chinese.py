@@ -8,6 +8,7 @@ import sys
 
 import pytest
 from homework_samples import TAUGHT, copy_of, edit, results_for
+from wordless import without_words
 
 import dm_labs
 from dm_labs.homework import language
@@ -76,17 +77,16 @@ def test_grade_counts_one_fault_once_wherever_it_stands(cli, tmp_path):
     assert (tmp_path / "g.csv").read_text(encoding="utf-8-sig").startswith("student,subsequent_mask,passed")
 
 
-def test_chinese_exercises_have_the_same_code_and_a_note_on_every_piece(tmp_path):
+def test_chinese_exercises_have_the_same_code_and_describe_every_piece_in_chinese(tmp_path):
     for lang in language.LANGUAGES:
         dm_labs.exercises(tmp_path / lang, lang=lang)
-    noted = []
+    described = set()
     for file in (tmp_path / "zh").iterdir():
-        text, english = file.read_text(encoding="utf-8"), ast.parse((tmp_path / "en" / file.name).read_bytes())
-        tree, lines = ast.parse(text), text.split("\n")
-        assert list(map(ast.dump, tree.body[1:])) == list(map(ast.dump, english.body[1:]))
-        assert all(CHINESE.search(part) or part.startswith("    ") for part in tree.body[0].value.value.split("\n\n"))
-        noted += [node.name for node in tree.body[1:] if CHINESE.search(lines[node.lineno - 2])]
-    assert sorted(noted) == sorted(TAUGHT)
+        text = file.read_text(encoding="utf-8")
+        assert without_words(text) == without_words((tmp_path / "en" / file.name).read_bytes())
+        definitions = [node for node in ast.parse(text).body if isinstance(node, (ast.ClassDef, ast.FunctionDef))]
+        described |= {node.name for node in definitions if CHINESE.search(ast.get_docstring(node))}
+    assert described >= set(TAUGHT)
 
 
 @pytest.mark.parametrize(

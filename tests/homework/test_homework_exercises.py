@@ -9,8 +9,9 @@ import torch
 import torch.nn.functional as F
 from homework_samples import TAUGHT, edit, lesson, pieces_with, results_for
 
+import dm_labs
 from dm02_encoder_element import attention, subsequent_mask
-from dm_labs.homework.exercises import exercises_command
+from dm_labs.homework.exercises import exercises_command, hints
 from dm_labs.homework.pieces import LESSON_MODULES, LESSONS_FOLDER
 from dm_labs.system.errors import LabError
 
@@ -56,6 +57,7 @@ def test_the_exercises_keep_docstrings_and_shapes_but_not_the_answers(tmp_path):
         ("", "", []),
         ("size, dtype=torch.bool, ", "size, ", ["dm02_encoder_element.py"]),
         ("self.attn = weights.detach()", "pass", ["dm02_encoder_element.py"]),
+        ("self.attn = weights.detach()", "self.attn = weights", []),
     ],
 )
 def test_an_exercise_that_passes_also_runs(tmp_path, monkeypatch, old, new, failed):
@@ -66,6 +68,40 @@ def test_an_exercise_that_passes_also_runs(tmp_path, monkeypatch, old, new, fail
         answer = lesson(number).replace(old, new).split("\nif __name__")[0]
         (tmp_path / f"{module}.py").write_text(answer + given[given.index("\n# Once the pieces") :], encoding="utf-8")
     assert pieces_with(results_for(tmp_path), "wrong") == failed
+
+
+@pytest.mark.parametrize("lessons, blank", [(2, [2]), ([4, 2, 3], [2, 3, 4]), ([1, 3], [1, 3])])
+def test_only_the_chosen_lessons_are_blank_and_the_earlier_ones_are_whole(tmp_path, lessons, blank):
+    dm_labs.exercises(tmp_path, lessons=lessons, lang="en")
+    texts = [file.read_text(encoding="utf-8") for file in sorted(tmp_path.iterdir())]
+    assert len(texts) == blank[-1]
+    for number, text in enumerate(texts, start=1):
+        assert "TODO" in text if number in blank else text == lesson(number)
+
+
+def test_the_next_week_keeps_the_last_weeks_work_and_checks_only_the_lessons_so_far(tmp_path, cli):
+    cli("exercises", str(tmp_path / "work"), "--lessons", "2")
+    mine = lesson(2) + "# mine\n"
+    (tmp_path / "work" / "dm02_encoder_element.py").write_text(mine, encoding="utf-8")
+    cli("exercises", str(tmp_path / "work"), "--lessons", "3")
+    assert (tmp_path / "work" / "dm02_encoder_element.py").read_text(encoding="utf-8") == mine
+    results = results_for(tmp_path / "work")
+    assert [piece for piece in results if results[piece].verdict != "ok"] == ["SublayerConnection"]
+
+
+@pytest.mark.parametrize("lessons", [[], [0], [2, 10], ["2"]])
+def test_a_lesson_that_does_not_exist_is_the_users_mistake(tmp_path, lessons):
+    with pytest.raises(LabError, match="from 1 to 9"):
+        exercises_command(str(tmp_path / "work"), lessons)
+    assert not (tmp_path / "work").exists()
+
+
+def test_every_hint_is_shown_in_an_exercise(tmp_path):
+    exercises_command(str(tmp_path))
+    text = "".join(file.read_text(encoding="utf-8") for file in sorted(tmp_path.iterdir()))
+    for name, lines in hints().items():
+        blank = text.split(f'raise NotImplementedError("{name}")')[0].split("TODO")[-1]
+        assert all(f"# {line}\n" in blank for line in lines), name
 
 
 def test_the_hint_works_from_inside_the_exercises_folder(tmp_path, capsys):
