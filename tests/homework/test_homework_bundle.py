@@ -222,6 +222,12 @@ def test_a_package_in_a_folder_above_is_copied_and_what_is_not_found_is_named(wo
     assert "speed = 5" in text and "nowhere" in capsys.readouterr().err
 
 
+def test_a_folder_beside_the_script_comes_before_a_file_above_it(work):
+    Path("src/lib").mkdir()
+    Path("src/lib/part.py").write_text("SIZE = 77")
+    assert "SIZE = 77" in bundled("from lib.part import SIZE\nprint(SIZE)", "src/hw.py")
+
+
 def test_no_input_and_no_edited_file_is_replaced(work, cli):
     Path("hw.py").write_text("import lib\nlib.area(1)")
     for out in ("hw.py", "lib.py"):

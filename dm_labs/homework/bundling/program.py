@@ -26,7 +26,8 @@ ALREADY_LOADED = ("abc", "codecs", "io", "os", "site", "stat", *sys.builtin_modu
 
 def is_installed(top: str) -> bool:
     folders = [folder for folder in sys.path if os.path.abspath(folder) != os.getcwd()]
-    return top in sys.builtin_module_names or PathFinder.find_spec(top, folders) is not None
+    spec = PathFinder.find_spec(top, folders)
+    return top in sys.builtin_module_names or bool(spec and spec.origin)
 
 
 def imports_in(statement: Statement) -> Iterator[Import]:
@@ -162,9 +163,9 @@ class Program:
         is_library = is_installed(top) and not COURSE_MODULE.match(top)
         above = [] if is_library else list(self.folder.parents)[:3]  # an editor looks in the project's top folder
         course = [LESSONS_FOLDER] if COURSE_MODULE.match(top) else []
-        spec = PathFinder.find_spec(top, [str(folder) for folder in [*self.folders, *above, *course]])
-        if spec and not spec.origin:  # a folder with no __init__.py may only hold data
+        for spec in filter(None, specs + [PathFinder.find_spec(top, [str(folder)]) for folder in above + course]):
             inside = [Path(folder) for folder in spec.submodule_search_locations or []]
             has_code = any(any(folder.glob(pattern)) for folder in inside for pattern in ("*.py", "*/*.py"))
-            return spec if has_code and not is_library else None
-        return spec
+            if spec.origin or has_code and not is_library:  # a folder with no __init__.py may only hold data
+                return spec
+        return None
