@@ -53,16 +53,13 @@ def bundle(path: Path, out: Path, overwrite: bool = False) -> Path:
 
 
 def report(program: Program, renamed: list[Variable]) -> None:
-    files = dict.fromkeys(each.file.label for each in program.statements if each.file is not program.main)
+    copied = [each for each in program.statements if each.file is not program.main and each.text().strip()]
+    files = dict.fromkeys(statement.file.label for statement in copied)
     say(tr("copied from: {files}", files=", ".join(files) or "-"))
     if names := sorted({f"{variable.name} -> {variable.new_name}" for variable in renamed}):
         say(tr("renamed in the course's code, so that no names clash: {names}", names=some(names, 8)))
-    libraries = {
-        found.module.split(".")[0]
-        for each in program.statements
-        for found in each.imports
-        if found.is_needed and not found.source
-    }
+    imports = [found for statement in program.statements for found in statement.imports if found.is_needed]
+    libraries = {found.module.split(".")[0] for found in imports if not found.source}
     if packages := sorted(libraries - set(getattr(sys, "stdlib_module_names", ()))):
         say(tr("it still imports: {packages}", packages=", ".join(packages)))
     for statement in program.statements:

@@ -89,9 +89,8 @@ class Program:
             only_explains = isinstance(node, ast.Try) and all(isinstance(h.body[-1], ast.Raise) for h in node.handlers)
             first = node.body[0] if isinstance(node, ast.Try) and only_explains else node
             for found in imports_in(statement):
-                self.follow(
-                    statement, found, may_not_run or ("" if found.node is first else statement.where(found.node))
-                )
+                place = "" if found.node is first else statement.where(found.node)
+                self.follow(statement, found, may_not_run or place)
             fixed = fixed_value(statement)
             for mention in statement.mentions:
                 if mention.binds and (mention.is_later or not isinstance(mention.node, ast.alias)):

@@ -50,11 +50,7 @@ def through_module(
                 program.refuse(statement.where(start), cause)
             return
         module = variable.module
-    cause = tr(
-        "{name} stands for {file}: use this name only in {name}.NAME",
-        name=start.id,
-        file=module.label,
-    )
+    cause = tr("{name} stands for {file}: use this name only in {name}.NAME", name=start.id, file=module.label)
     program.refuse(statement.where(start), cause)
 
 

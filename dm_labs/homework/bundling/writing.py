@@ -40,9 +40,8 @@ def edit_imports(statement: Statement, done: set[str]) -> None:
             statement.replace(node, "\n".join(line for line in new if line not in done))
             done.update(line for line in new if "import " in line)
         elif file.is_course or any(found.source for found in imports):
-            statement.replace(
-                node, "\n".join(["{old}", *new]) if node is statement.node else "; ".join(new or ["pass"])
-            )
+            is_at_top = node is statement.node
+            statement.replace(node, "\n".join(["{old}", *new]) if is_at_top else "; ".join(new or ["pass"]))
 
 
 def edited(program: Program, statement: Statement, done: set[str]) -> str:
@@ -55,13 +54,11 @@ def edited(program: Program, statement: Statement, done: set[str]) -> str:
         if "." in use.written:
             new = f"{use.written.split('.')[0]}.{new}"
         elif use.written == "__name__" and file is not program.main:
-            new = (
-                repr(file.name) if not re.search("f'.*__name__", statement.text()) else f'"{file.name}"'
-            )  # in an f-string
+            quote = "'" if re.search('f".*__name__', statement.text()) else '"'  # not that of an f-string around it
+            new = quote + file.name + quote
         if use.written not in ("", new) and not statement.rename(use.node, use.written, new):
-            program.refuse(
-                statement.where(use.node), tr("{name} must change: put it on a line of its own", name=use.written)
-            )
+            cause = tr("{name} must change: put it on a line of its own", name=use.written)
+            program.refuse(statement.where(use.node), cause)
     text = statement.text()
     if file.is_course and isinstance(node, (ast.Import, ast.ImportFrom)):  # its comments speak of the lessons' files
         text = re.sub(r"(?m)^#.*\n|  #.*", "", text)
@@ -97,10 +94,8 @@ def copied_part(program: Program, statements: list[Statement], done: set[str]) -
         return ""
     start = [RULE, "# " + tr("START of the part that `python -m dm_labs bundle` copied from other files.")]
     if any(statement.file.is_course or COURSE_MODULE.match(statement.file.name) for statement in statements):
-        start += [
-            credit(),
-            "# " + tr("Code under a heading that names the course's file is the course's work, and not mine."),
-        ]
+        start.append(credit())
+        start.append("# " + tr("Code under a heading that names the course's file is the course's work, and not mine."))
     end = [RULE, "# " + tr("END of the copied part. Below is {file}.", file=program.main.label), RULE]
     return "\n\n\n".join(["\n".join([*start, RULE]), *sections, "\n".join(end)]) + "\n"
 
