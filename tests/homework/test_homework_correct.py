@@ -45,9 +45,9 @@ def test_the_courses_choices_are_noted_once_each_on_the_piece_that_makes_them(tm
         ("attention", ".masked_fill(hidden, 0.0)", "", "looks at all"),
         ("LayerNorm", "torch.rsqrt(variance + self.eps)", "(variance.sqrt() + self.eps) ** -1", "NaN gradient"),
         ("SublayerConnection", "self.norm(x + self.dropout(sublayer(x)))", "x + self.norm(sublayer(x))", "norm(f(x))"),
-        ("Embedding", "self.embed(x)", "self.embed(x % self.vocab_size)", "outside a vocabulary"),
+        ("Embedding", "self.look_up(x)", "self.look_up(x % self.vocab_size)", "outside a vocabulary"),
         ("Encoder", "self.norm(x)", "x", "no final norm"),
-        ("Generator", "F.log_softmax(self.linear(x), dim=-1)", "self.linear(x)", "raw scores"),
+        ("Generator", "F.log_softmax(scores, dim=-1)", "scores", "raw scores"),
     ],
 )
 def test_a_workable_choice_differs(tmp_path, piece, old, new, note):
@@ -64,9 +64,7 @@ def test_a_layer_handed_in_alone_is_checked_with_the_lessons_parts(tmp_path):
 
 
 def test_positions_that_take_ids_and_return_the_table_are_judged(tmp_path):
-    text = IMPORTS + source_of(1, "PositionEncoding").replace(
-        "x.size(1), self", "x.view(len(x), x.shape[1]).size(1), self"
-    )
+    text = IMPORTS + source_of(1, "PositionEncoding").replace("x.size(1)", "x.view(len(x), x.shape[1]).size(1)")
     text = text.replace("self.dropout(x + self.pe[:, :length])", "self.pe[0, :length]")
     assert check_text(tmp_path, text)["PositionEncoding"].verdict == "differs"
     assert check_text(tmp_path, text.replace("torch.cos", "torch.sin"))["PositionEncoding"].verdict == "wrong"

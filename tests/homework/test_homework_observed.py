@@ -70,9 +70,7 @@ CASES = {
         "in train mode",
     ),
     "a mask times -inf": (
-        source_of(2, "attention").replace(
-            ".masked_fill(hidden, torch.finfo(scores.dtype).min)", " + hidden * -math.inf"
-        ),
+        source_of(2, "attention").replace(".masked_fill(hidden, lowest)", " + hidden * -math.inf"),
         "wrong",
         "0 * -inf",
     ),
