@@ -27,7 +27,7 @@ from dm_labs.system.folders import quietly
 LARGEST_FILE = 20 * 2**20  # in bytes. A larger one is borrowed
 LARGEST_FOLDER = 300  # entries. A larger one is borrowed whole
 MOST_BYTES = 200 * 2**20  # that are copied in all
-MOST_ENTRIES = 2000
+MOST_ENTRIES = 1000  # that are copied from the script's folder; from each other folder, a quarter as many
 
 
 def is_within(path: Any, folder: Any) -> bool:
@@ -73,9 +73,9 @@ class Scratch:
         """Copy what lies in and below these folders, the nearest first, as far as the limits allow."""
         for folder in [*folders, *also_open]:
             self.open_down_to(folder)
-        entries_left = MOST_ENTRIES
         done = set()
-        for start in map(self.copy_of, folders):
+        for number, start in enumerate(map(self.copy_of, folders)):
+            entries_left = MOST_ENTRIES if number == 0 else MOST_ENTRIES // 4
             waiting = deque([start])
             while waiting and entries_left > 0:
                 folder = waiting.popleft()
@@ -88,19 +88,22 @@ class Scratch:
 
     def copy_entries(self, folder: Path, entries: list[Path]) -> list[Path]:
         """Copy a folder's small files, its code first. Return its subfolders that may be worth copying."""
-        if self.is_borrowed(folder) or not folder.exists():
-            self.open_folder(folder)
+        if self.is_borrowed(folder):
+            os.unlink(folder)
+        folder.mkdir(exist_ok=True)
         subfolders = []
-        for entry in sorted(entries, key=lambda entry: entry.suffix != ".py")[:MOST_ENTRIES]:
-            with contextlib.suppress(OSError):  # a file that cannot be read stays borrowed
-                copy = folder / entry.name
+        for number, entry in enumerate(sorted(entries, key=lambda entry: entry.suffix != ".py")):
+            copy = folder / entry.name
+            with contextlib.suppress(OSError):  # a file that cannot be read is borrowed
                 if entry.is_dir() and not (is_clutter(entry) or is_within(self.folder, entry)):
                     subfolders.append(copy)
-                elif entry.is_file() and (self.is_borrowed(copy) or not copy.exists()):
+                elif number < MOST_ENTRIES and entry.is_file():
                     if entry.stat().st_size <= min(LARGEST_FILE, self.bytes_left):
                         self.copy_file(entry, copy)
                     elif sys.platform == "win32":
                         self.cleanup.enter_context(kept_from_writers(entry))
+            if not os.path.lexists(copy):
+                borrow(entry, copy)
         return subfolders
 
     def copy_file(self, source: Path, copy: Path) -> None:
@@ -126,10 +129,7 @@ class Scratch:
             os.unlink(copy)
         copy.mkdir(parents=True, exist_ok=True)
         for entry in entries_in(source):
-            try:
-                borrow(entry, copy / entry.name)
-            except OSError:  # `explain_limit` tells the student, if the script then misses it
-                quietly((copy / entry.name).rmdir)  # what is left of a junction that failed
+            borrow(entry, copy / entry.name)
 
     def is_borrowed(self, copy: Path) -> bool:
         try:
@@ -159,12 +159,15 @@ def entries_in(folder: Path, most: int | None = None) -> list[Path]:
 
 def borrow(source: Path, link: Path) -> None:
     """Windows lets only administrators make symbolic links, but anyone may make a junction or a hard link."""
-    if sys.platform == "win32":
-        import _winapi
+    try:
+        if sys.platform == "win32":
+            import _winapi
 
-        (_winapi.CreateJunction if source.is_dir() else os.link)(str(source), str(link))
-    else:
-        os.symlink(source, link)
+            (_winapi.CreateJunction if source.is_dir() else os.link)(str(source), str(link))
+        else:
+            os.symlink(source, link)
+    except OSError:  # `explain_limit` tells the student, if the script then misses it
+        quietly(link.rmdir)  # what is left of a junction that failed
 
 
 @contextlib.contextmanager
