@@ -14,10 +14,10 @@ from dm_labs.comparing import summary
 from dm_labs.comparing.plan import RESULT_FILE, Plan, read_json, write_json
 from dm_labs.comparing.variants import Variant, variants_of
 from dm_labs.data.corpora import Example
-from dm_labs.data.splitting import MOST_HELD_OUT
+from dm_labs.data.splitting import MOST_HELD_OUT, without_copies
 from dm_labs.reporting import notebook
 from dm_labs.settings import tuning
-from dm_labs.settings.options import Options, RunOptions, merge
+from dm_labs.settings.options import Options, RunOptions, flag, merge
 from dm_labs.system.console import quiet, say
 from dm_labs.system.errors import Diverged, LabError
 from dm_labs.system.folders import claimed, user_path
@@ -42,10 +42,12 @@ def compare(
     first_seed = given.seed or 0
     shared = replace(resuming.absolute(given), out=None, resume=None, overwrite=None, seed=None)
     shared = merge(shared, Options(split_seed=first_seed))
+    shared = without_other_word_order(lab, shared, variants_of(vary, shared))
     variants = variants_of(vary, shared)
     (examples, valid, notes), held_out = shared_split(lab, variants)
     test_paths = Options(data=test).data or []
     scored = runs.read_beside(lab, test_paths, shared, examples, notes) if test else valid
+    scored = scored if shared.as_is or not test else without_copies(scored, examples, "--test", "--data")
     scored_on = runs.fingerprint_of(scored)
     given_options = {"lab": name, **replace(shared, device=None).given()}
     settled = {**given_options, "data": runs.fingerprint_of(examples + valid), "valid": None}
@@ -99,6 +101,16 @@ def compare(
         notebook.show_picture(out / "results.png")
     say(f"saved in {out}: results.csv, results.md, results.png, and each run's model and curves")
     return notebook.shown(rows, lambda rows: notebook.records_table(rows, without="model"))
+
+
+def without_other_word_order(lab: type[Task], shared: Options, variants: list[Variant]) -> Options:
+    """Embeddings of bigrams or neighbours would tell a model without positions the order of words after all."""
+    if any(variant.options.positions == "none" for variant in variants):
+        for name, plain in (("ngrams", 1), ("features", "word")):
+            if name in lab.own_options and all(getattr(one.options, name) is None for one in variants):
+                say(f"every variant gets {flag(name)} {plain}, so that only its positions tell it the order of words")
+                shared = replace(shared, **{name: plain})  # type: ignore[arg-type]
+    return shared
 
 
 def shared_split(lab: type[Task], variants: list[Variant]) -> tuple[runs.Data, int]:

@@ -134,7 +134,7 @@ def draw_scores(rows: list[dict[str, Any]], measure: str, part: str, picture: Ou
     if majority >= 0 and majority > min(value for values in scores.values() for value in values) - 0.05:
         marks["majority baseline"] = axes.axvline(majority, color="grey", linestyle="--")
     if FORMATS[measure].endswith("%"):
-        axes.xaxis.set_major_formatter(lambda value, _: f"{100 * value:.4g}%")
+        axes.xaxis.set_major_formatter(lambda value, _: f"{100 * value:.4g}%" if 0 <= round(value, 6) <= 1 else "")
     figure.legend(marks.values(), marks, loc="lower left", ncol=3, frameon=False, fontsize=8)
     figures.Ticks(list(scores), 80).put(axes.yaxis, list(scores), 10)
     axes.set(title=f"{part} {measure}", xlabel=" ", ylim=(len(scores) - 0.4, -0.5))

@@ -47,6 +47,7 @@ class Allowed(NamedTuple):
     several_labels: bool = False
     unnamed_pairs: bool = False  # two columns of sentences are a pair, whatever their names
     labels: Sequence[str] = ()  # those of the model, if the file is not its training file
+    flag_names: Sequence[str] = ()  # in that training file's order, if it had a column for each
 
 
 class NoSuchColumn(LabError):

@@ -159,9 +159,14 @@ def read_table(
         answers = listed(cells, name, allowed.labels)
     elif allowed.several_labels:
         names = [header[index] if header else str(index + 1) for index in outputs]
+        names = list(allowed.flag_names) if not header and len(allowed.flag_names) == len(names) else names
         check_flags(names, allowed.labels, name)
-        columns = zip(*(column(rows, index) for index in outputs))
-        answers = [flagged(names, list(flags), f"{name}, {row.place}") for row, flags in zip(rows, columns)]
+        flags = list(zip(*(column(rows, index) for index in outputs)))
+        blank_means_no = any(any(row) and not all(row) for row in flags)  # else a row of blanks is not labelled yet
+        answers = [
+            flagged(names, list(cells), f"{name}, {row.place}") if blank_means_no or any(cells) else ""
+            for row, cells in zip(rows, flags)
+        ]
     located: list[Located] = list(zip((row.place for row in rows), texts, answers))
     if labelled:
         located = without_unlabelled(located, name, options, allowed, table.unused)

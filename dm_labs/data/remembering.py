@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, Callable, Mapping
 
-from dm_labs.data.columns import LABEL, SOURCE, TARGET, TEXT, NoSuchColumn
+from dm_labs.data.columns import LABEL, LANGUAGE, SOURCE, TARGET, TEXT, NoSuchColumn
 from dm_labs.data.corpora import Example
 from dm_labs.data.pairs import NAMES, key_of_name
 from dm_labs.data.tables import OneColumn
@@ -39,7 +39,8 @@ def read_like(read: Reader, options: ReadOptions, notes: Mapping[str, Any]) -> l
     text_and_label = width == 2 and "labels" in notes  # their contents tell those two apart
     if not header and numbers and max(numbers) <= width and not text_and_label:
         return read(replace(options, columns=list(map(str, numbers))))
-    say(f"the model was trained on the columns {some(names, 12)}, and this file does not have them all")
+    if header:
+        say(f"the model was trained on the columns {some(names, 12)}, and this file does not have them all")
     examples = read(options)
     check_same_roles(names, getattr(examples, "notes", {}).get("columns", []), header)
     return examples
@@ -50,7 +51,8 @@ def check_same_roles(names: list[str], found: list[str], header: list[str]) -> N
     present = set(map(key_of_name, header))
     remembered = list(map(key_of_name, names))
     for old, new in zip(remembered, map(key_of_name, found)):
-        is_stand_in = old not in present and new not in remembered and bool({old, new} & USUAL or old.isdigit())
+        shows_role = new in USUAL or new in LANGUAGE and old in SOURCE | TARGET or old.isdigit()
+        is_stand_in = old not in present and new not in remembered and shows_role
         if old != new and not is_stand_in:
             missing = [name for name in names if key_of_name(name) not in present]
             raise LabError(

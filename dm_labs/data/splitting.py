@@ -24,14 +24,14 @@ def key_of(source: Any) -> str:
     return key_of(" ".join(part if isinstance(part, str) else part.content for part in source))  # words, or messages
 
 
-def without_copies(examples: list[Example], valid: list[Example]) -> list[Example]:
-    """A model would be validated on what it was trained on."""
-    held_out = {key_of(source) for source, _ in valid}
-    kept = [example for example in examples if key_of(example[0]) not in held_out]
+def without_copies(examples: list[Example], others: list[Example], name: str, other_name: str) -> list[Example]:
+    """A model must not be measured on what it was trained on. The names are the two parts' options."""
+    taken = {key_of(source) for source, _ in others}
+    kept = [example for example in examples if key_of(example[0]) not in taken]
     if not kept:
-        raise LabError("all of --data is in --valid too. Leave --valid out; or, to validate on the same, give --as-is")
+        raise LabError(f"all of {name} is in {other_name} too. Give another file; or, to use it anyway, give --as-is")
     if len(kept) < len(examples):
-        say(f"{counted(len(examples) - len(kept), 'example')} left out of training, as --valid has the same input")
+        say(f"{counted(len(examples) - len(kept), 'example')} of {name} left out, as {other_name} has the same input")
     return kept
 
 

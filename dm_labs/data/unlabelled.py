@@ -11,6 +11,7 @@ from dm_labs.system.console import some
 from dm_labs.system.errors import LabError
 
 MISSING = {"-", "n/a", "<na>", "nan", "null", "\\n"}  # as SNLI, Excel, pandas and SQL write no value
+MISSING |= {"unlabeled", "unlabelled", "未标注"}
 DOUBTFUL = {"-1", "na", "?"}  # no label in some files, and a class in others
 PARTS = (
     {"train", "training", "训练集"},

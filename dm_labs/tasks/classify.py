@@ -78,19 +78,21 @@ class Classify(Labelling):
     @classmethod
     def read(cls, paths: Sequence[str], options: ReadOptions) -> list[Example]:
         pairs = options.pairs if isinstance(options, Options) else None
-        return cls.read_labelled(paths, pairs, (), options)
+        return cls.read_labelled(paths, pairs, Allowed(), options)
 
     @classmethod
     def read_later(cls, paths: Sequence[str], options: ReadOptions, notes: Mapping[str, Any]) -> list[Example]:
         pairs = {True: "yes", False: "no", None: None}[notes["pairs"]]
         options = replace(options, unlabelled=options.unlabelled or notes.get("unlabelled"))
-        return read_like(functools.partial(cls.read_labelled, paths, pairs, notes["labels"]), options, notes)
+        flag_names = [name for name in notes.get("columns") or () if name in notes["labels"]]
+        known = Allowed(labels=notes["labels"], flag_names=flag_names)
+        return read_like(functools.partial(cls.read_labelled, paths, pairs, known), options, notes)
 
     @classmethod
     def read_labelled(
-        cls, paths: Sequence[str], pairs: str | None, labels: Sequence[str], options: ReadOptions
+        cls, paths: Sequence[str], pairs: str | None, known: Allowed, options: ReadOptions
     ) -> list[Example]:
-        allowed = Allowed(pairs != "no", cls.several_labels, pairs == "yes", labels)
+        allowed = known._replace(pairs=pairs != "no", several_labels=cls.several_labels, unnamed_pairs=pairs == "yes")
         examples = corpora.read_labelled(paths, options, allowed)
         if pairs == "yes" and not are_pairs(examples):
             raise LabError(f"{paths[0]}: a pair of texts is needed in each row. Give --columns TEXT TEXT LABEL")

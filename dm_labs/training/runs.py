@@ -222,7 +222,7 @@ def read_data(lab: type[Task], options: Options, held_out: int = MOST_HELD_OUT) 
         check_labels(labels, name)
     if options.valid:
         valid = read_beside(lab, options.valid, options, examples, notes)
-        examples = examples if options.as_is else without_copies(examples, valid)
+        examples = examples if options.as_is else without_copies(examples, valid, "--data", "--valid")
     else:
         seed = options.seed if options.split_seed is None else options.split_seed
         examples, valid = lab.split(examples, seed or 0, held_out)

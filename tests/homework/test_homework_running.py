@@ -106,14 +106,14 @@ if __name__ == "__main__":
     "line",
     [
         "os.remove(far + '/old.pt')",
-        "torch.save(1, far + '/new.pt'); sorted(glob.glob(far + '/new*'))[-1]",
-        pytest.param("sqlite3.connect(far + '/x.db')", marks=needs_landlock),
+        "torch.save(1, far + '/new.pt'); ctypes.CDLL(far + '/new.pt')",
+        pytest.param("subprocess.run(['touch', far + '/x'], check=True)", marks=needs_landlock),
     ],
 )
 def test_another_write_to_a_whole_path_is_our_limit_and_not_the_scripts_bug(cli, tmp_path_factory, line):
     far = tmp_path_factory.mktemp("far")
     (far / "old.pt").write_text("a week of training")
-    Path("train.py").write_text(f"{IMPORTS}import glob, os, sqlite3\nfar = {str(far)!r}\n{line}\n")
+    Path("train.py").write_text(f"{IMPORTS}import ctypes, os, subprocess\nfar = {str(far)!r}\n{line}\n")
     status, output, message = cli("diagnose", "train.py")
     assert status == 2 and "limit of this tool (train.py:6)" in message and "crash" not in output + message
     assert contents(far) == {far / "old.pt": b"a week of training"}
@@ -121,7 +121,8 @@ def test_another_write_to_a_whole_path_is_our_limit_and_not_the_scripts_bug(cli,
 
 @needs_diagnose
 def test_a_crash_names_the_students_own_file_and_not_its_copy(tmp_path, capfd):
-    (tmp_path / "train.py").write_text("import os\nopen(os.path.join(os.path.dirname(__file__), 'none.txt'))\n")
+    log = f"open({str(tmp_path / 'log.txt')!r}, 'w')\n"  # a whole path is no excuse for another crash
+    (tmp_path / "train.py").write_text(log + "import os\nopen(os.path.join(os.path.dirname(__file__), 'none.txt'))\n")
     crash = dm_labs.diagnose(tmp_path / "train.py")[0]
     assert (crash.finding, Path(crash.file)) == ("crash", tmp_path.resolve() / "train.py")
     assert "files" not in crash.message and f'File "{tmp_path.resolve() / "train.py"}"' in capfd.readouterr().err

@@ -2,6 +2,7 @@
 
 import glob
 import importlib.util
+import logging
 import os
 import random
 import shutil
@@ -189,6 +190,9 @@ def test_open_and_torch_save_to_a_whole_path_go_to_the_copy_and_other_writes_are
         os.makedirs(tmp_path / "far/a/b")
         assert with_torch(tmp_path / "far/a/b/model.pt") == with_torch(str(work / "saved")) == 1
         assert torch.load("saved").item() == 1  # the whole path and the relative one are one file
+        shutil.copy2(tmp_path / "far/log", tmp_path / "far/a/best")
+        assert sorted(os.listdir(tmp_path / "far/a")) == ["b", "best"] and (tmp_path / "far/a/b").is_dir()
+        sqlite3.connect(tmp_path / "far/runs.db").execute("create table t as select 1").connection.close()
         os.chdir(tmp_path / "far")
         os.remove("log")
         for change in (os.remove, shutil.rmtree, lambda path: os.rename(path, "moved")):
@@ -222,6 +226,21 @@ def test_safetensors_replaces_no_real_checkpoint_though_no_system_guards_a_block
         with pytest.raises(guard.Refused):
             with_safetensors(str(work / "saved"))
     assert Path("saved").read_text() == WEEK
+
+
+def test_paths_and_logs_that_a_block_made_lead_to_the_real_files_after_it(work, monkeypatch):
+    logger, main = logging.Logger("training"), vars(sys.modules["__main__"])
+    monkeypatch.setitem(logging.root.manager.loggerDict, "training", logger)
+    with in_scratch_copy():
+        logger.addHandler(logging.FileHandler("train.log"))
+        logger.error("in the block")
+        monkeypatch.setitem(main, "OUT", Path.cwd() / "out")
+        hidden = Path.cwd() / "out"
+    logger.error("after it")
+    logger.handlers[0].close()
+    assert Path("train.log").read_text() == "after it\n" and main["OUT"] == work.resolve() / "out"
+    with pytest.raises(guard.Refused, match="is gone"):
+        hidden.mkdir(parents=True)
 
 
 def test_a_thread_that_ran_before_the_block_really_writes(work):

@@ -41,8 +41,9 @@ def test_every_combination_runs_with_each_seed_on_one_split(cli):
 
 def test_the_variant_without_positions_cannot_tell_the_order_of_words(tmp_path):
     vary = ["positions=default,none"]
-    rows = dm_labs.compare("classify", vary=vary, seeds=1, out=tmp_path, ngrams=1, **OPTIONS)
-    assert "rotary positions" in rows[0]["model"] and "no positions" in rows[1]["model"]
+    rows = dm_labs.compare("classify", vary=vary, seeds=1, out=tmp_path, **OPTIONS)
+    assert "rotary positions" in rows[0]["model"] and "bigram" not in rows[0]["model"]
+    assert "no positions" in rows[1]["model"]
     for variant, is_blind in (("default", False), ("none", True)):
         task = dm_labs.load(tmp_path / f"positions={variant}/seed-0")
         forwards, backwards = task.logits_of(["the soup was not good", "good not was soup the"])
@@ -59,7 +60,7 @@ def test_none_means_none_and_never_the_default():
 
 
 def test_a_kept_run_whose_model_is_not_its_variants_is_refused(tmp_path):
-    dm_labs.compare("classify", vary="positions=learned,rotary", seeds=1, out=tmp_path, **OPTIONS)
+    dm_labs.compare("classify", vary="positions=learned,rotary", ngrams=1, seeds=1, out=tmp_path, **OPTIONS)
     (tmp_path / "positions=rotary").rename(tmp_path / "positions=none")
     plan = tmp_path / "compare.json"
     plan.write_text(json.dumps({**json.loads(plan.read_text()), "defaults": 3}))

@@ -84,11 +84,14 @@ def test_a_usual_name_may_stand_in_for_the_one_that_training_saw():
     assert task.score(saved("test.csv", "said label", "text label"))["loss"] == loss
     assert task.score(saved("bare.csv", "said label", header=""))["loss"] == loss
     assert task.run(input="train.csv") == task.run([row["said"] for row in ROWS])
+    with pytest.raises(LabError, match="no column 'label'"):
+        train(data=saved("flag.csv", "said x", "text label"), out="x").score(saved("vip.csv", "said y", "text vip"))
 
 
 def test_a_label_without_its_column_is_not_taken_for_no():
     task = train(data=saved("train.csv", "said x y z", "text x y z"), multi_label=True)
     assert task.score(saved("turned.csv", "z said y x", "z text y x")) == task.score("train.csv")
+    assert task.score(saved("bare.csv", "said x y z", header="")) == task.score("train.csv")
     for header in ("text x z", "text z", "text z x"):
         with pytest.raises(LabError, match="no column.* 'y'"):
             task.score(saved("less.csv", header.replace("text", "said"), header))
@@ -178,6 +181,19 @@ def test_what_the_validation_file_holds_is_not_trained_on(capsys):
     Path("valid.csv").write_text("text,label\nSOUP 3,b\ntea,a\n")
     examples, valid, _ = read_data(lab_class("classify"), Options(data=labelled("ab" * 5), valid="valid.csv"))
     assert len(valid) == 2 and [text for text, _ in examples] == [f"soup {n}" for n in range(10) if n != 3]
-    assert "1 example left out of training" in capsys.readouterr().err
+    assert "1 example of --data left out" in capsys.readouterr().err
     with pytest.raises(LabError, match="all of --data is in --valid"):
         train(data="rows.tsv", valid="rows.tsv")
+
+
+def test_a_comparison_is_not_tested_on_what_it_was_trained_on():
+    Path("test.csv").write_text("text,label\nsoup 3,b\ntea,a\n")
+    options = dict(data=labelled("ab" * 5), valid="test.csv", vary="norm=pre,post", seeds=1, steps=1, **TINY)
+    Path("more.csv").write_text("text,label\nsoup 4,a\nrice,a\nmilk,b\n")
+    assert [row["examples"] for row in dm_labs.compare("classify", test="more.csv", **options)] == [2, 2]
+
+
+@pytest.mark.parametrize("rows, count", [("a,1,0\nb,0,0\nc,,\n", 2), ("a,1,\nb,,1\nc,,\n", 3)])
+def test_a_row_of_blank_flags_is_unlabelled_only_if_the_other_rows_write_their_zeros(rows, count):
+    Path("rows.csv").write_text("text,x,y\n" + 3 * rows)
+    assert len(lab_class("classify", multi_label=True).read(["rows.csv"], Options())) == 3 * count

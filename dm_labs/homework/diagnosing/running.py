@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Iterator
+from typing import Any, Iterator, Sequence
 
 import torch
 
@@ -13,7 +13,8 @@ from dm_labs.homework.language import tr
 from dm_labs.homework.results import Stopped
 from dm_labs.homework.running.guard import Guard
 from dm_labs.homework.running.in_place import all_that_trains, in_scratch_copy, restored
-from dm_labs.homework.running.locations import crash_message, limit_note, locate
+from dm_labs.homework.running.limits import limit_note
+from dm_labs.homework.running.locations import crash_message, locate
 from dm_labs.homework.running.script import Script
 from dm_labs.homework.running.sources import place
 from dm_labs.homework.tracing.listing import Listing
@@ -50,7 +51,9 @@ def steps_before(watcher: Watcher, error: BaseException) -> list[Row]:
     return Listing(record).rows() if repr(again) == repr(error) else []
 
 
-def conclude(watcher: Watcher, guard: Guard, error: BaseException | None, has_ended: bool) -> dict[str, Any]:
+def conclude(
+    watcher: Watcher, guard: Guard, error: BaseException | None, has_ended: bool, skipped: Sequence[str] = ()
+) -> dict[str, Any]:
     with unobserved():
         results = watcher.results(has_ended and error is None)
     rows = []
@@ -59,7 +62,7 @@ def conclude(watcher: Watcher, guard: Guard, error: BaseException | None, has_en
         message, stack = crash_message(error)
         failure = watcher.failure if watcher.failure and watcher.failure.led_to(error) else None
         causes = explain(failure) if failure else []
-        limit = "" if failure else limit_note(guard, error)
+        limit = "" if failure else limit_note(guard, error, skipped)
         if not limit:
             results.insert(0, Seen("crash", "wrong", " ".join([message, *causes]), stack))
         rows = steps_before(watcher, error) if causes else []
@@ -79,7 +82,7 @@ def conclude(watcher: Watcher, guard: Guard, error: BaseException | None, has_en
 
 def watch_script(script: Script, steps: int | None) -> None:
     def finish(error: BaseException | None = None, has_ended: bool = False) -> None:
-        result = conclude(watcher, script.child.guard, error, has_ended)
+        result = conclude(watcher, script.child.guard, error, has_ended, script.skipped)
         if error is not None and result["findings"][0].finding == "crash" and not isinstance(error, SystemExit):
             script.print_traceback(error)
         script.finish({**result, "notes": [*result["notes"], *script.notes()]})

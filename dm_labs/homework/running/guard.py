@@ -1,7 +1,7 @@
 """Keep Python's own writes inside the scratch copy. This guards against accidents: other code can get round it.
 
 Python announces each change to a file as an audit event, before it happens. Inside the copy, we then replace any link
-on the way. Outside it, we refuse. But `open` and `torch.save` to a whole path are so common that we send them there.
+on the way. Outside it, we refuse. But whole paths are common, so `open`, `torch.save` and a few more go to the copy.
 """
 
 from __future__ import annotations
@@ -12,7 +12,6 @@ import errno
 import io
 import json
 import os
-import re
 import sys
 import threading
 from pathlib import Path
@@ -20,15 +19,13 @@ from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
 from dm_labs.homework.language import LANGUAGE, tr
 from dm_labs.homework.pieces import LESSONS_FOLDER
-from dm_labs.homework.running.notebooks import NeedsIPython
 from dm_labs.homework.running.scratch import MOST_BYTES, Scratch, is_within
-from dm_labs.system.console import some
 from dm_labs.system.patching import patched
 
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 # Audit events, and which of their arguments are paths. The first kind changes what a link leads to.
 CHANGE_CONTENTS = dict.fromkeys(["open", "os.truncate", "os.chmod", "os.chown", "os.utime", "shutil.rmtree"], 0)
-CHANGE_CONTENTS["_winapi.CopyFile2"] = 1
+CHANGE_CONTENTS.update({"sqlite3.connect": 0, "_winapi.CopyFile2": 1})
 CHANGE_NAMES = {"os.remove": [0], "os.rmdir": [0], "os.mkdir": [0], "os.rename": [0, 1]}
 CHANGE_NAMES.update({"os.link": [1], "os.symlink": [1]})
 WALK = ("os.walk", "pathlib.Path.rglob", "pathlib.Path.glob")
@@ -65,19 +62,27 @@ class Guard(threading.local):
 
     is_busy = False
 
-    def __init__(self, scratch: Scratch, rules: Rules, outside: list[str], exempt: Sequence[Any] | None = None) -> None:
+    def __init__(
+        self, scratch: Scratch, rules: Rules, outside: dict[str, bool], exempt: Sequence[Any] | None = None
+    ) -> None:
         self.scratch = scratch
         self.rules = rules
-        self.outside = outside  # the whole paths that the script wanted to change
+        self.outside = outside  # each whole path that the script wrote (True), and its folder (False)
+        self.misled: list[Any] = []  # real folders that it listed afterwards, in a way that we could not redirect
         self.is_child = exempt is None
         self.is_busy = threading.current_thread() in (exempt or ())
 
     @contextlib.contextmanager
     def guarding(self) -> Iterator[None]:
-        redirected = [(builtins, "open"), (io, "open"), (Path, "open"), (os, "mkdir"), (os, "chdir")]
+        redirected: dict[Any, list[tuple[Any, str]]] = {
+            self.around_open: [(builtins, "open"), (io, "open"), (Path, "open")],
+            self.around_change: [(os, "mkdir"), (os, "chdir"), (os, "chmod"), (os, "utime")],
+            self.around_look: [(os, "stat"), (os, "listdir"), (os, "scandir")],
+        }
         with contextlib.ExitStack() as patches:
-            for owner, name in redirected:
-                patches.enter_context(patched(owner, name, self.around_open if name == "open" else self.around_folder))
+            for around, functions in redirected.items():
+                for owner, name in functions:
+                    patches.enter_context(patched(owner, name, around))
             ACTIVE.append((self, patches))
             patches.callback(ACTIVE.pop)
             on_event("exec", ())
@@ -85,7 +90,11 @@ class Guard(threading.local):
 
     def replacements(self) -> dict[str, Callable[..., Any]]:
         """For libraries that may not be loaded yet. A child keeps to a backend that opens no window."""
-        found = {"torch.serialization._open_zipfile_writer": self.around_save, **dict.fromkeys(SAVE_WEIGHTS, announced)}
+        found: dict[str, Any] = {
+            "torch.serialization._open_zipfile_writer": self.around_save,
+            **dict.fromkeys(SAVE_WEIGHTS, announced),
+        }
+        found["sqlite3.connect"] = self.around_change
         return {**found, "matplotlib.use": lambda *args, **keywords: None} if self.is_child else found
 
     @contextlib.contextmanager
@@ -114,8 +123,10 @@ class Guard(threading.local):
         name = os.path.realpath(os.fsdecode(path))
         copy = self.scratch.copy_of(name)
         if is_written:
-            self.outside += [] if os.path.isdir(name) else [name]
             with self.busy():
+                if not os.path.isdir(name):
+                    self.outside[name] = True
+                    self.outside.setdefault(os.path.dirname(name), False)
                 if self.rules.readable is None:  # graded code is lent nothing
                     self.scratch.open_down_to(name if os.path.isdir(name) else os.path.dirname(name))
         elif not (copy.is_file() and is_within(os.path.realpath(copy), self.scratch.folder)):
@@ -131,8 +142,23 @@ class Guard(threading.local):
         sys.audit("open", file, "wb", os.O_WRONLY | os.O_TRUNC)
         return original(file)
 
-    def around_folder(self, original: Callable[..., Any], /, path: Any, *args: Any, **rest: Any) -> Any:
-        return original(self.redirect(path, is_written=True), *args, **rest)
+    def around_change(self, original: Callable[..., Any], /, *args: Any, **rest: Any) -> Any:
+        """Of a function whose first argument is a path."""
+        return original(*[self.redirect(path, is_written=True) for path in args[:1]], *args[1:], **rest)
+
+    def around_look(self, original: Callable[..., Any], /, path: Any = ".", *args: Any, **rest: Any) -> Any:
+        """A whole path is looked up in the copy if the script wrote there, or if only the copy has it."""
+        if not self.was_written(path):
+            try:
+                return original(path, *args, **rest)
+            except FileNotFoundError:
+                if not (self.is_outside(path) and os.path.lexists(self.scratch.copy_of(os.fsdecode(path)))):
+                    raise
+        return original(str(self.scratch.copy_of(os.fsdecode(path))), *args, **rest)
+
+    def was_written(self, path: Any) -> bool:
+        """Whether the script wrote this whole path, or an entry of this folder."""
+        return bool(self.outside) and self.is_outside(path) and os.path.realpath(os.fsdecode(path)) in self.outside
 
     def on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
         is_reading = event in READ and not (event == "open" and arguments[2] & WRITING)
@@ -141,6 +167,7 @@ class Guard(threading.local):
         if event in NETWORK and self.rules.readable is not None:
             raise Refused(errno.EACCES, tr("no fault of yours: graded code gets no network"))
         if is_reading:
+            self.misled += [arguments[0]] if event != "open" and self.was_written(arguments[0]) else []
             self.before_reading(arguments[0])
         elif event in WALK:
             self.before_walking(arguments[0], event != "pathlib.Path.glob" or "**" in str(arguments[1]))
@@ -175,7 +202,6 @@ class Guard(threading.local):
 
     def before_changing(self, path: Any, changes_contents: bool, is_emptied: bool = False) -> None:
         if self.is_outside(path):
-            self.outside.append(os.fsdecode(path))
             raise Refused(errno.EACCES, tr("no fault of yours: only the scratch copy may be changed"), path)
         if not isinstance(path, (str, bytes, os.PathLike)):
             return
@@ -194,28 +220,9 @@ class Guard(threading.local):
             elif copy.stat().st_size <= MOST_BYTES:
                 scratch.copy_file(copy, copy)
             else:
-                raise Refused(errno.EACCES, tr("no fault of yours: this file is too large to copy"), path)
-
-    def explain_limit(self, error: BaseException) -> str:
-        """Why a crash may be our doing, or nothing if it cannot be."""
-        text = f"{type(error).__name__}: {error}"
-        missed = Path(os.path.abspath(str(getattr(error, "filename", None) or self.scratch.folder)))
-        if isinstance(error, NeedsIPython):
-            return tr("Write that line in plain Python.")
-        was_left_out = self.scratch.files in missed.parents and self.scratch.original_of(missed).exists()
-        if isinstance(error, FileNotFoundError) and was_left_out:
-            return tr("The file could not be brought into the scratch copy. Put it on the script's drive.")
-        if isinstance(error, Refused) or re.search(
-            r"(?i)permission denied|read-?only|unable to open|os error (5|32)\b|WinError (5|32)\b", text
-        ):
-            return tr("Only the scratch copy can be changed. Save to a relative path, such as out/model.pt.")
-        if self.outside and not isinstance(error, (NameError, AttributeError, TypeError, SyntaxError)):
-            return tr(
-                "What it wrote to {paths} went to the scratch copy, where only open and torch.load find it. "
-                "Use a relative path, such as out/model.pt.",
-                paths=some(list(dict.fromkeys(self.outside)), 3),
-            )
-        return ""
+                raise Refused(
+                    errno.EACCES, tr("no fault of yours: this file is too large to copy, so open it only to read"), path
+                )
 
 
 def announced(original: Callable[..., Any], weights: Any, /, *args: Any, **keywords: Any) -> Any:
@@ -225,6 +232,7 @@ def announced(original: Callable[..., Any], weights: Any, /, *args: Any, **keywo
 
 
 ACTIVE: list[tuple[Guard, contextlib.ExitStack]] = []  # an audit hook cannot be removed, so it looks here
+DELETED: list[str] = []  # the scratch folders of blocks that have ended. Nothing saved there would be found again
 PATCHED: list[Any] = []
 WATCHED = {*CHANGE_CONTENTS, *CHANGE_NAMES, *WALK, *READ, *START, *NETWORK, "os.chdir"}
 WHOLE_PROCESS = contextlib.ExitStack()
@@ -232,6 +240,10 @@ WHOLE_PROCESS = contextlib.ExitStack()
 
 def on_event(event: str, arguments: tuple[Any, ...]) -> None:
     if not ACTIVE:
+        if event in ("open", "os.mkdir") and any(folder in str(arguments[0]) for folder in DELETED):
+            raise Refused(
+                errno.ENOENT, tr("this path is of a scratch copy that is gone: work it out again"), arguments[0]
+            )
         return
     guard, patches = ACTIVE[-1]
     if event == "exec":  # a module is about to run, and those before it have defined their functions
@@ -262,7 +274,7 @@ def variables_for(scratch: Scratch, rules: Rules, python_path: Sequence[str]) ->
 def guard_this_process(folder: str) -> None:
     language, rules = json.loads(Path(folder, "startup", "rules.json").read_bytes())
     LANGUAGE.set(language)
-    WHOLE_PROCESS.enter_context(Guard(Scratch(folder), Rules(*rules), []).guarding())
+    WHOLE_PROCESS.enter_context(Guard(Scratch(folder), Rules(*rules), {}).guarding())
 
 
 def shared_folders(kept: Sequence[Path]) -> list[str]:

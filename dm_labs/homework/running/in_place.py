@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import gc
+import logging
 import os
 import sys
 import tempfile
@@ -18,7 +19,7 @@ import torch.nn as nn
 from torch.optim import Optimizer, lr_scheduler
 
 from dm_labs.homework.running import guard
-from dm_labs.homework.running.scratch import folders_to_copy, new_scratch
+from dm_labs.homework.running.scratch import Scratch, folders_to_copy, new_scratch
 from dm_labs.system.folders import quietly
 
 MOST_FROZEN_BYTES = 2**30  # beyond this, weights that do not learn are not worth a second copy in memory
@@ -29,7 +30,9 @@ def in_scratch_copy() -> Iterator[guard.Guard]:
     """Of the current folder. Threads that run already, such as Jupyter's, are left alone."""
     here = Path(os.path.realpath("."))
     temporary = tempfile.mkdtemp(prefix="dm-")  # not in the scratch folder: a library may go on using it
-    with new_scratch(here) as scratch, contextlib.ExitStack() as undo:
+    with contextlib.ExitStack() as undo:
+        undo.callback(lambda: guard.DELETED.append(str(scratch.files)))
+        scratch = undo.enter_context(new_scratch(here))
         scratch.fill(folders_to_copy(here))
         rules = guard.Rules([os.path.realpath(temporary), *guard.shared_folders([here])])
         variables = guard.variables_for(scratch, rules, [*filter(None, [os.environ.get("PYTHONPATH")])])
@@ -41,9 +44,27 @@ def in_scratch_copy() -> Iterator[guard.Guard]:
         undo.enter_context(mock.patch.object(sys, "path", [folder or str(here) for folder in sys.path]))
         os.chdir(scratch.copy_of(here))
         others = [thread for thread in threading.enumerate() if thread is not threading.current_thread()]
-        keeper = guard.Guard(scratch, rules, [], exempt=others)
+        keeper = guard.Guard(scratch, rules, {}, exempt=others)
+        undo.callback(lead_back, scratch, file_logs())
         with keeper.guarding():
             yield keeper
+
+
+def file_logs() -> list[Any]:
+    loggers = [logging.root, *logging.root.manager.loggerDict.values()]
+    handlers = [handler for logger in loggers for handler in getattr(logger, "handlers", ())]
+    return [handler for handler in handlers if isinstance(handler, logging.FileHandler) and handler.stream]
+
+
+def lead_back(scratch: Scratch, earlier_logs: list[Any]) -> None:
+    """Paths and log files that the block made must lead to the real files from now on."""
+    variables = vars(sys.modules["__main__"])
+    for name, value in list(variables.items()):
+        if type(value) in (str, type(Path())) and str(value).startswith(str(scratch.files)):
+            variables[name] = type(value)(scratch.with_original_paths(str(value)))
+    for handler in (handler for handler in file_logs() if handler not in earlier_logs):
+        handler.baseFilename = scratch.with_original_paths(handler.baseFilename)
+        handler.setStream(None).close()  # its next record opens the real file
 
 
 def all_that_trains() -> list[Any]:

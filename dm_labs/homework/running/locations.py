@@ -7,8 +7,6 @@ import traceback
 from pathlib import Path
 
 from dm_labs.homework.language import tr
-from dm_labs.homework.running.guard import Guard
-from dm_labs.homework.running.sources import place
 from dm_labs.recording.places import Place, Stack, stack_of
 from dm_labs.system.console import cell_name
 
@@ -30,13 +28,3 @@ def crash_message(error: BaseException) -> tuple[str, Stack]:
         stack = (Place(error.filename, error.lineno or 1), *stack)
     text = " ".join(f"{type(error).__name__}: {error}".split())[:400]
     return tr("The script crashed: {error}", error=text), stack
-
-
-def limit_note(guard: Guard, error: BaseException) -> str:
-    """What to say in the place of a crash that may be our doing; else nothing."""
-    if not (why := guard.explain_limit(error)):
-        return ""
-    stack = crash_message(error)[1]
-    where = "".join(f" ({place(locate(one.file)[0], one.line, locate(one.file)[1])})" for one in stack[:1])
-    text = " ".join(f"{type(error).__name__}: {error}".split())[:300]
-    return tr("The script stopped at a limit of this tool{where}: {error}. {why}", where=where, error=text, why=why)

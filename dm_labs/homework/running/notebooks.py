@@ -117,6 +117,8 @@ def as_python(command: str) -> str:
     if folder := re.fullmatch(r"%?cd +(?:-q +)?([^${]+)", command):
         path = folder[1].strip("'\"").replace("\\ ", " ")
         return f"__import__('os').chdir(__import__('os').path.expanduser({path!r}))"
+    if folder := re.fullmatch(r"[%!]? *mkdir +(?:-p +)?([\w./][\w./-]*)", command):
+        return f"__import__('os').makedirs({folder[1]!r}, exist_ok=True)"
     if variable := re.fullmatch(r"%(?:set_)?env +(\w+) *[= ] *([^${]*)", command):
         return f"__import__('os').environ[{variable[1]!r}] = {variable[2]!r}"
     return ""

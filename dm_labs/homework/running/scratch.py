@@ -141,13 +141,15 @@ class Scratch:
         return stat.S_ISREG(status.st_mode) and status.st_nlink > 1
 
     def written(self) -> Iterator[Path]:
-        """The files that are new or changed, by their original paths."""
+        """The files that are new or changed in the copy alone, by their original paths."""
+        started = (self.folder / "startup").stat().st_mtime  # that folder is made once the copy is filled
         for folder, subfolders, names in os.walk(self.files):
             subfolders[:] = [name for name in subfolders if not self.is_borrowed(Path(folder, name))]
             for copy in (Path(folder, name) for name in names):
                 original = self.original_of(copy)
                 if copy.is_file() and not self.is_borrowed(copy):
-                    if not original.exists() or abs(original.stat().st_mtime - copy.stat().st_mtime) > 1e-3:
+                    real_time = original.stat().st_mtime if original.exists() else 0
+                    if real_time <= started and abs(real_time - copy.stat().st_mtime) > 1e-3:
                         yield original
 
 
@@ -166,7 +168,7 @@ def borrow(source: Path, link: Path) -> None:
             (_winapi.CreateJunction if source.is_dir() else os.link)(str(source), str(link))
         else:
             os.symlink(source, link)
-    except OSError:  # `explain_limit` tells the student, if the script then misses it
+    except OSError:  # limits.py tells the student, if the script then misses it
         quietly(link.rmdir)  # what is left of a junction that failed
 
 

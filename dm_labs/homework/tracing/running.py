@@ -13,7 +13,8 @@ import torch.nn as nn
 
 from dm_labs.homework.language import tr
 from dm_labs.homework.running.in_place import restored
-from dm_labs.homework.running.locations import crash_message, limit_note, locate
+from dm_labs.homework.running.limits import limit_note
+from dm_labs.homework.running.locations import crash_message, locate
 from dm_labs.homework.running.script import Script
 from dm_labs.homework.running.sources import place
 from dm_labs.homework.tracing.labels import Labels
@@ -122,7 +123,7 @@ def trace_script(script: Script, tokens: list[list[str]], with_page: bool) -> No
         error = script.run()
     error = None if isinstance(error, KeyboardInterrupt) else error
     if error and not (seeker.failure and seeker.failure.led_to(error)):
-        if limit := limit_note(script.child.guard, error):
+        if limit := limit_note(script.child.guard, error, script.skipped):
             finish(seeker.best, limit=limit)
     if error and not isinstance(error, SystemExit):
         script.print_traceback(error)
