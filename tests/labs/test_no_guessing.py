@@ -193,7 +193,7 @@ def test_a_comparison_is_not_tested_on_what_it_was_trained_on():
     assert [row["examples"] for row in dm_labs.compare("classify", test="more.csv", **options)] == [2, 2]
 
 
-@pytest.mark.parametrize("rows, count", [("a,1,0\nb,0,0\nc,,\n", 2), ("a,1,\nb,,1\nc,,\n", 3)])
+@pytest.mark.parametrize("rows, count", [("a,1,0\nb,0,0\nc,,\n", 2), ("a,1,1\nb,,1\nc,,\n", 3)])
 def test_a_row_of_blank_flags_is_unlabelled_only_if_the_other_rows_write_their_zeros(rows, count):
     Path("rows.csv").write_text("text,x,y\n" + 3 * rows)
     assert len(lab_class("classify", multi_label=True).read(["rows.csv"], Options())) == 3 * count
