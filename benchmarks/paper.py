@@ -11,12 +11,12 @@ from typing import Any
 
 import torch
 
-from benchmarks.gru_translator import GRUTranslator
 from dm_labs.reporting.bleu import bleu
 from dm_projects import p2b_paper as paper
 from dm_projects.p1_text import batches_by_length
 from dm_projects.p1b_subwords import Subwords, learn_merges
 from dm_projects.p2_translate import evaluate, teacher_forcing
+from dm_projects.p2c_ablation import GRUTranslator
 
 
 def pairs_of(part: str) -> list[tuple[str, str]]:
@@ -29,10 +29,19 @@ def batches_of(part: str) -> Any:
     return batches_by_length(examples, paper.BATCH_SIZE)
 
 
+def tied_gru() -> GRUTranslator:
+    """Project 2c's GRU, with one matrix in three places, as project 2b has."""
+    model = GRUTranslator(len(subwords), len(subwords), paper.SIZES["d_model"])
+    model.target_embed = model.source_embed
+    model.generator.linear.weight = model.source_embed.embed.weight
+    return model
+
+
 def train(model: Any) -> float:
     """Return the seconds."""
     started = time.monotonic()
-    paper.train_as_in_paper(model, paper.SIZES["d_model"], train_batches, valid_batches)
+    peak_rate = paper.learning_rate(paper.WARM_UP, paper.SIZES["d_model"], paper.WARM_UP)
+    paper.train_as_in_paper(model, train_batches, valid_batches, paper.EPOCHS, peak_rate)
     return time.monotonic() - started
 
 
@@ -57,11 +66,11 @@ if __name__ == "__main__":
     subwords = Subwords(learn_merges(text, paper.MERGES))
     train_batches, valid_batches = batches_of("train"), batches_of("val")
     print(f"subwords and batches: {time.monotonic() - started:.0f} s")
-    transformer = paper.make_tied_model(len(subwords), **paper.SIZES)
+    transformer = paper.build_model(len(subwords), paper.SIZES)
     seconds = train(transformer)
     report("project 2b", transformer, seconds)
 
     paper.EPOCHS = 1  # time one epoch, to see how many fit
-    paper.EPOCHS = max(1, round(seconds / train(GRUTranslator(len(subwords)))))
-    gru = GRUTranslator(len(subwords))
+    paper.EPOCHS = max(1, round(seconds / train(tied_gru())))
+    gru = tied_gru()
     report("the GRU", gru, train(gru))

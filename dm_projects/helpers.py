@@ -1,25 +1,41 @@
-"""What the projects do around the training loop: arguments, counting and printing. You do not need to read this."""
+"""The projects' command line, printing and Student's t distribution. Nothing here changes what a model learns."""
 
+import argparse
+import math
 import sys
-from contextlib import contextmanager
-from typing import Any, Callable, Iterator
+import time
+from typing import Any, Iterator
 
+import numpy as np
 import torch
 import torch.nn as nn
-import torch.nn.functional as F
 
 from dm01_input import show
 
 
-def arguments(*names: str, partly: bool = False) -> "list[str]":
-    """The command line's arguments, one for each name, or "" for each. With `partly`, the last ones may be missing."""
+class HelpWithDefaults(argparse.HelpFormatter):
+    def _get_help_string(self, action: argparse.Action) -> str:
+        is_number = type(action.default) in (int, float)
+        return (action.help or "") + (" (default: %(default)s)" if is_number else "")
+
+
+def parse_arguments(parser: Any) -> argparse.Namespace:
+    """`parser.parse_args()`, with the lessons' `--show`. A bad value gets one line."""
     if hasattr(sys.stdout, "reconfigure"):  # on Windows, `> log.txt` cannot hold every character
         sys.stdout.reconfigure(errors="backslashreplace")
-    given = [argument for argument in sys.argv[1:] if argument != "--show"]
-    counts = range(len(names) + 1) if partly else (0, len(names))
-    if len(given) not in counts or any(argument.startswith("-") for argument in given):
-        sys.exit(f"usage: python {sys.argv[0]} [{' '.join(names)}]    (the settings are at the top of that file)")
-    return given + [""] * (len(names) - len(given))
+    parser.add_argument("--show", action="store_true", help="open each figure in a window too")
+    parser.epilog = "With no file, it makes up its own data. The other settings are at the top of the script."
+    parser.formatter_class = HelpWithDefaults
+    parser.allow_abbrev = False
+    parser.error = lambda message: parser.exit(2, f"{parser.prog}: {message} (see --help)\n")
+    args = parser.parse_intermixed_args()
+    for name in ("epochs", "lr", "seeds"):
+        value = getattr(args, name, None)
+        if isinstance(value, (int, float)) and not 0 < value < math.inf:
+            parser.error(f"--{name} must be a number above 0, not {value}")
+    if not 0 <= (getattr(args, "seed", None) or 0) < 2**32:
+        parser.error(f"--seed must be from 0 to {2**32 - 1}")
+    return args
 
 
 def count_parameters(module: nn.Module) -> int:
@@ -32,69 +48,48 @@ def trained_weights(model: nn.Module) -> "dict[str, torch.Tensor]":
     return {name: weight.detach().clone() for name, weight in model.named_parameters() if weight.requires_grad}
 
 
-def checkpoint(model: nn.Module) -> "dict[str, torch.Tensor]":
-    """A copy of all that training changes: those weights, and buffers such as BatchNorm's running averages."""
-    buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
-    return {**trained_weights(model), **buffers}
+def progress(batches: Any, label: str) -> "Iterator[Any]":
+    """The same batches. While they take long, a line on standard error says how many are done."""
+    redraws = sys.stderr.isatty() or "ipykernel" in sys.modules  # a log file gets a new line each time
+    pause = 1 if redraws else 5  # in seconds
+    started = shown = time.monotonic()
+    line = ""
+    try:
+        for done, batch in enumerate(batches, start=1):
+            yield batch
+            now = time.monotonic()
+            if now - shown >= pause and done < len(batches):
+                left = (now - started) / done * (len(batches) - done)
+                line = f"{label}: {done / len(batches):.0%}, about {left:.0f} s left".ljust(len(line))
+                print(line, end="\r" if redraws else "\n", file=sys.stderr, flush=True)
+                shown = now
+    finally:
+        if line and redraws:
+            print(" " * len(line), end="\r", file=sys.stderr, flush=True)
 
 
-def on_device_of(model: nn.Module, batches: Any) -> "Iterator[list[torch.Tensor]]":
-    """Move each batch to the CPU or GPU that the model is on."""
-    device = next(model.parameters()).device
-    for batch in batches:
-        yield [tensor.to(device) for tensor in batch]
-
-
-def checked(loss_function: Callable, is_regression: object) -> Callable:
-    """The same loss, but it refuses the two kinds of answers that torch would misread."""
-
-    def checked_loss(outputs: torch.Tensor, answers: torch.Tensor) -> torch.Tensor:
-        if answers.is_floating_point() and not is_regression:
-            raise TypeError("the answers must be class numbers (torch.long), or else give regression_loss=F.mse_loss")
-        if is_regression and (outputs.shape != answers.shape or not answers.is_floating_point()):
-            shapes = f"{answers.dtype} {list(answers.shape)}, for outputs {list(outputs.shape)}"
-            raise ValueError(f"in regression, the answers must be floats of the outputs' shape, not {shapes}")
-        return loss_function(outputs, answers)
-
-    return checked_loss
-
-
-def measure(outputs: torch.Tensor, answers: torch.Tensor, regression_loss: Any) -> "tuple[float, float, int]":
-    """A batch's cross-entropy without smoothing, its accuracy and its size. For float answers: loss, MAE and size."""
-    if answers.is_floating_point():
-        return regression_loss(outputs, answers).item(), (outputs - answers).abs().mean().item(), len(answers)
-    right = (outputs.argmax(dim=-1) == answers).sum().item()
-    return F.cross_entropy(outputs, answers).item(), right / len(answers), len(answers)
-
-
-def weighted_means(rows: "list[tuple[float, float, int]]") -> "tuple[float, float]":
-    """From each batch's (loss, accuracy, size), the loss and the accuracy of all the batches."""
-    total = sum(size for _, _, size in rows)
-    return sum(loss * size for loss, _, size in rows) / total, sum(share * size for _, share, size in rows) / total
-
-
-def show_epoch(history: "list[tuple[float, ...]]", is_regression: bool = False) -> None:
+def show_epoch(history: "list[tuple[float, ...]]", measure: str = "accuracy") -> None:
     """Print the latest epoch as a row of a table. The first one gets the header."""
-    name, form = ("MAE", "10.4f") if is_regression else ("accuracy", "10.1%")
+    form = "10.1%" if measure == "accuracy" else "10.4f"
     if len(history) == 1:
-        print(f"\nepoch  training loss{name:>10}  validation loss{name:>10}")
+        print(f"\nepoch  training loss{measure:>10}  validation loss{measure:>10}")
     row = history[-1]
     print(f"{len(history):>5}{row[0]:>15.4f}{row[1]:{form}}{row[2]:>17.4f}{row[3]:{form}}", flush=True)
 
 
 def show_best(history: "list[tuple[float, ...]]", epoch: int) -> None:
-    """Print which epoch is kept. 0 stands for none, and ends the program."""
-    if epoch == 0:
-        sys.exit("there is no finished epoch to keep. If the loss was nan, lower the learning rate")
+    """Print which epoch is kept."""
     show("kept the best epoch", f"{epoch}, with validation loss {history[epoch - 1][2]:.4f}")
     if epoch < len(history) / 2:
         print("After that it overfits. Try more dropout, a smaller model or more data.")
 
 
-@contextmanager
-def until_ctrl_c() -> "Iterator[None]":
-    """Ctrl-C ends the block, and the program goes on after it."""
-    try:
-        yield
-    except KeyboardInterrupt:
-        print("stopped early by Ctrl-C")
+def p_value(t: float, freedom: float) -> float:
+    """The chance that Student's t is at least this far from 0."""
+    # With t = sqrt(freedom) * tan(angle), its density is proportional to cos(angle) ** (freedom - 1).
+    steps = (np.arange(2000) + 0.5) / 2000
+
+    def area_from(angle: float) -> float:
+        return float(np.mean(np.cos(angle + steps * (math.pi / 2 - angle)) ** (freedom - 1))) * (math.pi / 2 - angle)
+
+    return area_from(math.atan(abs(t) / math.sqrt(freedom))) / area_from(0.0)

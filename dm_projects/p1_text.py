@@ -21,6 +21,7 @@ Try:
 - Build the vocabulary from all the pairs, with MIN_COUNT = 1. Why is the new rate misleading?
 """
 
+import argparse
 import random
 import re
 import sys
@@ -38,7 +39,7 @@ if not __package__:  # run by its path, as an editor does: the lessons are one f
 from dm01_input import show
 from dm02_encoder_element import padding_mask
 from dm_projects.drawing import draw_grid
-from dm_projects.helpers import arguments
+from dm_projects.helpers import parse_arguments
 from dm_projects.reading import read_pairs
 from dm_projects.saving import name_run
 
@@ -138,9 +139,14 @@ def toy_pairs() -> "list[tuple[str, str]]":
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Turn sentences into batches of ids.")
+    parser.add_argument(
+        "path", nargs="?", default="", metavar="PAIRS", help="a sentence, a tab and its translation a line"
+    )
+    args = parse_arguments(parser)
     torch.manual_seed(0)
-    (path,) = arguments("PAIRS")
-    pairs = read_pairs(path) if path else toy_pairs()
+
+    pairs = read_pairs(args.path) if args.path else toy_pairs()
     train, valid, test = split(pairs)
     show("rows, and different rows", [len(pairs), len(set(pairs))])
     show("training, validation, test", [len(train), len(valid), len(test)])
@@ -183,5 +189,5 @@ if __name__ == "__main__":
     mask = padding_mask(source_ids)[:, 0].long()  # [batch, length]
     rows = [detokenize(source_vocab.decode(ids))[:50] + " <end>" for ids in source_ids.tolist()]
     columns = [str(position) for position in range(mask.size(1))]
-    run = name_run("p1", path)
+    run = name_run("p1", args.path)
     draw_grid(mask, rows, columns, f"{run}_padding.png", title="The batch's padding mask", xlabel="position")

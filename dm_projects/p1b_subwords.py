@@ -24,6 +24,7 @@ Try:
 - Make `split_words` return `[text]`. What new kind of token is learnt?
 """
 
+import argparse
 import random
 import re
 import sys
@@ -37,7 +38,7 @@ if not __package__:  # run by its path, as an editor does: the lessons are one f
 
 from dm01_input import new_figure, show
 from dm_projects.drawing import save_new_figure
-from dm_projects.helpers import arguments
+from dm_projects.helpers import parse_arguments
 from dm_projects.p1_text import toy_pairs
 from dm_projects.reading import read_text
 from dm_projects.saving import name_run
@@ -158,11 +159,14 @@ def draw_lengths(merges: "list[tuple[int, int]]", text: str, name: str) -> None:
 
 
 if __name__ == "__main__":
-    (path,) = arguments("TEXT")
+    parser = argparse.ArgumentParser(description="Learn subwords by byte-pair encoding.")
+    parser.add_argument("path", nargs="?", default="", metavar="TEXT", help="a file of plain text")
+    args = parse_arguments(parser)
+
     expected = "plain text of at least 100 characters"
-    text = read_text(path, expected) if path else toy_text()
+    text = read_text(args.path, expected) if args.path else toy_text()
     if len(text.strip()) < 100:
-        sys.exit(f"{path} is too short: expected {expected}")
+        sys.exit(f"{args.path} is too short: expected {expected}")
     cut = len(text) * 9 // 10  # learn from the first nine tenths, and measure on the rest
     started = time.perf_counter()
     subwords = Subwords(learn_merges(text[:cut], MERGES))
@@ -183,5 +187,5 @@ if __name__ == "__main__":
         show(f"{language}: tokens a word", f"{len(ids) / 5:.1f}")
         show("  tokens", pieces(subwords, ids))
         show("  back", subwords.decode(ids))
-    run = name_run("p1b", path)
+    run = name_run("p1b", args.path)
     draw_lengths(subwords.merges, held_out, f"{run}_lengths.png")

@@ -1,6 +1,6 @@
 """Project 2b: train the translator with the paper's own recipe.
 
-    python -m dm_projects.p2b_paper [PAIRS]
+    python -m dm_projects.p2b_paper [PAIRS] [--seed N] [--epochs N] [--lr RATE]
 
 The paper's recipe has six parts. Project 2 used torch's own label smoothing and a simple warm-up.
 Here we write all six ourselves:
@@ -32,6 +32,7 @@ Try:
 - Set WARM_UP to 1. How large is the first learning rate, and does the model still learn?
 """
 
+import argparse
 import math
 import sys
 from pathlib import Path
@@ -47,7 +48,7 @@ from dm01_input import show
 from dm02_encoder_element import FeedForward, MultiHeadAttention, padding_mask, subsequent_mask
 from dm09_transformer import EncoderDecoder, make_model
 from dm_projects.drawing import draw_curves
-from dm_projects.helpers import arguments, count_parameters, show_epoch, trained_weights, until_ctrl_c, weighted_means
+from dm_projects.helpers import count_parameters, parse_arguments, progress, show_epoch, trained_weights
 from dm_projects.p1_text import Vocabulary, batches_by_length, pad_batch, split, tokenize, toy_pairs
 from dm_projects.p1b_subwords import Subwords, learn_merges
 from dm_projects.p2_translate import bleu, evaluate, teacher_forcing, train_epoch
@@ -72,7 +73,7 @@ def encode(text: str, subwords: Subwords) -> "list[int]":
     return [Vocabulary.START, *subwords.encode(" " + text.lower()), Vocabulary.END]
 
 
-def make_tied_model(vocab_size: int, **sizes: Any) -> EncoderDecoder:
+def build_model(vocab_size: int, sizes: "dict[str, Any]") -> EncoderDecoder:
     """Lesson 9's model, with one matrix [vocab_size, d_model] in three places."""
     model: Any = make_model(vocab_size, vocab_size, **sizes)
     shared = model.source_embed[0].embed.weight
@@ -96,27 +97,38 @@ def learning_rate(step: int, d_model: int, warm_up: int) -> float:
     return d_model**-0.5 * min(step**-0.5, step * warm_up**-1.5)
 
 
-def train_as_in_paper(model: Any, d_model: int, train_batches: Any, valid_batches: Any) -> "list[tuple[float, ...]]":
+def train_as_in_paper(
+    model: Any, train_batches: Any, valid_batches: Any, epochs: int, peak_rate: float
+) -> "list[tuple[float, ...]]":
     """Train, and leave the model with the mean of its last checkpoints' weights."""
-    optimizer = torch.optim.Adam(model.parameters(), lr=1.0, betas=(0.9, 0.98), eps=1e-9)
-    schedule = LambdaLR(optimizer, lambda done: learning_rate(done + 1, d_model, WARM_UP))  # it multiplies lr
+
+    def share_of_peak(steps_done: int) -> float:  # d_model cancels out
+        return learning_rate(steps_done + 1, 1, WARM_UP) / learning_rate(WARM_UP, 1, WARM_UP)
 
     def loss_function(log_probabilities: torch.Tensor, answers: torch.Tensor) -> torch.Tensor:
         return smoothed_loss(log_probabilities, answers, SMOOTHING)
 
+    optimizer = torch.optim.Adam(model.parameters(), peak_rate, betas=(0.9, 0.98), eps=1e-9)
+    schedule = LambdaLR(optimizer, share_of_peak)
     history: "list[tuple[float, ...]]" = []
     checkpoints: "list[dict[str, torch.Tensor]]" = []
-    with until_ctrl_c():
-        for _ in range(EPOCHS):
+    try:
+        for epoch in range(1, epochs + 1):
             batches = list(train_batches)  # in a new order
-            measured = []
-            for start in range(0, len(batches), CHECKPOINT_STEPS):
+            train_loss = 0.0
+            train_accuracy = 0.0
+            for start in progress(range(0, len(batches), CHECKPOINT_STEPS), f"epoch {epoch}"):
                 part = batches[start : start + CHECKPOINT_STEPS]
                 loss, accuracy = train_epoch(model, teacher_forcing, part, loss_function, optimizer, schedule)
-                measured.append((loss, accuracy, len(part)))
-                checkpoints = [*checkpoints, trained_weights(model)][-AVERAGED:]
-            history.append((*weighted_means(measured), *evaluate(model, teacher_forcing, valid_batches)))
+                train_loss += loss * len(part) / len(batches)
+                train_accuracy += accuracy * len(part) / len(batches)
+                checkpoints.append(trained_weights(model))
+                checkpoints = checkpoints[-AVERAGED:]
+            valid_loss, valid_accuracy = evaluate(model, teacher_forcing, valid_batches)
+            history.append((train_loss, train_accuracy, valid_loss, valid_accuracy))
             show_epoch(history)
+    except KeyboardInterrupt:
+        print("stopped early by Ctrl-C")
     if not history:
         sys.exit("there is no finished epoch to keep")
     means = {name: sum(weights[name] for weights in checkpoints) / len(checkpoints) for name in checkpoints[0]}
@@ -171,33 +183,43 @@ def load(path: "str | Path") -> "tuple[EncoderDecoder, Subwords]":
     """For another day: build the model again from a saved file."""
     with open_saved(path) as saved:
         subwords = Subwords(saved["merges"])
-        model = make_tied_model(len(subwords), **saved["sizes"])
+        model = build_model(len(subwords), saved["sizes"])
         model.load_state_dict(saved["weights"])
         check_fingerprint(score_pairs, model, subwords, saved=saved)
     return model.eval(), subwords
 
 
 if __name__ == "__main__":
-    torch.manual_seed(0)
+    paper_rate = learning_rate(WARM_UP, SIZES["d_model"], WARM_UP)  # the formula's highest value
+    parser = argparse.ArgumentParser(description="Train a translator with the paper's recipe.")
+    parser.add_argument(
+        "path", nargs="?", default="", metavar="PAIRS", help="a sentence, a tab and its translation a line"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="changes the first weights and the batches' order")
+    parser.add_argument("--epochs", type=int, default=EPOCHS, help="passes over the training set")
+    parser.add_argument("--lr", type=float, default=paper_rate, help="the highest learning rate")
+    args = parse_arguments(parser)
+    torch.manual_seed(args.seed)
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    (path,) = arguments("PAIRS")
-    pairs = read_pairs(path) if path else toy_pairs()
+
+    pairs = read_pairs(args.path) if args.path else toy_pairs()
     train_pairs, valid_pairs, test_pairs = split(short_pairs(pairs, tokenize, MAX_LENGTH))
     subwords = Subwords(learn_merges(" ".join(text.lower() for pair in train_pairs for text in pair), MERGES))
-    model = make_tied_model(len(subwords), **SIZES).to(device)
+    model = build_model(len(subwords), SIZES).to(device)
     show("training, validation, test pairs", [len(train_pairs), len(valid_pairs), len(test_pairs)])
     show("subwords", len(subwords))
     show("parameters", f"{count_parameters(model):,} on {device}")
     show("  saved by tying", f"{2 * len(subwords) * SIZES['d_model']:,}")
     for step in (1, WARM_UP, 4 * WARM_UP):
-        show(f"learning rate at step {step}", f"{learning_rate(step, SIZES['d_model'], WARM_UP):.6f}")
+        rate = learning_rate(step, SIZES["d_model"], WARM_UP) * args.lr / paper_rate
+        show(f"learning rate at step {step}", f"{rate:.6f}")
 
     # Train, and save. This is the slow part.
     batch_size = min(BATCH_SIZE, 1 + len(train_pairs) // 100)  # a small file needs enough steps too
     train_batches = batches_by_length([(encode(a, subwords), encode(b, subwords)) for a, b in train_pairs], batch_size)
     valid_batches = batches_by_length([(encode(a, subwords), encode(b, subwords)) for a, b in valid_pairs], BATCH_SIZE)
-    history = train_as_in_paper(model, SIZES["d_model"], train_batches, valid_batches)
-    run = name_run("p2b", path)
+    history = train_as_in_paper(model, train_batches, valid_batches, args.epochs, args.lr)
+    run = name_run("p2b", args.path)
     record = fingerprint(score_pairs, model, subwords, examples=train_pairs[:32])
     save(run, sizes=SIZES, merges=subwords.merges, weights=model.state_dict(), fingerprint=record)
     show("validation perplexity, last epoch", f"{math.exp(history[-1][2]):.2f}")
@@ -206,7 +228,7 @@ if __name__ == "__main__":
     print("\nOn up to 1,000 test sentences:")
     tested = test_pairs[:1000]
     for beam in (1, BEAM):
-        outputs = [translate(model, subwords, source, beam) for source, _ in tested]
+        outputs = [translate(model, subwords, source, beam) for source, _ in progress(tested, "translating")]
         score = bleu([tokenize(output) for output in outputs], [tokenize(target) for _, target in tested])
         show(f"BLEU with a beam of {beam}", f"{score:.1f}")
     for (source, target), output in list(zip(tested, outputs))[:: 1 + len(outputs) // 3]:

@@ -1,6 +1,6 @@
 """Project 3: classify reviews with lesson 5's encoder.
 
-    python -m dm_projects.p3_sentiment [CSV]
+    python -m dm_projects.p3_sentiment [CSV] [--seed N] [--epochs N] [--lr RATE]
 
 A classifier writes nothing, so it needs no decoder. The encoder gives one vector for each token.
 POOLING averages them into one vector for the text, and a linear HEAD scores each label.
@@ -23,6 +23,7 @@ Try:
 - Remove `PositionEncoding` from the model. Which of the made-up reviews can it no longer get right?
 """
 
+import argparse
 import math
 import random
 import sys
@@ -41,7 +42,7 @@ from dm02_encoder_element import FeedForward, MultiHeadAttention, padding_mask
 from dm04_encoder_layer import EncoderLayer
 from dm05_encoder import Encoder
 from dm_projects.drawing import draw_curves, draw_grid
-from dm_projects.helpers import arguments, count_parameters
+from dm_projects.helpers import count_parameters, parse_arguments
 from dm_projects.p1_text import Vocabulary, make_loader, pad_batch, split, tokenize
 from dm_projects.p2_translate import train
 from dm_projects.reading import read_reviews
@@ -74,6 +75,9 @@ class Classifier(nn.Module):
         self.max_length = max_length  # in tokens; a longer one is slower, but reads more of a long text
         self.embed = nn.Sequential(Embedding(vocab_size, d_model), PositionEncoding(d_model, dropout))
         self.encoder = Encoder(EncoderLayer(d_model, self_attn, feed_forward, dropout, norm_first=True), N)
+        for module in self.encoder.modules():  # cloned layers start with equal numbers: draw new ones
+            if isinstance(module, nn.Linear):
+                module.reset_parameters()
         self.pooling = MeanPooling()
         self.linear = nn.Linear(d_model, labels)
 
@@ -82,6 +86,11 @@ class Classifier(nn.Module):
         mask = padding_mask(ids)
         x = self.encoder(self.embed(ids), mask)  # [batch, length, d_model]
         return self.linear(self.pooling(x, mask))  # [batch, labels]
+
+
+def build_model(vocab_size: int, labels: int, sizes: "dict[str, Any]") -> Classifier:
+    """Training and `load` both call this, so they get the same model."""
+    return Classifier(vocab_size, labels, **sizes)
 
 
 def encode(text: str, vocab: Vocabulary) -> "list[int]":
@@ -132,7 +141,7 @@ def load(path: "str | Path") -> "tuple[Classifier, Vocabulary, list[str]]":
     with open_saved(path) as saved:
         vocab = Vocabulary([saved["tokens"]])
         labels = saved["labels"]
-        model = Classifier(len(vocab), len(labels), **saved["sizes"])
+        model = build_model(len(vocab), len(labels), saved["sizes"])
         model.load_state_dict(saved["weights"])
         check_fingerprint(score_texts, model, vocab, saved=saved)
     return model.eval(), vocab, labels
@@ -171,14 +180,20 @@ def draw_attention(model: Any, vocab: Vocabulary, labels: "list[str]", text: str
 
 
 if __name__ == "__main__":
-    torch.manual_seed(0)
+    parser = argparse.ArgumentParser(description="Train a classifier of texts.")
+    parser.add_argument("path", nargs="?", default="", metavar="CSV", help="a file with the columns label and review")
+    parser.add_argument("--seed", type=int, default=0, help="changes the first weights and the batches' order")
+    parser.add_argument("--epochs", type=int, default=EPOCHS, help="passes over the training set")
+    parser.add_argument("--lr", type=float, default=LEARNING_RATE, help="the highest learning rate")
+    args = parse_arguments(parser)
+    torch.manual_seed(args.seed)
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    (path,) = arguments("CSV")
-    reviews = read_reviews(path) if path else toy_reviews()
+
+    reviews = read_reviews(args.path) if args.path else toy_reviews()
     train_set, valid_set, test_set = split(reviews)
     vocab = Vocabulary([tokenize(text) for text, _ in train_set], MIN_COUNT)
     labels = sorted({label for _, label in reviews})
-    model = Classifier(len(vocab), len(labels), **SIZES).to(device)
+    model = build_model(len(vocab), len(labels), SIZES).to(device)
     show("training, validation, test texts", [len(train_set), len(valid_set), len(test_set)])
     show("repeated rows left out", len(reviews) - len(set(reviews)))
     show("texts cut off at max_length", sum(len(encode(text, vocab)) > model.max_length for text, _ in reviews))
@@ -190,14 +205,16 @@ if __name__ == "__main__":
     # Train, and save. This is the slow part.
     train_ids = [(encode(text, vocab), [labels.index(label)]) for text, label in train_set]
     valid_ids = [(encode(text, vocab), [labels.index(label)]) for text, label in valid_set]
-    train_batches, valid_batches = make_loader(train_ids, BATCH_SIZE, shuffle=True), make_loader(valid_ids, BATCH_SIZE)
-    history = train(model, classify, train_batches, valid_batches, EPOCHS, LEARNING_RATE)
-    run = name_run("p3", path)
+    train_batches = make_loader(train_ids, BATCH_SIZE, shuffle=True)
+    valid_batches = make_loader(valid_ids, BATCH_SIZE)
+    history = train(model, classify, train_batches, valid_batches, args.epochs, args.lr)
+    run = name_run("p3", args.path)
     record = fingerprint(score_texts, model, vocab, examples=[text for text, _ in train_set[:32]])
     save(run, sizes=SIZES, tokens=vocab.tokens, labels=labels, weights=model.state_dict(), fingerprint=record)
 
     print("\nOn the test set:")
-    texts, truths = [text for text, _ in test_set], [label for _, label in test_set]
+    texts = [text for text, _ in test_set]
+    truths = [label for _, label in test_set]
     answers = predict(model, vocab, labels, texts)
     matrix = confusion_matrix(truths, [label for label, _ in answers], labels)
     majority = max(labels, key=truths.count)
@@ -206,13 +223,16 @@ if __name__ == "__main__":
     error = math.sqrt(accuracy * (1 - accuracy) / len(texts))  # two models this close may differ by luck alone
     caution = f"with a standard error of {error:.1%}" if len(texts) >= 30 else "but warning: too few test texts to tell"
     show("accuracy", f"{accuracy:.1%}, {caution}")
+
     show("", "precision  recall      F1")
     scores = precision_recall_f1(matrix)
     for label, (precision, recall, f1) in [*zip(labels, scores), ("mean of the labels (macro)", scores.mean(dim=0))]:
         show(label, f"{precision:>9.3f}{recall:>8.3f}{f1:>8.3f}")
+
     short = min(texts, key=len)
     long = max(texts, key=len)
-    alone, padded = predict(model, vocab, labels, [short]), predict(model, vocab, labels, [short, long])
+    alone = predict(model, vocab, labels, [short])
+    padded = predict(model, vocab, labels, [short, long])
     show("padding moves a probability by", f"{abs(alone[0][1] - padded[0][1]):.4f}")
 
     print("\nThe worst mistakes. Is it the model that is wrong, or the label?")

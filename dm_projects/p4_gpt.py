@@ -1,6 +1,6 @@
 """Project 4: a GPT, which writes text one token at a time.
 
-    python -m dm_projects.p4_gpt [TEXT]
+    python -m dm_projects.p4_gpt [TEXT] [--seed N] [--epochs N] [--lr RATE]
 
 A GPT has no source sentence, so it needs no cross-attention. It is lesson 4's layer under lesson 7's
 causal mask, trained to predict the next token at every position. Here a token is one character.
@@ -23,6 +23,7 @@ Try:
 - In `GPT.hidden`, pass 0 instead of `start` to the positions. Are the tokens still the same with the cache?
 """
 
+import argparse
 import random
 import sys
 import time
@@ -42,7 +43,7 @@ from dm04_encoder_layer import EncoderLayer
 from dm05_encoder import Encoder
 from dm08_output import Generator
 from dm_projects.drawing import draw_curves
-from dm_projects.helpers import arguments, count_parameters
+from dm_projects.helpers import count_parameters, parse_arguments
 from dm_projects.p1_text import Vocabulary
 from dm_projects.p2_translate import train
 from dm_projects.reading import read_text
@@ -82,7 +83,8 @@ class KeyValueCache:
 
     def extend(self, key: torch.Tensor, value: torch.Tensor) -> "tuple[torch.Tensor, torch.Tensor]":
         if self.length > 0:
-            key, value = torch.cat([self.key, key], dim=2), torch.cat([self.value, value], dim=2)
+            key = torch.cat([self.key, key], dim=2)
+            value = torch.cat([self.value, value], dim=2)
         self.key = key
         self.value = value
         self.length = key.size(2)
@@ -98,7 +100,8 @@ class CachedAttention(MultiHeadAttention):
         self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: "torch.Tensor | None" = None
     ) -> torch.Tensor:
         query = self.split_heads(self.q_proj(query))  # [batch, head, new tokens, d_k]
-        key, value = self.split_heads(self.k_proj(key)), self.split_heads(self.v_proj(value))
+        key = self.split_heads(self.k_proj(key))
+        value = self.split_heads(self.v_proj(value))
         if self.cache is not None:
             key, value = self.cache.extend(key, value)  # [batch, head, all tokens, d_k]
         context, weights = attention(query, key, value, mask, self.dropout)
@@ -117,6 +120,9 @@ class GPT(nn.Module):
         self.embedding: nn.Module = Embedding(vocab_size, d_model)
         self.positions: "nn.Module | None" = LearnedPositions(d_model, dropout, context)  # project 5 needs none
         self.stack: "Any" = Encoder(EncoderLayer(d_model, self_attn, feed_forward, dropout, norm_first=True), N)
+        for module in self.stack.modules():  # cloned layers start with equal numbers: draw new ones
+            if isinstance(module, nn.Linear):
+                module.reset_parameters()
         self.generator = Generator(d_model, vocab_size)
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
@@ -136,6 +142,11 @@ class GPT(nn.Module):
         """Give every layer an empty cache, or take the caches away."""
         for layer in self.stack.layers:
             layer.self_attn.cache = KeyValueCache() if on else None
+
+
+def build_model(vocab_size: int, sizes: "dict[str, Any]") -> GPT:
+    """Training and `load` both call this, so they get the same model."""
+    return GPT(vocab_size, **sizes)
 
 
 def tokenize(text: str) -> "list[str]":
@@ -158,6 +169,29 @@ def without_copies(windows: torch.Tensor, training_ids: "list[int]") -> torch.Te
     if not new:
         sys.exit("the last tenth of the text only repeats the rest: expected new text to validate on")
     return torch.tensor(new)
+
+
+def split_text(text: str, context: int, name: str = "the text") -> "tuple[Vocabulary, torch.Tensor, torch.Tensor]":
+    """The vocabulary, the training ids and the validation ids."""
+    tokens = tokenize(text)
+    if len(tokens) < 10 * (context + 1):
+        sys.exit(f"{name} is too short: expected plain text of at least {10 * (context + 1)} tokens")
+    cut = len(tokens) * 9 // 10  # the last tenth is for validation; shuffled windows would overlap, and leak
+    vocab = Vocabulary([tokens[:cut]])
+    ids = torch.tensor(vocab.encode(tokens))
+    return vocab, ids[:cut], ids[cut:]
+
+
+def make_batches(train_ids: torch.Tensor, valid_ids: torch.Tensor, context: int) -> "tuple[DataLoader, DataLoader]":
+    """Batches of windows [batch, context + 1], for training and for validation."""
+    width = context + 1
+    # unfold(0, width, step) cuts windows of `width` tokens, and starts a new one every `step` tokens.
+    train_windows = TensorDataset(train_ids.unfold(0, width, 1))
+    count = min(WINDOWS, 2 * len(train_ids) // width)
+    sampler = RandomSampler(train_windows, replacement=True, num_samples=count)
+    valid_windows = valid_ids.unfold(0, width, context)[:2000]  # at most 2000, to be quick
+    valid_windows = without_copies(valid_windows, train_ids.tolist())
+    return DataLoader(train_windows, BATCH_SIZE, sampler=sampler), DataLoader(TensorDataset(valid_windows), BATCH_SIZE)
 
 
 def sample(scores: torch.Tensor, temperature: float, top_k: int) -> int:
@@ -223,7 +257,7 @@ def load(path: "str | Path") -> "tuple[GPT, Vocabulary]":
     """For another day: build the model again from a saved file."""
     with open_saved(path) as saved:
         vocab = Vocabulary([saved["tokens"]])
-        model = GPT(len(vocab), **saved["sizes"])
+        model = build_model(len(vocab), saved["sizes"])
         model.load_state_dict(saved["weights"])
         check_fingerprint(score_text, model, vocab, saved=saved)
     return model.eval(), vocab
@@ -238,43 +272,38 @@ def toy_text() -> str:
 
 
 if __name__ == "__main__":
-    torch.manual_seed(0)
+    parser = argparse.ArgumentParser(description="Train a GPT, and let it write.")
+    parser.add_argument("path", nargs="?", default="", metavar="TEXT", help="a file of plain text")
+    parser.add_argument("--seed", type=int, default=0, help="changes the first weights and the batches' order")
+    parser.add_argument("--epochs", type=int, default=EPOCHS, help="each is up to WINDOWS pieces of the text")
+    parser.add_argument("--lr", type=float, default=LEARNING_RATE, help="the highest learning rate")
+    args = parse_arguments(parser)
+    torch.manual_seed(args.seed)
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    width = SIZES["context"] + 1
-    (path,) = arguments("TEXT")
-    expected = f"plain text of at least {10 * width} characters"
-    text = read_text(path, expected) if path else toy_text()
-    tokens = tokenize(text)
-    if len(tokens) < 10 * width:
-        sys.exit(f"{path} is too short: expected {expected}")
-    cut = len(tokens) * 9 // 10  # the last tenth is for validation; shuffled windows would overlap, and leak
-    vocab = Vocabulary([tokens[:cut]])
-    ids = torch.tensor(vocab.encode(tokens))
-    model = GPT(len(vocab), **SIZES).to(device)
-    prompt = ids[:13].tolist()
+
+    text = read_text(args.path, "plain text, such as a novel") if args.path else toy_text()
+    vocab, train_ids, valid_ids = split_text(text, SIZES["context"], args.path)
+    model = build_model(len(vocab), SIZES).to(device)
+    prompt = train_ids[:13].tolist()
     show("characters, and different ones", [len(text), len(set(text))])
     show("parameters", f"{count_parameters(model):,} on {device}")
     untrained = plain_generate(model, prompt, 100, TEMPERATURE, TOP_K)
     print("\nBefore training:\n" + "".join(vocab.decode(prompt + untrained)))
 
-    # unfold(0, width, step) cuts windows of `width` characters, and starts a new one every `step` characters.
-    windows = TensorDataset(ids[:cut].unfold(0, width, 1))
-    sampler = RandomSampler(windows, replacement=True, num_samples=min(WINDOWS, 2 * cut // width))
-    valid_windows = ids[cut:].unfold(0, width, width - 1)[:2000]  # at most 2000, to be quick
-    valid_windows = without_copies(valid_windows, ids[:cut].tolist())
-    train_batches = DataLoader(windows, BATCH_SIZE, sampler=sampler)
-    valid_batches = DataLoader(TensorDataset(valid_windows), BATCH_SIZE)
-    history = train(model, next_tokens, train_batches, valid_batches, EPOCHS, LEARNING_RATE)
-    run = name_run("p4", path)
+    # Train, and save. This is the slow part.
+    train_batches, valid_batches = make_batches(train_ids, valid_ids, SIZES["context"])
+    history = train(model, next_tokens, train_batches, valid_batches, args.epochs, args.lr)
+    run = name_run("p4", args.path)
     record = fingerprint(score_text, model, vocab, examples=[text[:1000]])
     save(run, sizes=SIZES, tokens=vocab.tokens, weights=model.state_dict(), fingerprint=record)
-    answers = valid_windows[:, 1:].flatten()
+    answers = torch.cat([windows[:, 1:].flatten() for (windows,) in valid_batches])
     shares = torch.bincount(answers) / len(answers)  # the best guess that ignores the earlier tokens
     show("baseline: loss from counts alone", -shares[answers].log().mean())
 
-    written, seconds = {}, {}
+    written = {}
+    seconds = {}
     for cache in (False, True):
-        torch.manual_seed(1)  # the same random draws for both
+        torch.manual_seed(args.seed)  # the same random draws for both
         started = time.perf_counter()
         written[cache] = generate(model, prompt, 300, TEMPERATURE, TOP_K, cache=cache)
         seconds[cache] = time.perf_counter() - started

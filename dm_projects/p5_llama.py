@@ -21,6 +21,7 @@ Try:
 - With the real model, ask QUESTION without the chat template. What does the model do?
 """
 
+import argparse
 import sys
 from pathlib import Path
 from typing import Any, Callable
@@ -34,7 +35,7 @@ if not __package__:  # run by its path, as an editor does: the lessons are one f
 
 from dm01_input import show
 from dm02_encoder_element import FeedForward, LayerNorm, attention
-from dm_projects.helpers import arguments, count_parameters
+from dm_projects.helpers import count_parameters, parse_arguments
 from dm_projects.hub import fetch_model, loading, read_chat_settings
 from dm_projects.p4_gpt import GPT, CachedAttention, generate
 
@@ -55,14 +56,18 @@ class RMSNorm(nn.Module):
 
 
 class RotaryPositions(nn.Module):
-    """Rotate each pair of features (i, i + d_k / 2) by position * frequency, with lesson 1's frequencies.
+    """Rotate each pair of features by position * frequency, with lesson 1's frequencies.
 
     A dot product depends on the angle between two vectors, so a score depends on the distance between two tokens.
+
+    Hugging Face's Llama pairs feature i with i + d_k / 2. The paper pairs neighbours: (0, 1), (2, 3) and so on.
+    Both learn equally well, but give different numbers. If a test expects the paper's, pass `interleaved=True`.
     """
 
-    def __init__(self, base: float = 10000.0) -> None:
+    def __init__(self, base: float = 10000.0, *, interleaved: bool = False) -> None:
         super().__init__()
         self.base = base
+        self.interleaved = interleaved
 
     def frequencies(self, d_k: int, device: torch.device) -> torch.Tensor:
         return 1 / self.base ** (torch.arange(0, d_k, 2, device=device) / d_k)
@@ -71,9 +76,13 @@ class RotaryPositions(nn.Module):
         length, d_k = x.shape[-2:]  # [batch, head, length, d_k]
         frequency = self.frequencies(d_k, x.device)
         angle = torch.arange(start, start + length, device=x.device).unsqueeze(1) * frequency  # [length, d_k / 2]
-        cos, sin = angle.cos().to(x.dtype), angle.sin().to(x.dtype)
-        first, second = x.chunk(2, dim=-1)
-        return torch.cat([first * cos - second * sin, first * sin + second * cos], dim=-1)
+        cos = angle.cos().to(x.dtype)
+        sin = angle.sin().to(x.dtype)
+        first, second = (x[..., 0::2], x[..., 1::2]) if self.interleaved else x.chunk(2, dim=-1)
+        rotated = [first * cos - second * sin, first * sin + second * cos]
+        if self.interleaved:
+            return torch.stack(rotated, dim=-1).flatten(-2)  # each pair side by side again
+        return torch.cat(rotated, dim=-1)
 
 
 class GroupedQueryAttention(CachedAttention):
@@ -97,7 +106,8 @@ class GroupedQueryAttention(CachedAttention):
         value = self.split_heads(self.v_proj(value))  # values are not rotated
         if self.cache is not None:
             key, value = self.cache.extend(key, value)  # [batch, kv_head, all tokens, d_k]
-        key, value = key.repeat_interleave(self.group, dim=1), value.repeat_interleave(self.group, dim=1)
+        key = key.repeat_interleave(self.group, dim=1)  # [batch, head, all tokens, d_k]
+        value = value.repeat_interleave(self.group, dim=1)
         context, weights = attention(query, key, value, mask, self.dropout)
         self.attn = weights.detach()
         return self.out_proj(self.merge_heads(context))
@@ -138,7 +148,8 @@ class Llama(GPT):
         self.stack.norm = RMSNorm(d_model, eps)  # change 1
         self.positions = None  # change 2
         for layer in self.stack.layers:
-            layer.sublayer[0].norm, layer.sublayer[1].norm = RMSNorm(d_model, eps), RMSNorm(d_model, eps)  # change 1
+            for sublayer in layer.sublayer:
+                sublayer.norm = RMSNorm(d_model, eps)  # change 1
             layer.self_attn = GroupedQueryAttention(d_model, head, kv_head, dropout, base)  # changes 2 and 3
             layer.feed_forward = SwiGLU(d_model, d_ff, dropout)  # change 4
         # Two details: the embedding is not multiplied by sqrt(d_model), and nothing has a bias.
@@ -185,7 +196,8 @@ def llama_from(config: "dict[str, Any]", weights: "dict[str, torch.Tensor]") -> 
         weights = {name.replace(theirs, ours): weight for name, weight in weights.items() if "inv_freq" not in name}
     sizes = "vocab_size num_hidden_layers hidden_size intermediate_size num_attention_heads max_position_embeddings"
     vocab_size, N, d_model, d_ff, head, context = (config[size] for size in sizes.split())
-    kv_head, base = config.get("num_key_value_heads", head), config.get("rope_theta", 10000.0)
+    kv_head = config.get("num_key_value_heads", head)
+    base = config.get("rope_theta", 10000.0)
     model: Any = Llama(vocab_size, N, d_model, d_ff, head, context, 0.0, kv_head, base, config["rms_norm_eps"])
     if config.get("tie_word_embeddings"):  # one matrix both reads and scores the tokens
         model.generator.linear.weight = model.embedding.weight
@@ -209,8 +221,11 @@ def load_pretrained(name: str) -> "tuple[Llama, Chat]":
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="From a GPT to a Llama, in four changes.")
+    parser.add_argument("name", nargs="?", default="", metavar="HUB_NAME_OR_FOLDER", help="a published Llama")
+    args = parse_arguments(parser)
     torch.manual_seed(0)
-    (name,) = arguments("HUB_NAME_OR_FOLDER")
+
     print("Change 1: RMSNorm rescales [1, 2, 3, 4], but does not centre it.")
     for norm in (LayerNorm(4), RMSNorm(4)):
         show(type(norm).__name__, norm(torch.tensor([1.0, 2, 3, 4])))
@@ -235,9 +250,9 @@ if __name__ == "__main__":
     show("FeedForward(256, 1024)", f"{count_parameters(FeedForward(256, 1024)):,}")
     show("SwiGLU(256, 683)", f"{count_parameters(SwiGLU(256, 683)):,}")
 
-    if name:
-        model, chat = load_pretrained(name)
-        print(f"\nThe question in the chat template of {name}:\n{chat.template(QUESTION)}")
+    if args.name:
+        model, chat = load_pretrained(args.name)
+        print(f"\nThe question in the chat template of {args.name}:\n{chat.template(QUESTION)}")
         show("parameters", f"{count_parameters(model):,}")
         show("reply", reply(model.to("cuda" if torch.cuda.is_available() else "cpu"), chat, QUESTION))
     else:

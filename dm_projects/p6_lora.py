@@ -1,6 +1,6 @@
 """Project 6: teach a chat model a new task with LoRA, training a small share of its weights.
 
-    python -m dm_projects.p6_lora [HUB_NAME_OR_FOLDER CSV]
+    python -m dm_projects.p6_lora [HUB_NAME_OR_FOLDER CSV] [--seed N] [--epochs N] [--lr RATE]
 
 Each weight that Adam trains needs a gradient and two running averages: four times the memory. LoRA (low-rank
 adaptation) FREEZES each matrix W, and trains two thin matrices beside it. Together they are the ADAPTER:
@@ -25,6 +25,7 @@ Try:
 - Start `A` at zero too. Why does the loss stay where it is?
 """
 
+import argparse
 import copy
 import random
 import re
@@ -41,7 +42,7 @@ if not __package__:  # run by its path, as an editor does: the lessons are one f
 
 from dm01_input import show
 from dm_projects.drawing import draw_curves
-from dm_projects.helpers import arguments, count_parameters, trained_weights
+from dm_projects.helpers import count_parameters, parse_arguments, trained_weights
 from dm_projects.p1_text import Vocabulary, make_loader, pad_batch, split
 from dm_projects.p2_translate import evaluate, train
 from dm_projects.p4_gpt import GPT
@@ -82,7 +83,7 @@ class LoRALinear(nn.Module):
 
 
 def add_lora(model: GPT, rank: int, alpha: float) -> None:
-    """Freeze the model, and wrap every linear layer of its attention and feed-forward networks."""
+    """Freeze the model, and wrap every linear layer of its stack. Training and `load` both call this."""
     model.requires_grad_(False)
     for parent in list(model.stack.modules()):
         for name, child in list(parent.named_children()):
@@ -151,17 +152,25 @@ def toy_task() -> "tuple[Llama, Chat, list[tuple[str, str]]]":
 
 
 if __name__ == "__main__":
-    torch.manual_seed(0)
+    parser = argparse.ArgumentParser(description="Tune a chat model with LoRA.")
+    parser.add_argument("name", nargs="?", default="", metavar="HUB_NAME_OR_FOLDER", help="a published Llama")
+    parser.add_argument("path", nargs="?", default="", metavar="CSV", help="a question and its answer in each row")
+    parser.add_argument("--seed", type=int, default=0, help="changes the first weights and the batches' order")
+    parser.add_argument("--epochs", type=int, default=EPOCHS, help="each is EXAMPLES examples")
+    parser.add_argument("--lr", type=float, default=LEARNING_RATE, help="the highest learning rate")
+    args = parse_arguments(parser)
+    if args.name and not args.path:
+        parser.error("give a CSV file after the model's name")
+    torch.manual_seed(args.seed)
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    name, path = arguments("HUB_NAME_OR_FOLDER", "CSV")
-    if name:
-        header, *pairs = read_csv(
-            path, "two columns: a header such as question,answer and then rows such as Hi!,Hello."
-        )
+
+    if args.name:
+        expected = "two columns: a header such as question,answer and then rows such as Hi!,Hello."
+        header, *pairs = read_csv(args.path, expected)
         show("question and answer columns", header)
         if header in pairs:
-            sys.exit(f"{path} has its header twice: delete the second")
-        model, chat = load_pretrained(name)
+            sys.exit(f"{args.path} has its header twice: delete the second")
+        model, chat = load_pretrained(args.name)
     else:
         model, chat, pairs = toy_task()
     short = [pair for pair in pairs if len(encode(chat, *pair)[0]) <= min(MAX_LENGTH, model.context)]
@@ -169,7 +178,7 @@ if __name__ == "__main__":
     show("repeated rows left out", len(short) - len(set(short)))
     train_pairs, valid_pairs, test_pairs = split(short)
     examples: Any = [encode(chat, *pair) for pair in train_pairs]
-    sampler = RandomSampler(examples, replacement=True, num_samples=EXAMPLES if name else 12 * EXAMPLES)
+    sampler = RandomSampler(examples, replacement=True, num_samples=EXAMPLES if args.name else 12 * EXAMPLES)
     train_batches = DataLoader(examples, BATCH_SIZE, sampler=sampler, collate_fn=pad_batch)
     valid_pairs = random.Random(0).sample(valid_pairs, min(VALID_EXAMPLES, len(valid_pairs)))
     valid_batches = make_loader([encode(chat, *pair) for pair in valid_pairs], BATCH_SIZE)
@@ -182,10 +191,10 @@ if __name__ == "__main__":
     shown = list(dict(test_pairs).items())[:3]  # three different questions, which training never sees
     before = [reply(model, chat, question) for question, _ in shown]
 
-    history = train(model, answer_tokens, train_batches, valid_batches, EPOCHS, LEARNING_RATE)
-    run = name_run("p6", path)
-    if name:  # the adapter alone is small; `load` finds the rest by its name
-        source = str(Path(name).resolve()) if Path(name).exists() else name
+    history = train(model, answer_tokens, train_batches, valid_batches, args.epochs, args.lr)
+    run = name_run("p6", args.path)
+    if args.name:  # the adapter alone is small; `load` finds the rest by its name
+        source = str(Path(args.name).resolve()) if Path(args.name).exists() else args.name
         record = fingerprint(score_pairs, model, chat, examples=train_pairs[:BATCH_SIZE])
         save(run, model=source, rank=RANK, alpha=ALPHA, adapter=trained_weights(model), fingerprint=record)
 

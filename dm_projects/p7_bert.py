@@ -1,6 +1,6 @@
 """Project 7: BERT. Pretrain an encoder on text with no labels, then fine-tune it with a few.
 
-    python -m dm_projects.p7_bert [CSV [HUB_NAME_OR_FOLDER]]
+    python -m dm_projects.p7_bert [CSV [HUB_NAME_OR_FOLDER]] [--seed N] [--epochs N] [--lr RATE]
 
 Labels are expensive, and plain text is cheap. BERT is lesson 5's encoder, PRETRAINED on two tasks that need no labels:
 
@@ -13,8 +13,8 @@ In the MASKED LANGUAGE MODEL task, we choose 15% of the tokens, and the model mu
 In NEXT SENTENCE PREDICTION, the model says whether the second part really follows the first. It answers from the
 vector of [CLS]. The zeros and ones above are SEGMENTS: they have an embedding too, which tells the two parts apart.
 
-To FINE-TUNE, we put a new head on the encoder, and train both on a few labelled texts. We compare that with the
-same model without pretraining. With so few labels, luck matters: so we try three seeds.
+To FINE-TUNE, we put a new head on the vector of [CLS], and train the whole model on a few labelled texts. We compare
+that with the same model without pretraining. With so few labels, luck matters: so we try three seeds.
 
 CSV is project 3's format. Add the name google-bert/bert-base-chinese (a 410 MB download), and the real BERT runs in
 these classes, in place of our small one. It stays FROZEN, and only a head learns. That needs
@@ -27,6 +27,7 @@ Try:
 - Set LABELS to 2000. Does pretraining still help?
 """
 
+import argparse
 import copy
 import random
 import sys
@@ -42,14 +43,14 @@ from torch.utils.data import DataLoader
 if not __package__:  # run by its path, as an editor does: the lessons are one folder up
     sys.path.append(str(Path(__file__).resolve().parent.parent))
 
-from dm01_input import PositionEncoding, show
+from dm01_input import show
 from dm02_encoder_element import FeedForward, LayerNorm, MultiHeadAttention, padding_mask
 from dm04_encoder_layer import EncoderLayer
 from dm05_encoder import Encoder
-from dm_projects.helpers import arguments, on_device_of, until_ctrl_c
+from dm_projects.helpers import parse_arguments, progress
 from dm_projects.hub import BERT_SIZES, fetch_model, load_bert_weights, loading
 from dm_projects.p1_text import Vocabulary, batches_by_length, make_loader, pad_batch, split, tokenize
-from dm_projects.p2_translate import evaluate, make_optimizer, train_epoch
+from dm_projects.p2_translate import evaluate, make_optimizer, on_device_of, train_epoch
 from dm_projects.p3_sentiment import MeanPooling, classify, toy_reviews
 from dm_projects.reading import read_reviews
 from dm_projects.saving import check_fingerprint, fingerprint, name_run, open_saved, save
@@ -61,6 +62,8 @@ BATCH_SIZE = 64
 LABELS = 300  # fine-tuning sees only this many labelled texts
 TUNING_EPOCHS = 8
 TUNING_RATE = 1e-3
+TUNING_BATCH_SIZE = 16
+HEAD_RATE = 5e-3  # for a head on the frozen real model
 MASKED_TEXT = "味道很[MASK]。"  # for the real model
 
 CLS, SEP, MASK = 1, 2, 4  # the ids in our small model: <start>, <end>, and the first after <unk>
@@ -86,8 +89,9 @@ class Bert(nn.Module):
         self.next_sentence = nn.Sequential(nn.Linear(d_model, d_model), nn.Tanh(), nn.Linear(d_model, 2))
         for table in (self.words, self.positions, self.segments):
             nn.init.normal_(table.weight, std=0.02)
-        # The paper starts from random positions. From lesson 1's waves, a small model finds its neighbours sooner.
-        self.positions.weight.data = 0.03 * PositionEncoding(d_model, max_len=max_length).pe[0]
+        for module in self.encoder.modules():  # cloned layers start with equal numbers: draw new ones
+            if isinstance(module, nn.Linear):
+                module.reset_parameters()
 
     def forward(self, ids: torch.Tensor, segments: "torch.Tensor | None" = None) -> torch.Tensor:
         segments = torch.zeros_like(ids) if segments is None else segments
@@ -101,16 +105,21 @@ class Bert(nn.Module):
 
 
 class BertClassifier(nn.Module):
-    """A new head on an encoder. The paper's head reads [CLS]; with few labels, the tokens' mean is a better start."""
+    """A new head, which reads the vector of [CLS]."""
 
     def __init__(self, bert: "Bert", labels: int) -> None:
         super().__init__()
         self.bert = bert
-        self.pooling = MeanPooling()
         self.linear = nn.Linear(bert.words.embedding_dim, labels)
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
-        return self.linear(self.pooling(self.bert(ids), padding_mask(ids)))  # [batch, labels]
+        hidden = self.bert(ids)  # [batch, length, d_model]
+        return self.linear(hidden[:, 0])  # [batch, labels]
+
+
+def build_model(vocab_size: int, sizes: "dict[str, Any]") -> Bert:
+    """Training and `load` both call this, so they get the same model."""
+    return Bert(vocab_size, **sizes)
 
 
 def encode(text: str, vocab: Vocabulary, max_length: int) -> "list[int]":
@@ -141,15 +150,16 @@ def sentence_pairs(texts: "list[list[int]]") -> "list[tuple[list[int], ...]]":
     return examples
 
 
-def pretrain(bert: Bert, texts: "list[list[int]]") -> None:
+def pretrain(bert: Bert, texts: "list[list[int]]", epochs: int, learning_rate: float) -> None:
     """Project 2's loop, with the sum of two losses. Each epoch has new pairs and new masks."""
-    optimizer, schedule = make_optimizer(bert, LEARNING_RATE, EPOCHS * len(make_loader(texts, BATCH_SIZE)))
+    optimizer, schedule = make_optimizer(bert, learning_rate, epochs * len(make_loader(texts, BATCH_SIZE)))
     bert.train()
     print("\nepoch  masked-word loss  next-sentence loss")
-    for epoch in range(1, EPOCHS + 1):
+    for epoch in range(1, epochs + 1):
         losses = []
         batches = batches_by_length(sentence_pairs(texts), BATCH_SIZE)
-        for ids, segments, is_random in on_device_of(bert, batches):
+        for batch in progress(batches, f"epoch {epoch}"):
+            ids, segments, is_random = on_device_of(bert, batch)
             inputs, chosen = mask_tokens(ids, len(bert.word_bias))
             hidden = bert(inputs, segments)  # [batch, length, d_model]
             word_loss = F.cross_entropy(bert.word_scores(hidden[chosen]), ids[chosen]).nan_to_num()  # 0 if empty
@@ -160,15 +170,25 @@ def pretrain(bert: Bert, texts: "list[list[int]]") -> None:
             optimizer.step()
             schedule.step()
             losses.append([word_loss.item(), sentence_loss.item()])
-        if epoch in (1, EPOCHS) or epoch % 5 == 0:
-            print("{:>5}{:>18.4f}{:>20.4f}".format(epoch, *torch.tensor(losses).mean(dim=0)), flush=True)
+        word_mean, sentence_mean = torch.tensor(losses).mean(dim=0)
+        print(f"{epoch:>5}{word_mean:>18.4f}{sentence_mean:>20.4f}", flush=True)
 
 
-def fine_tune(model: nn.Module, batches: DataLoader, learning_rate: float) -> None:
+def fine_tune(model: nn.Module, batches: DataLoader, epochs: int, learning_rate: float) -> None:
     """There are no labels to spare for validation, so the number of epochs is fixed."""
-    optimizer, schedule = make_optimizer(model, learning_rate, TUNING_EPOCHS * len(batches))
-    for _ in range(TUNING_EPOCHS):
-        train_epoch(model, classify, batches, F.cross_entropy, optimizer, schedule)
+    optimizer, schedule = make_optimizer(model, learning_rate, epochs * len(batches))
+    for epoch in range(1, epochs + 1):
+        train_epoch(model, classify, progress(batches, f"epoch {epoch}"), F.cross_entropy, optimizer, schedule)
+
+
+def few_labelled(examples: list, seed: int) -> list:
+    """LABELS of the examples. Each seed takes others."""
+    return random.Random(seed).sample(examples, min(LABELS, len(examples)))
+
+
+def show_accuracies(name: str, accuracies: "list[float]") -> None:
+    mean = sum(accuracies) / len(accuracies)
+    show(name, f"{mean:.1%}, the mean of " + ", ".join(f"{each:.1%}" for each in accuracies))
 
 
 def score_texts(bert: Bert, vocab: Vocabulary, *texts: str) -> tuple:
@@ -184,10 +204,41 @@ def load(path: "str | Path") -> "tuple[Bert, Vocabulary]":
     """For another day: our small pretrained model, from a saved file."""
     with open_saved(path) as saved:
         vocab = Vocabulary([saved["tokens"]])
-        bert = Bert(len(vocab), **saved["sizes"])
+        bert = build_model(len(vocab), saved["sizes"])
         bert.load_state_dict(saved["weights"])
         check_fingerprint(score_texts, bert, vocab, saved=saved)
     return bert.eval(), vocab
+
+
+def run_small_bert(train_set: list, test_set: list, labels: "list[str]", args: Any, device: str) -> None:
+    """The first program: pretrain a small BERT on the training texts, without their labels. Then fine-tune it."""
+    words = Vocabulary([tokenize(text) for text, _ in train_set], min_count=2).tokens
+    vocab = Vocabulary([["[MASK]", *words]])
+    if len(vocab) == MASK + 1:
+        sys.exit(f"no word occurs twice in the training texts of {args.path}: expected sentences that share words")
+    examples = [(encode(text, vocab, SIZES["max_length"]), [labels.index(label)]) for text, label in train_set]
+    tests = [(encode(text, vocab, SIZES["max_length"]), [labels.index(label)]) for text, label in test_set]
+
+    bert = build_model(len(vocab), SIZES).to(device)
+    try:
+        pretrain(bert, [ids[1:-1] for ids, _ in examples], args.epochs or EPOCHS, args.lr or LEARNING_RATE)
+    except KeyboardInterrupt:
+        print("stopped early by Ctrl-C")
+    record = fingerprint(score_texts, bert, vocab, examples=[text for text, _ in train_set[:32]])
+    save(name_run("p7", args.path), sizes=SIZES, tokens=vocab.tokens, weights=bert.state_dict(), fingerprint=record)
+
+    print(f"\nTest accuracy from {min(LABELS, len(examples))} labels, with three seeds:")
+    for start in ("not pretrained", "pretrained"):
+        accuracies = []
+        for seed in range(args.seed, args.seed + 3):
+            torch.manual_seed(seed)
+            encoder = copy.deepcopy(bert) if start == "pretrained" else build_model(len(vocab), SIZES)
+            model = BertClassifier(encoder, len(labels)).to(device)
+            batches = make_loader(few_labelled(examples, seed), TUNING_BATCH_SIZE, shuffle=True)
+            fine_tune(model, batches, TUNING_EPOCHS, TUNING_RATE)
+            _, accuracy = evaluate(model, classify, make_loader(tests, BATCH_SIZE))
+            accuracies.append(accuracy)
+        show_accuracies(start, accuracies)
 
 
 def load_pretrained(name: str) -> "tuple[Bert, Any]":
@@ -209,63 +260,61 @@ def fill_mask(bert: Bert, ids: "list[int]", mask_id: int) -> "tuple[list[int], l
 
 @torch.no_grad()
 def frozen_vectors(bert: Bert, examples: Any) -> Any:
-    """(vector, label) for each example. A frozen model's vectors never change, so we compute them only once."""
+    """(mean of the tokens' vectors, label) for each example. They never change, so we compute them only once."""
     vectors: Any = []
-    for ids, labels in on_device_of(bert, batches_by_length(examples, BATCH_SIZE)):
+    for batch in progress(batches_by_length(examples, BATCH_SIZE), "reading the texts"):
+        ids, labels = on_device_of(bert, batch)
         vectors += zip(MeanPooling()(bert(ids), padding_mask(ids)), labels)
     return vectors
 
 
+def run_published_bert(train_set: list, test_set: list, labels: "list[str]", args: Any, device: str) -> None:
+    """The second program: load a BERT that others pretrained, keep it frozen, and train only a head."""
+    bert, tokenizer = load_pretrained(args.name)
+    bert.to(device)
+    tokens, shares = fill_mask(bert, tokenizer.encode(MASKED_TEXT).ids, tokenizer.token_to_id("[MASK]"))
+    show(MASKED_TEXT, ", ".join(f"{tokenizer.id_to_token(n)} {p:.1%}" for n, p in zip(tokens, shares)))
+
+    tokenizer.enable_truncation(SIZES["max_length"])
+    examples = [(tokenizer.encode(text).ids, [labels.index(label)]) for text, label in train_set]
+    tests = [(tokenizer.encode(text).ids, [labels.index(label)]) for text, label in test_set]
+    test_batches = DataLoader(frozen_vectors(bert, tests), BATCH_SIZE)
+
+    print(f"\nTest accuracy from {min(LABELS, len(examples))} labels, with three seeds:")
+    accuracies = []
+    for seed in range(args.seed, args.seed + 3):
+        torch.manual_seed(seed)
+        head = nn.Linear(bert.words.embedding_dim, len(labels)).to(device)
+        batches = DataLoader(frozen_vectors(bert, few_labelled(examples, seed)), TUNING_BATCH_SIZE, shuffle=True)
+        fine_tune(head, batches, args.epochs or TUNING_EPOCHS, args.lr or HEAD_RATE)
+        _, accuracy = evaluate(head, classify, test_batches)
+        accuracies.append(accuracy)
+    show_accuracies("frozen, with a head", accuracies)
+
+
 if __name__ == "__main__":
-    torch.manual_seed(0)
-    random.seed(0)
+    parser = argparse.ArgumentParser(description="Pretrain a small BERT and fine-tune it, or use a real one.")
+    parser.add_argument("path", nargs="?", default="", metavar="CSV", help="a file with the columns label and review")
+    parser.add_argument("name", nargs="?", default="", metavar="HUB_NAME_OR_FOLDER", help="a published BERT")
+    parser.add_argument("--seed", type=int, default=0, help="changes the first weights and the batches' order")
+    parser.add_argument("--epochs", type=int, help=f"of pretraining ({EPOCHS}), or of the head ({TUNING_EPOCHS})")
+    parser.add_argument("--lr", type=float, help=f"of pretraining ({LEARNING_RATE}), or of the head ({HEAD_RATE})")
+    args = parse_arguments(parser)
+    random.seed(args.seed)
+    torch.manual_seed(args.seed)
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    path, name = arguments("CSV", "HUB_NAME_OR_FOLDER", partly=True)
-    reviews = read_reviews(path) if path else toy_reviews()
+
+    reviews = read_reviews(args.path) if args.path else toy_reviews()
     train_set, _, test_set = split(reviews)
     labels = sorted({label for _, label in reviews})
     room = SIZES["max_length"] - 3  # the special tokens need the other places
-    show(
-        "texts: training, test, cut short",
-        [len(train_set), len(test_set), sum(len(tokenize(a)) > room for a, _ in reviews)],
-    )
-
-    # Pretrain on the training texts, without their labels; or load a model that others pretrained.
-    if name:
-        bert, tokenizer = load_pretrained(name)
-        tokens, shares = fill_mask(bert.to(device), tokenizer.encode(MASKED_TEXT).ids, tokenizer.token_to_id("[MASK]"))
-        show(MASKED_TEXT, ", ".join(f"{tokenizer.id_to_token(n)} {p:.1%}" for n, p in zip(tokens, shares)))
-        tokenizer.enable_truncation(SIZES["max_length"])
-        ids = {text: tokenizer.encode(text).ids for text, _ in reviews}
-    else:
-        words = Vocabulary([tokenize(text) for text, _ in train_set], min_count=2).tokens
-        vocab = Vocabulary([["[MASK]", *words]])
-        if len(vocab) == MASK + 1:
-            sys.exit(f"no word occurs twice in the training texts of {path}: expected sentences that share words")
-        ids = {text: encode(text, vocab, SIZES["max_length"]) for text, _ in reviews}
-        bert = Bert(len(vocab), **SIZES).to(device)
-        with until_ctrl_c():
-            pretrain(bert, [ids[text][1:-1] for text, _ in train_set])
-        record = fingerprint(score_texts, bert, vocab, examples=[text for text, _ in train_set[:32]])
-        save(name_run("p7", path), sizes=SIZES, tokens=vocab.tokens, weights=bert.state_dict(), fingerprint=record)
-
-    print(f"\nTest accuracy from {min(LABELS, len(train_set))} labels, with three seeds:")
-    examples = [(ids[text], [labels.index(label)]) for text, label in train_set]
-    tests = [(ids[text], [labels.index(label)]) for text, label in test_set]
+    cut_short = sum(len(tokenize(text)) > room for text, _ in reviews)
+    show("texts: training, test, cut short", [len(train_set), len(test_set), cut_short])
     truths = [label for _, label in test_set]
     show("majority baseline", f"{max(map(truths.count, labels)) / len(truths):.1%}")
-    test_batches = DataLoader(frozen_vectors(bert, tests), 256) if name else make_loader(tests, BATCH_SIZE)
-    for start in ["frozen, with a head"] if name else ["not pretrained", "pretrained"]:
-        accuracies = []
-        for seed in range(3):
-            torch.manual_seed(seed)
-            labelled = random.Random(seed).sample(examples, min(LABELS, len(examples)))
-            if name:
-                model: nn.Module = nn.Linear(bert.words.embedding_dim, len(labels)).to(device)
-                fine_tune(model, DataLoader(frozen_vectors(bert, labelled), 16, shuffle=True), 5 * TUNING_RATE)
-            else:
-                encoder = copy.deepcopy(bert) if start == "pretrained" else Bert(len(vocab), **SIZES)
-                model = BertClassifier(encoder, len(labels)).to(device)
-                fine_tune(model, make_loader(labelled, 16, shuffle=True), TUNING_RATE)
-            accuracies.append(evaluate(model, classify, test_batches)[1])
-        show(start, f"{sum(accuracies) / 3:.1%}, the mean of " + ", ".join(f"{each:.1%}" for each in accuracies))
+
+    # This is the slow part.
+    if args.name:
+        run_published_bert(train_set, test_set, labels, args, device)
+    else:
+        run_small_bert(train_set, test_set, labels, args, device)

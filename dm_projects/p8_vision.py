@@ -1,6 +1,6 @@
 """Project 8: a Vision Transformer (ViT), which classifies pictures with lesson 5's encoder.
 
-    python -m dm_projects.p8_vision [FOLDER]
+    python -m dm_projects.p8_vision [FOLDER] [--seed N] [--epochs N] [--lr RATE]
 
 The encoder needs a sequence of vectors, and it does not care where they come from. So we cut a picture
 into square PATCHES, and treat each patch as a word. A linear layer takes the place of the embedding.
@@ -24,6 +24,8 @@ Try:
 - Delete `+ self.positions`. Which of the shapes can the model no longer tell apart?
 """
 
+import argparse
+import random
 import sys
 import time
 from pathlib import Path
@@ -37,18 +39,19 @@ if not __package__:  # run by its path, as an editor does: the lessons are one f
     sys.path.append(str(Path(__file__).resolve().parent.parent))
 
 from dm01_input import new_figure, show
-from dm02_encoder_element import FeedForward, LayerNorm, MultiHeadAttention
+from dm02_encoder_element import FeedForward, MultiHeadAttention
 from dm04_encoder_layer import EncoderLayer
 from dm05_encoder import Encoder
 from dm_projects.drawing import draw_curves, save_new_figure, write_title
-from dm_projects.helpers import arguments, count_parameters
+from dm_projects.helpers import count_parameters, parse_arguments
+from dm_projects.old_models import upgrade_vit
 from dm_projects.p2_translate import evaluate, train
 from dm_projects.reading_pictures import read_pictures
 from dm_projects.saving import check_fingerprint, fingerprint, name_run, open_saved, save
 
 SIDE = 28  # in pixels; your own pictures are resized to this
 PATCH = 7  # it must divide SIDE
-SIZES: "dict[str, Any]" = dict(N=3, d_model=64, d_ff=128, head=4, dropout=0.3)  # here, dropout drops whole patches
+SIZES: "dict[str, Any]" = dict(N=3, d_model=64, d_ff=128, head=4, dropout=0.0)
 EPOCHS = 12
 BATCH_SIZE = 128
 LEARNING_RATE = 4e-3
@@ -64,7 +67,8 @@ def split_pictures(pictures: torch.Tensor, own_tests: int) -> "list[list[int]]":
     groups = [group for group in copies.values() if group[-1] < first_test]  # leave out copies of those test pictures
     if len(groups) < 10:
         sys.exit(f"expected at least 10 different pictures to split, but found {len(groups)}")
-    groups = [groups[number] for number in torch.randperm(len(groups))]
+    order = torch.randperm(len(groups), generator=torch.Generator().manual_seed(0))  # the same for every --seed
+    groups = [groups[number] for number in order]
     tenth = min(len(copies) // 10, len(groups) // 4)
     if own_tests:
         parts = groups[:-tenth], groups[-tenth:], [list(range(first_test, len(pictures)))]
@@ -85,7 +89,7 @@ def to_patches(pictures: torch.Tensor, patch: int) -> torch.Tensor:
 
 
 class VisionTransformer(nn.Module):
-    """Embed the patches, add positions, put the class token in front, encode, and score each label."""
+    """Embed the patches, put the class token in front, add positions, encode, and score each label."""
 
     def __init__(
         self,
@@ -101,25 +105,29 @@ class VisionTransformer(nn.Module):
     ) -> None:
         super().__init__()
         self.patch = patch
-        self.dropout = dropout
-        self.patch_norm = LayerNorm(channels * patch * patch, eps=0.01)  # it brings out a patch's faint texture
         self.embed = nn.Linear(channels * patch * patch, d_model)  # the same as a Conv2d with a stride of `patch`
-        self.norm = LayerNorm(d_model)
-        self.class_token = nn.Parameter(torch.randn(1, 1, d_model) * 0.3)
-        self.positions = nn.Parameter(torch.randn(1, (side // patch) ** 2, d_model) * 0.3)
+        self.class_token = nn.Parameter(torch.zeros(1, 1, d_model))
+        self.positions = nn.Parameter(torch.randn(1, 1 + (side // patch) ** 2, d_model) * 0.02)
+        self.dropout = nn.Dropout(dropout)
         self_attn = MultiHeadAttention(d_model, head, 0.0)
-        feed_forward = FeedForward(d_model, d_ff, 0.0, activation=nn.GELU())
-        self.encoder: "Any" = Encoder(EncoderLayer(d_model, self_attn, feed_forward, 0.0, norm_first=True), N)
+        feed_forward = FeedForward(d_model, d_ff, dropout, activation=nn.GELU())
+        self.encoder: "Any" = Encoder(EncoderLayer(d_model, self_attn, feed_forward, dropout, norm_first=True), N)
+        for module in self.encoder.modules():  # cloned layers start with equal numbers: draw new ones
+            if isinstance(module, nn.Linear):
+                module.reset_parameters()
         self.linear = nn.Linear(d_model, labels)
 
     def forward(self, pictures: torch.Tensor) -> torch.Tensor:
-        patches = self.patch_norm(to_patches(pictures, self.patch))
-        x = self.norm(self.embed(patches)) + self.positions  # [batch, patches, d_model]
-        if self.training:  # leave some patches out: the model overfits less, and a step is faster
-            x = x[:, torch.randperm(x.size(1))[: round(x.size(1) * (1 - self.dropout))]]
+        x = self.embed(to_patches(pictures, self.patch))  # [batch, patches, d_model]
         x = torch.cat([self.class_token.expand(len(x), -1, -1), x], dim=1)  # [batch, 1 + patches, d_model]
+        x = self.dropout(x + self.positions)
         x = self.encoder(x)  # no mask: a picture has no padding and no future
         return self.linear(x[:, 0])  # [batch, labels]
+
+
+def build_model(labels: int, sizes: "dict[str, Any]") -> VisionTransformer:
+    """Training and `load` both call this, so they get the same model."""
+    return VisionTransformer(labels, **sizes)
 
 
 def make_cnn(labels: int, channels: int, side: int) -> nn.Module:
@@ -133,10 +141,8 @@ def make_cnn(labels: int, channels: int, side: int) -> nn.Module:
 
 
 def classify(model: nn.Module, pictures: torch.Tensor, labels: torch.Tensor) -> "tuple[torch.Tensor, torch.Tensor]":
-    """What `train` needs from a batch. Pixels go from 0 to 1: brighten the dark ones, and centre them on 0."""
-    if pictures.min() < 0:
-        raise ValueError("pixels must go from 0 to 1: do not normalise the pictures yourself")
-    return model(3 * pictures.sqrt() - 1.2), labels
+    """What `train` needs from a batch. Pixels go from 0 to 1, and the model gets them from -1 to 1."""
+    return model(2 * pictures - 1), labels
 
 
 @torch.no_grad()
@@ -151,21 +157,23 @@ def where_it_looks(model: VisionTransformer, pictures: torch.Tensor) -> "tuple[t
 def load(path: "str | Path") -> "tuple[VisionTransformer, list[str]]":
     """For another day: the saved model, and the labels' names. `where_it_looks` gives its answers."""
     with open_saved(path) as saved:
-        model = VisionTransformer(len(saved["labels"]), **saved["sizes"])
-        model.load_state_dict(saved["weights"])
+        model = build_model(len(saved["labels"]), saved["sizes"])
+        model.load_state_dict(upgrade_vit(model, saved["weights"]))
         check_fingerprint(classify, model, saved=saved)
     return model.eval(), saved["labels"]
 
 
 def toy_pictures() -> "tuple[torch.Tensor, torch.Tensor, list[str]]":
     """Four shapes on a noisy ground. Two of them differ only in where they are."""
-    labels = torch.randint(4, (3000,))
-    pictures = 0.3 * torch.rand(len(labels), 1, SIDE, SIDE)
+    rng = random.Random(0)
+    generator = torch.Generator().manual_seed(0)
+    labels = torch.randint(4, (3000,), generator=generator)
+    pictures = 0.3 * torch.rand(len(labels), 1, SIDE, SIDE, generator=generator)
     for picture, label in zip(pictures, labels.tolist()):
         height, width = [(2, 10), (10, 2), (5, 5), (5, 5)][label]
         low, high = [(0, SIDE), (0, SIDE), (0, SIDE // 2), (SIDE // 2, SIDE)][label]
-        top = int(torch.randint(low, high - height + 1, ()))
-        left = int(torch.randint(SIDE - width + 1, ()))
+        top = rng.randint(low, high - height)
+        left = rng.randint(0, SIDE - width)
         picture[0, top : top + height, left : left + width] = 1.0
     return pictures, labels, ["flat bar", "upright bar", "high square", "low square"]
 
@@ -185,14 +193,21 @@ def draw_attention(model: VisionTransformer, pictures: torch.Tensor, names: "lis
 
 
 if __name__ == "__main__":
-    torch.manual_seed(0)
+    parser = argparse.ArgumentParser(description="Train a Vision Transformer, and a CNN to compare.")
+    parser.add_argument("path", nargs="?", default="", metavar="FOLDER", help="a folder of pictures for each label")
+    parser.add_argument("--seed", type=int, default=0, help="changes the first weights and the batches' order")
+    parser.add_argument("--epochs", type=int, default=EPOCHS, help="passes over the training set")
+    parser.add_argument("--lr", type=float, default=LEARNING_RATE, help="the highest learning rate")
+    args = parse_arguments(parser)
+    torch.manual_seed(args.seed)
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    (path,) = arguments("FOLDER")
-    pictures, labels, names, own_tests = read_pictures(path, SIDE) if path else (*toy_pictures(), 0)
+
+    pictures, labels, names, own_tests = read_pictures(args.path, SIDE) if args.path else (*toy_pictures(), 0)
     parts = split_pictures(pictures, own_tests)
     train_set, valid_set, test_set = (TensorDataset(pictures[part], labels[part]) for part in parts)
     train_batches = DataLoader(train_set, BATCH_SIZE, shuffle=True)
-    valid_batches, test_batches = DataLoader(valid_set, BATCH_SIZE), DataLoader(test_set, BATCH_SIZE)
+    valid_batches = DataLoader(valid_set, BATCH_SIZE)
+    test_batches = DataLoader(test_set, BATCH_SIZE)
     show("training, validation, test pictures", [len(part) for part in parts])
     show("labels", names)
     show("a batch of pictures", pictures[:BATCH_SIZE].shape)
@@ -201,15 +216,16 @@ if __name__ == "__main__":
     # Train, and save. This is the slow part.
     _, channels, side, _ = pictures.shape
     sizes = dict(channels=channels, side=side, patch=PATCH, **SIZES)
-    vit = VisionTransformer(len(names), **sizes).to(device)
+    vit = build_model(len(names), sizes).to(device)
+    cnn = make_cnn(len(names), channels, side).to(device)
     results = {}
-    for name, model in (("ViT", vit), ("CNN", make_cnn(len(names), channels, side).to(device))):
+    for name, model in (("ViT", vit), ("CNN", cnn)):
         print(f"\nThe {name}, with {count_parameters(model):,} parameters on {device}:")
         started = time.perf_counter()
-        history = train(model, classify, train_batches, valid_batches, EPOCHS, LEARNING_RATE, SMOOTHING)
+        history = train(model, classify, train_batches, valid_batches, args.epochs, args.lr, SMOOTHING)
         show("seconds", f"{time.perf_counter() - started:.0f}")
         if model is vit:
-            run = name_run("p8", path)
+            run = name_run("p8", args.path)
             record = fingerprint(classify, vit, examples=train_set[:4])  # `load` must get the same scores
             save(run, sizes=sizes, labels=names, weights=vit.state_dict(), fingerprint=record)
             draw_curves(history, f"{run}_curves.png")

@@ -1,6 +1,6 @@
 """Project 9: forecast a time series with lesson 5's encoder.
 
-    python -m dm_projects.p9_forecast [CSV]
+    python -m dm_projects.p9_forecast [CSV] [--seed N] [--epochs N] [--lr RATE]
 
 An example is a WINDOW: the model reads HISTORY steps, and predicts the next HORIZON steps. The answers are
 numbers and not classes, so this is REGRESSION, and the loss is the mean squared error (MSE).
@@ -31,11 +31,12 @@ Try:
 - Set HISTORY to 48. The made-up series repeats every 168 steps: what happens to the errors?
 """
 
+import argparse
 import math
 import sys
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 import torch
 import torch.nn as nn
@@ -50,8 +51,8 @@ from dm02_encoder_element import FeedForward, MultiHeadAttention
 from dm04_encoder_layer import EncoderLayer
 from dm05_encoder import Encoder
 from dm_projects.drawing import save_new_figure
-from dm_projects.helpers import arguments, count_parameters
-from dm_projects.p2_translate import evaluate, train
+from dm_projects.helpers import count_parameters, parse_arguments, progress, show_epoch
+from dm_projects.p2_translate import checkpoint, keep_best, make_optimizer, on_device_of
 from dm_projects.reading_series import read_series
 from dm_projects.saving import check_fingerprint, fingerprint, name_run, open_saved, save
 
@@ -107,6 +108,9 @@ class Forecaster(nn.Module):
         self_attn = MultiHeadAttention(d_model, head, 0.0)
         feed_forward = FeedForward(d_model, d_ff, dropout, activation=nn.GELU())
         self.encoder = Encoder(EncoderLayer(d_model, self_attn, feed_forward, dropout, norm_first=True), N)
+        for module in self.encoder.layers[1:].modules():  # cloned layers start with equal numbers: draw new ones
+            if isinstance(module, nn.Linear):
+                module.reset_parameters()
         self.linear = nn.Linear(history // patch * d_model, horizon)  # the regression head: no softmax follows
 
     def forward(self, history: torch.Tensor) -> torch.Tensor:
@@ -142,15 +146,74 @@ class Centred(nn.Module):
         return self.model(centred).reshape(*history.shape[:2], -1) * spread + level  # [batch, series, horizon]
 
 
+def build_model(sizes: "dict[str, Any]") -> Centred:
+    """Training and `load` both call this, so they get the same model."""
+    return Centred(Forecaster(**sizes))
+
+
 def forecast(model: nn.Module, history: torch.Tensor, future: torch.Tensor) -> "tuple[torch.Tensor, torch.Tensor]":
-    """What `train` needs from a batch: the forecast, and what really happened."""
+    """What training needs from a batch: the forecast, and what really happened."""
     return model(history), future
+
+
+def regression_epoch(
+    model: nn.Module, forward: Callable, batches: Any, optimizer: Any = None, schedule: Any = None
+) -> "tuple[float, float]":
+    """The MSE and the mean absolute error (MAE) over all the batches. With an optimizer, the model learns too."""
+    is_training = optimizer is not None
+    model.train(is_training)
+    squared = 0.0
+    absolute = 0.0
+    count = 0
+    for batch in batches:
+        with torch.set_grad_enabled(is_training):
+            outputs, answers = forward(model, *on_device_of(model, batch))
+        if outputs.shape != answers.shape:  # torch would broadcast them, and give a wrong loss
+            raise ValueError(f"answers {list(answers.shape)} must have the outputs' shape, {list(outputs.shape)}")
+        if is_training:
+            loss = F.mse_loss(outputs, answers)
+            optimizer.zero_grad()
+            loss.backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            schedule.step()
+        errors = outputs.detach() - answers
+        squared += errors.square().sum().item()
+        absolute += errors.abs().sum().item()
+        count += errors.numel()
+    return squared / count, absolute / count
+
+
+def train_regression(
+    model: nn.Module, forward: Callable, train_batches: Any, valid_batches: Any, epochs: int, learning_rate: float
+) -> "list[tuple[float, ...]]":
+    """Project 2's `train`, for numbers. Keep the best epoch's weights, and return each epoch's MSE and MAE."""
+    optimizer, schedule = make_optimizer(model, learning_rate, epochs * len(train_batches))
+    history: "list[tuple[float, ...]]" = []
+    best_mse = math.inf
+    best_epoch = 0
+    best_weights = {}
+    try:
+        for epoch in range(1, epochs + 1):
+            batches = progress(train_batches, f"epoch {epoch}")
+            train_mse, train_mae = regression_epoch(model, forward, batches, optimizer, schedule)
+            valid_mse, valid_mae = regression_epoch(model, forward, valid_batches)
+            history.append((train_mse, train_mae, valid_mse, valid_mae))
+            show_epoch(history, "MAE")
+            if valid_mse < best_mse:
+                best_weights = checkpoint(model)
+                best_mse = valid_mse
+                best_epoch = epoch
+    except KeyboardInterrupt:
+        print("stopped early by Ctrl-C")
+    keep_best(model, history, best_epoch, best_weights)
+    return history
 
 
 def load(path: "str | Path") -> "tuple[Centred, torch.Tensor, torch.Tensor]":
     """For another day: the saved model, and each series' mean and standard deviation."""
     with open_saved(path) as saved:
-        model = Centred(Forecaster(**saved["sizes"]))
+        model = build_model(saved["sizes"])
         model.load_state_dict(saved["weights"])
         check_fingerprint(forecast, model, saved=saved)
     return model.eval(), saved["mean"], saved["deviation"]
@@ -160,7 +223,8 @@ def toy_series() -> "tuple[list[str], torch.Tensor]":
     """Hours of a made-up load: a daily wave that is lower at weekends, a slow rise, and noise."""
     hours = torch.arange(4000.0)
     wave = torch.sin(2 * math.pi * hours / 24) - 1.5 * (hours % 168 >= 120)
-    return ["load"], (wave + hours / 800 + 0.2 * torch.randn(len(hours))).unsqueeze(1)
+    noise = torch.randn(len(hours), generator=torch.Generator().manual_seed(0))
+    return ["load"], (wave + hours / 800 + 0.2 * noise).unsqueeze(1)
 
 
 @torch.no_grad()
@@ -180,13 +244,21 @@ def draw_forecasts(models: "dict[str, Any]", history: torch.Tensor, future: torc
 
 
 if __name__ == "__main__":
-    torch.manual_seed(0)
+    parser = argparse.ArgumentParser(description="Forecast a time series, beside baselines.")
+    parser.add_argument(
+        "path", nargs="?", default="", metavar="CSV", help="a header, then a row of numbers for each step"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="changes the first weights and the batches' order")
+    parser.add_argument("--epochs", type=int, default=EPOCHS, help="each is up to WINDOWS windows")
+    parser.add_argument("--lr", type=float, default=LEARNING_RATE, help="the highest learning rate")
+    args = parse_arguments(parser)
+    torch.manual_seed(args.seed)
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    (path,) = arguments("CSV")
-    names, all_values = read_series(path, TIME_FORMAT) if path else toy_series()
+
+    names, all_values = read_series(args.path, TIME_FORMAT) if args.path else toy_series()
     values = all_values[:ROWS]
     if len(values) < max(5 * HORIZON + 5, 2 * (HISTORY + HORIZON)):
-        sys.exit(f"{path} has only {len(values)} rows: expected more, or lower HISTORY and HORIZON")
+        sys.exit(f"{args.path} has only {len(values)} rows: expected more, or lower HISTORY and HORIZON")
     (train_set, valid_set, test_set), mean, deviation = make_parts(values, HISTORY, HORIZON)
     show("series", names)
     show("steps: in the file, and used", [len(all_values), len(values)])
@@ -196,28 +268,27 @@ if __name__ == "__main__":
     # Train the three models in the same way, and save the Transformer at once. This is the slow part.
     sizes = dict(history=HISTORY, horizon=HORIZON, patch=PATCH, **SIZES)
     models = {
-        "Transformer": Centred(Forecaster(**sizes)),
+        "Transformer": build_model(sizes),
         "linear": Centred(nn.Linear(HISTORY, HORIZON)),
         "LSTM": Centred(Recurrent(HORIZON, PATCH)),
     }
     sampler = RandomSampler(train_set, replacement=True, num_samples=min(WINDOWS, len(train_set)))
     batches = DataLoader(train_set, BATCH_SIZE, sampler=sampler)
+    valid_batches = DataLoader(valid_set, BATCH_SIZE)
     for name, model in models.items():
         print(f"\nThe {name} model, with {count_parameters(model):,} parameters on {device}:")
         started = time.perf_counter()
-        valid_batches = DataLoader(valid_set, BATCH_SIZE)
-        train(model.to(device), forecast, batches, valid_batches, EPOCHS, LEARNING_RATE, regression_loss=F.mse_loss)
+        train_regression(model.to(device), forecast, batches, valid_batches, args.epochs, args.lr)
         show("seconds", f"{time.perf_counter() - started:.0f}")
         if name == "Transformer":
-            run = name_run("p9", path)
+            run = name_run("p9", args.path)
             record = fingerprint(forecast, model, examples=train_set[:2])  # `load` must get the same forecasts
             weights = model.state_dict()
             save(run, sizes=sizes, series=names, mean=mean, deviation=deviation, weights=weights, fingerprint=record)
 
     print("\nOn every test window, MSE and MAE:")
-    errors = {
-        name: evaluate(model, forecast, DataLoader(test_set, BATCH_SIZE), F.mse_loss) for name, model in models.items()
-    }
+    test_batches = DataLoader(test_set, BATCH_SIZE)
+    errors = {name: regression_epoch(model, forecast, test_batches) for name, model in models.items()}
     history, future = test_set.tensors
     guesses = {"repeat the last value": history[..., -1:], "the test part's mean": future.mean((0, 2), keepdim=True)}
     for name, guess in guesses.items():

@@ -1,6 +1,7 @@
 """Name a run, save its files, and open a saved model again. You do not need to read this."""
 
 import copy
+import csv
 import io
 import itertools
 import os
@@ -25,9 +26,9 @@ def numbered(name: str) -> "Iterator[str]":
 
 
 def name_run(project: str, data_path: str) -> str:
-    """A name that no earlier run's model or figure has, such as p2_pairs, and then p2_pairs_2."""
+    """A name that no earlier run's model, table or figure has, such as p2_pairs, and then p2_pairs_2."""
     data_name = Path(os.path.abspath(data_path)).stem if data_path else "toy"
-    taken = {model.stem for model in Path("runs").glob("*.pt")}
+    taken = {file.stem for file in Path("runs").glob("*")}
     taken |= {figure.stem.rpartition("_")[0] for figure in Path("figures").glob("*.png")}
     taken = {name.lower() for name in taken}  # Windows and macOS ignore the case of a file's name
     return next(name for name in numbered(f"{project}_{data_name}") if name.lower() not in taken)
@@ -64,24 +65,38 @@ def places_to_save() -> "Iterator[str]":
     yield os.path.expanduser("~")
 
 
+def save_somewhere(file_name: str, label: str, write: "Callable[[BinaryIO], object]") -> Path:
+    """Write a new file under runs/, or else wherever there is room."""
+    while True:
+        for folder in places_to_save():
+            try:
+                path = write_new_file(Path(folder, file_name), write)
+            except (OSError, RuntimeError):  # torch reports a full disk as a RuntimeError
+                continue
+            show(label, path)
+            if folder != "runs":
+                print("runs/ is full or cannot be written. Move that file to a safe place.")
+            return path
+        problem = f"cannot save {file_name} in runs/, the temporary folder or your home folder: is the disk full?"
+        if not sys.stdin or not sys.stdin.isatty():
+            sys.exit(problem)
+        input(f"{problem} Free some space, then press Enter. ")
+
+
 def save(name: str, **contents: object) -> Path:
     """Save under runs/. Weights alone are not enough: a model also needs its sizes and its vocabularies."""
     if "sizes" in contents:
         contents["sizes"] = savable(contents["sizes"])
-    while True:
-        for folder in places_to_save():
-            try:
-                path = write_new_file(Path(folder, f"{name}.pt"), lambda file: torch.save(contents, file))
-            except (OSError, RuntimeError):  # torch reports a full disk as a RuntimeError
-                continue
-            show("model saved as", path)
-            if folder != "runs":
-                print("runs/ is full or cannot be written. Move that file to a safe place.")
-            return path
-        problem = f"cannot save {name}.pt in runs/, the temporary folder or your home folder: is the disk full?"
-        if not sys.stdin or not sys.stdin.isatty():
-            sys.exit(problem)
-        input(f"{problem} Free some space, then press Enter. ")
+    return save_somewhere(f"{name}.pt", "model saved as", lambda file: torch.save(contents, file))
+
+
+def save_table(name: str, rows: "list[dict[str, Any]]") -> Path:
+    """Save a CSV file under runs/. The mark at the start of "utf-8-sig" tells Excel the encoding."""
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]))
+    writer.writeheader()
+    writer.writerows(rows)
+    return save_somewhere(f"{name}.csv", "table saved as", lambda file: file.write(text.getvalue().encode("utf-8-sig")))
 
 
 def outputs_on_cpu(forward: Callable, model: nn.Module, *inputs: Any) -> "list[torch.Tensor]":
@@ -141,5 +156,5 @@ def open_saved(path: "str | Path") -> "Iterator[dict[str, Any]]":
         cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
         raise ValueError(
             f"{path} was trained with other code than this `load` uses ({cause}). Use the `load` of the file that "
-            "trained it. If you changed the model or the tokenizer there, make the same change in its `load`"
+            "trained it. If you changed the model there, make that change in its `build_model`"
         ) from None

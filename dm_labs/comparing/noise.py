@@ -6,20 +6,9 @@ import math
 from statistics import mean, median, variance
 from typing import Sequence
 
-import numpy as np
+from dm_projects.helpers import p_value
 
 ERRATIC = 20  # times the usual variance: such a variant says nothing of the others' noise
-
-
-def p_value(t: float, freedom: float) -> float:
-    """The chance that Student's t is at least this far from 0."""
-    # With t = sqrt(freedom) * tan(angle), its density is proportional to cos(angle) ** (freedom - 1).
-    steps = (np.arange(2000) + 0.5) / 2000
-
-    def area_from(angle: float) -> float:
-        return float(np.mean(np.cos(angle + steps * (math.pi / 2 - angle)) ** (freedom - 1))) * (math.pi / 2 - angle)
-
-    return area_from(math.atan(abs(t) / math.sqrt(freedom))) / area_from(0.0)
 
 
 def within_noise(a: Sequence[float], b: Sequence[float], every: Sequence[Sequence[float]], least: float) -> bool:

@@ -23,6 +23,8 @@ class FusedRotary(RotaryPositions):
     """Project 5's rotation, with its sines and cosines computed only once."""
 
     def forward(self, x: torch.Tensor, start: int = 0) -> torch.Tensor:
+        if self.interleaved:
+            return super().forward(x, start)
         length, d_k = x.shape[-2:]
         rows = 2 ** (start + length).bit_length()
         cos, sin = (table[start : start + length] for table in rotary_tables(rows, d_k, self.base, x.device, x.dtype))

@@ -43,6 +43,19 @@ PLACES = {
         "Greedy decoding": "def beam_search",
         "PAIRS is": "sys.argv =",
     },
+    "p2c_ablation": {
+        "Before the Transformer": "class GRUTranslator",
+        "One run proves": "def t_test",
+        "An ablation helps": "def show_table",
+        "PAIRS is": "sys.argv =",
+    },
+    "p4b_optimizer": {
+        "CROSS-ENTROPY": "def cross_entropy",
+        "ADAM keeps": "class AdamW",
+        "GRADIENT CLIPPING": "def clip_gradients",
+        "The COSINE": "def cosine_schedule",
+        "TEXT is": "sys.argv =",
+    },
     "p7_bert": {
         "In the MASKED": "def mask_tokens",
         "In NEXT": "def sentence_pairs",

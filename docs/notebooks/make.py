@@ -96,7 +96,7 @@ class Notebook:
     def all_cells(self) -> Iterator[tuple[str, str]]:
         title, *ideas, tries = paragraphs(self.text)
         file = self.script.relative_to(ROOT).as_posix()
-        usage = re.findall(r"[A-Z_]{3,}", ideas.pop(0)) if ideas[0].startswith("    python -m") else []
+        usage = re.findall(r"[A-Z_]{3,}", ideas.pop(0).split("[--")[0]) if ideas[0].startswith("    python -m") else []
         code = [Block("set-up", self.set_up()), *in_teaching_order(blocks(self.text))]
         before = self.placed(ideas, code)
         opening = [

@@ -12,6 +12,7 @@ SMALL = {
     r"N=\d, d_model=\d+, d_ff=\d+": "N=1, d_model=16, d_ff=16",
     r"range\((800|4000|1000)\)": "range(120)",
     r"\(3000,\)": "(200,)",
+    r"SEEDS = \d+": "SEEDS = 2",
     r"WINDOWS = \d+": "WINDOWS = 64",
 }
 

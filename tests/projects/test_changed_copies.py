@@ -1,6 +1,7 @@
 """A student changes a copy of a project. Its scores and its saved file are those of the changed model."""
 
 import importlib
+import types
 from pathlib import Path
 
 import pytest
@@ -26,8 +27,8 @@ CHANGES = {
     ),
     "p7 segments": ("p7_bert", {" + self.segments(segments)": ""}),
     "p7 head": ("p7_bert", {"nn.Tanh()": "nn.ReLU()"}),
-    "p8 pixels": ("p8_vision", {"3 * pictures.sqrt() - 1.2": "pictures"}),
-    "p8 positions": ("p8_vision", {")) + self.positions": "))"}),
+    "p8 pixels": ("p8_vision", {"2 * pictures - 1": "pictures"}),
+    "p8 positions": ("p8_vision", {"x + self.positions": "x"}),
     "p9 level": ("p9_forecast", {"level = history.mean(dim=-1, keepdim=True)": "level = 0"}),
 }
 REFUSAL = "trained with other code.*Use the `load` of the file that trained it"
@@ -39,7 +40,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 
 def test_the_translator_that_is_tested_is_the_one_that_was_trained(monkeypatch):
-    built = "**SIZES).to(device)\n"
+    built = " SIZES).to(device)\n"
     change = "    trained = model\n    model.encoder.layers[0].feed_forward.activation = torch.tanh\n"
     copy = run_copy("p2_translate", monkeypatch, {built: built + change})
     assert copy.model is copy.trained and copy.model.encoder.layers[0].feed_forward.activation is torch.tanh
@@ -65,11 +66,56 @@ def test_a_changed_copys_model_opens_with_its_own_load_and_not_with_ours(change,
         importlib.import_module(f"dm_projects.{project}").load(saved_file())
 
 
-def test_a_copy_that_changes_its_model_outside_load_is_told_to_change_load_too(monkeypatch):
-    built = "**SIZES).to(device)\n"
+def test_a_copy_that_changes_its_model_outside_build_model_is_told_to_change_it_there(monkeypatch):
+    built = " SIZES).to(device)\n"
     change = "    model.encoder.layers[0].feed_forward.activation = torch.tanh\n"
-    with pytest.raises(ValueError, match="make the same change in its `load`"):
+    with pytest.raises(ValueError, match="make that change in its `build_model`"):
         run_copy("p2_translate", monkeypatch, {built: built + change}).load(saved_file())
+
+
+def test_a_change_in_build_model_reaches_both_training_and_load(monkeypatch):
+    changed = """    model = make_model(source_size, target_size, **sizes)
+    model.encoder.layers[0].feed_forward.activation = torch.tanh
+    return model"""
+    copy = run_copy("p2_translate", monkeypatch, {"    return make_model(source_size, target_size, **sizes)": changed})
+    for model in (copy.model, copy.load(saved_file())[0]):
+        assert model.encoder.layers[0].feed_forward.activation is torch.tanh
+
+
+@pytest.mark.parametrize(
+    "project, test_data",
+    [
+        ("p2_translate", lambda copy: copy.test_pairs),
+        ("p2b_paper", lambda copy: copy.test_pairs),
+        ("p3_sentiment", lambda copy: copy.test_set),
+        ("p4_gpt", lambda copy: copy.valid_ids.tolist()),
+        ("p7_bert", lambda copy: copy.test_set),
+        ("p8_vision", lambda copy: copy.test_set.tensors[0].tolist()),
+        ("p9_forecast", lambda copy: copy.test_set.tensors[1].tolist()),
+    ],
+)
+def test_each_option_changes_the_weights_but_not_the_split_and_a_seed_repeats(project, test_data, monkeypatch):
+    fewer_steps = {"min(BATCH_SIZE, 1 + len(train_pairs) // 100)": "BATCH_SIZE"} if project == "p2b_paper" else {}
+
+    class Saved(Exception):
+        pass
+
+    def run(*arguments):
+        """Stop where the model would be saved, and look at the script's names."""
+
+        def save(name, weights, **rest):
+            raise Saved(torch.cat([weight.flatten() for weight in weights.values()]))
+
+        monkeypatch.setattr("dm_projects.saving.save", save)
+        with pytest.raises(Saved) as stop:
+            run_copy(project, monkeypatch, fewer_steps, arguments)
+        return stop.value.args[0], test_data(types.SimpleNamespace(**stop.traceback[-2].frame.f_globals))
+
+    weights, tests = run()
+    assert torch.equal(run("--seed", 0)[0], weights)
+    for option in (["--seed", 1], ["--epochs", 2], ["--lr", 0.01]):
+        other_weights, other_tests = run(*option)
+        assert not torch.equal(other_weights, weights) and other_tests == tests
 
 
 def test_an_adapter_is_refused_by_other_lora_code_and_by_another_base_model(monkeypatch):
@@ -90,8 +136,8 @@ def test_an_adapter_is_refused_by_other_lora_code_and_by_another_base_model(monk
         ("p2_translate", "    outputs = translate("),
         ("p2b_paper", '    show("validation perplexity'),
         ("p3_sentiment", "    answers = predict("),
-        ("p4_gpt", "    answers = valid_windows"),
-        ("p7_bert", "    examples = [(ids[text]"),
+        ("p4_gpt", "    answers = torch.cat("),
+        ("p7_bert", "    for start in ("),
         ("p8_vision", "        results[name] = evaluate("),
         ("p9_forecast", "        states, _ = self.lstm("),
     ],

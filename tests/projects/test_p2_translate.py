@@ -3,7 +3,6 @@ import math
 import pytest
 import torch
 import torch.nn as nn
-import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -104,19 +103,3 @@ def test_float_targets_are_refused():
     batches = [(torch.ones(2, 3), torch.tensor([[0.5], [1.5]]))]
     with pytest.raises(TypeError, match="class numbers"):
         train(torch.nn.Linear(3, 1), lambda model, x, y: (model(x), y), batches, batches, 1, 0.1)
-
-
-def test_a_regression_loss_fits_a_line_and_reports_its_own_loss():
-    x = torch.linspace(-1, 1, 20).unsqueeze(1)
-    model, batches = nn.Linear(1, 1), [(x[:5], 3 * x[:5] + 1), (x[5:], 3 * x[5:] + 1)]
-    history = train(model, linear, batches, batches, 100, 0.1, regression_loss=F.mse_loss)
-    errors = model(x) - (3 * x + 1)
-    assert errors.abs().max() < 0.05 and min(row[2] for row in history) == pytest.approx(
-        errors.square().mean().item(), rel=1e-3
-    )
-
-
-def test_regression_answers_that_would_broadcast_are_refused():
-    batches = [(torch.ones(4, 1), torch.ones(4))]
-    with pytest.raises(ValueError, match="outputs' shape"):
-        train(nn.Linear(1, 1), linear, batches, batches, 1, 0.1, regression_loss=F.mse_loss)

@@ -10,7 +10,7 @@ from dm_projects import p2b_paper
 from dm_projects.helpers import trained_weights
 from dm_projects.p1_text import Vocabulary, batches_by_length
 from dm_projects.p2_translate import greedy_decode
-from dm_projects.p2b_paper import beam_search, learning_rate, make_tied_model, smoothed_loss
+from dm_projects.p2b_paper import beam_search, build_model, learning_rate, smoothed_loss
 
 SOURCE = torch.tensor([[1, 3, 4, 3, 2]])
 TINY = dict(N=1, d_model=8, d_ff=8, head=2)
@@ -54,14 +54,29 @@ def test_a_beam_of_one_is_greedy(seed):
 
 
 def test_the_weights_stay_tied_and_end_as_the_mean_of_the_last_checkpoints(monkeypatch):
-    model, seen = make_tied_model(9, **TINY), []
-    monkeypatch.setattr(p2b_paper, "EPOCHS", 4)
+    model, seen = build_model(9, TINY), []
     monkeypatch.setattr(p2b_paper, "AVERAGED", 2)
     monkeypatch.setattr(p2b_paper, "WARM_UP", 2)
     monkeypatch.setattr(p2b_paper, "show_epoch", lambda history: seen.append(trained_weights(model)))
     batches = batches_by_length([([1, 4, 2], [1, 5, 6, 2])], 2)
-    p2b_paper.train_as_in_paper(model, 8, batches, batches)
+    p2b_paper.train_as_in_paper(model, batches, batches, 4, 0.25)
     name = "source_embed.0.embed.weight"
     assert model.generator.linear.weight is model.target_embed[0].embed.weight is model.source_embed[0].embed.weight
     assert torch.allclose(model.generator.linear.weight, (seen[2][name] + seen[3][name]) / 2)
     assert not torch.allclose(seen[2][name], seen[3][name])
+
+
+def test_training_at_the_default_peak_follows_the_papers_formula(monkeypatch):
+    rates = []
+
+    def record(model, forward, batches, loss_function, optimizer, schedule):
+        rates.append(optimizer.param_groups[0]["lr"])
+        optimizer.step()
+        schedule.step()
+        return 0.0, 0.0
+
+    monkeypatch.setattr(p2b_paper, "WARM_UP", 3)
+    monkeypatch.setattr(p2b_paper, "train_epoch", record)
+    batches = batches_by_length([([1, 4, 2], [1, 5, 2])], 2)
+    p2b_paper.train_as_in_paper(build_model(9, TINY), batches, batches, 6, learning_rate(3, 8, 3))
+    assert rates == pytest.approx([learning_rate(step, 8, 3) for step in range(1, 7)])

@@ -95,3 +95,12 @@ def test_a_missing_library_is_named_with_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(SystemExit, match=r"huggingface_hub.*\[pretrained\]"):
         load_pretrained("some/model")
+
+
+def test_interleaved_rotary_positions_equal_the_papers_complex_multiplication():
+    x = torch.randn(2, 3, 5, 8)
+    angle = torch.arange(4, 9).unsqueeze(1) * 100.0 ** (-torch.arange(0, 8, 2) / 8)
+    neighbours = torch.view_as_complex(x.reshape(2, 3, 5, 4, 2))
+    expected = torch.view_as_real(neighbours * torch.polar(torch.ones_like(angle), angle)).flatten(-2)
+    assert torch.allclose(RotaryPositions(100.0, interleaved=True)(x, 4), expected, atol=1e-5)
+    assert not torch.allclose(RotaryPositions(100.0)(x, 4), expected, atol=1e-2)

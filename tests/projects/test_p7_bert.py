@@ -68,6 +68,19 @@ def test_both_heads_equal_those_of_transformers_with_segments_and_padding(tmp_pa
     assert torch.allclose(ours.next_sentence(hidden[:, 0]), expected.seq_relationship_logits, atol=1e-5)
 
 
+def test_with_a_published_model_only_a_head_is_trained_and_nothing_is_saved(tmp_path, monkeypatch, capsys):
+    save_bert(tmp_path, "BertForPreTraining")
+    tokenizers = pytest.importorskip("tokenizers")
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({"[PAD]": 0, "a": 1, "[MASK]": 2}, "a"))
+    tokenizer.add_special_tokens(["[MASK]"])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.csv").write_text("label,review\n" + "".join(f"{n % 2},word{n}\n" for n in range(40)))
+    run_copy("p7_bert", monkeypatch, arguments=["a.csv", "--seed", 1, tmp_path])
+    output = capsys.readouterr().out
+    assert "frozen, with a head" in output and "masked-word loss" not in output and not (tmp_path / "runs").exists()
+
+
 def test_another_kind_of_model_gets_one_line(tmp_path):
     save_bert(tmp_path, "BertModel")
     with pytest.raises(SystemExit, match="lacks the weight .*expected a BERT"):

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
+from dm02_encoder_element import LayerNorm
 from dm_projects.p8_vision import VisionTransformer, split_pictures, to_patches, where_it_looks
 from dm_projects.reading_pictures import read_picture, read_pictures
 
@@ -20,6 +21,28 @@ def test_patches_by_reshaping_equal_conv2d(channels, height, width, patch):
 def test_a_patch_that_does_not_divide_the_picture_is_refused():
     with pytest.raises(ValueError, match="28 x 28 cannot be cut into patches of 5"):
         to_patches(torch.zeros(1, 1, 28, 28), 5)
+
+
+def test_the_model_equals_the_vit_of_transformers():
+    transformers = pytest.importorskip("transformers")
+    sizes = dict(hidden_size=8, num_hidden_layers=2, num_attention_heads=2, intermediate_size=12, layer_norm_eps=1e-6)
+    config = transformers.ViTConfig(image_size=6, patch_size=2, num_labels=4, **sizes)
+    theirs = transformers.ViTForImageClassification(config).eval()
+    ours = VisionTransformer(4, 3, 6, 2, 2, 8, 12, 2).eval()
+    assert len(list(theirs.parameters())) == len(list(ours.parameters()))
+    for weight in theirs.parameters():
+        weight.data += 0.3 * torch.randn_like(weight)
+
+    def weights_of(model, kinds):
+        return [weight for module in model.modules() if isinstance(module, kinds) for weight in module.parameters()]
+
+    their_weights = weights_of(theirs, (torch.nn.Conv2d, torch.nn.Linear)) + weights_of(theirs, torch.nn.LayerNorm)
+    their_weights += [theirs.vit.embeddings.cls_token, theirs.vit.embeddings.position_embeddings]
+    our_weights = weights_of(ours, torch.nn.Linear) + weights_of(ours, LayerNorm) + [ours.class_token, ours.positions]
+    for their_weight, our_weight in zip(their_weights, our_weights):
+        our_weight.data = their_weight.data.reshape(our_weight.shape)
+    pictures = torch.randn(2, 3, 6, 6)
+    assert torch.allclose(ours(pictures), theirs(pictures).logits, atol=1e-5)
 
 
 def test_the_attention_map_has_each_patch_in_its_own_place():

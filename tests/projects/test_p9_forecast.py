@@ -1,10 +1,19 @@
 import pytest
 import torch
+import torch.nn as nn
 from copies import run_copy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dm_projects.p9_forecast import Centred, Forecaster, make_parts, make_windows, split_points
+from dm_projects.p9_forecast import (
+    Centred,
+    Forecaster,
+    forecast,
+    make_parts,
+    make_windows,
+    split_points,
+    train_regression,
+)
 
 
 @given(st.integers(60, 200), st.integers(1, 20), st.integers(1, 10))
@@ -40,3 +49,19 @@ def test_only_the_setting_cuts_a_file_and_never_its_name(tmp_path, monkeypatch, 
     (tmp_path / "ETTh1.csv").write_text("load\n" + "".join(f"{n % 7}\n" for n in range(15000)))
     copy = run_copy("p9_forecast", monkeypatch, {"ROWS = None": f"ROWS = {rows}"}, ["ETTh1.csv"])
     assert len(copy.values) == used
+
+
+def test_regression_fits_a_line_and_reports_its_own_loss():
+    x = torch.linspace(-1, 1, 20).unsqueeze(1)
+    model, batches = nn.Linear(1, 1), [(x[:5], 3 * x[:5] + 1), (x[5:], 3 * x[5:] + 1)]
+    history = train_regression(model, forecast, batches, batches, 100, 0.1)
+    errors = model(x) - (3 * x + 1)
+    assert errors.abs().max() < 0.05 and min(row[2] for row in history) == pytest.approx(
+        errors.square().mean().item(), rel=1e-3
+    )
+
+
+def test_regression_answers_that_would_broadcast_are_refused():
+    batches = [(torch.ones(4, 1), torch.ones(4))]
+    with pytest.raises(ValueError, match="outputs' shape"):
+        train_regression(nn.Linear(1, 1), forecast, batches, batches, 1, 0.1)

@@ -3,12 +3,14 @@
 import ast
 import importlib
 import inspect
+import itertools
 import os
 import re
 import runpy
 import shutil
 import subprocess
 import sys
+import types
 import zipfile
 
 import pytest
@@ -19,11 +21,11 @@ from pasting import paste
 from running_notebooks import assert_notebook_prints
 from tiny_llama import save_llama
 
-from dm_projects import p1_text, p3_sentiment, p4_gpt, p6_lora
+from dm_projects import helpers, p1_text, p3_sentiment, p4_gpt, p6_lora
 
 LESSONS = sorted(path.stem for path in ROOT.glob("dm0*.py"))
 PROJECTS = sorted(path.stem for path in ROOT.glob("dm_projects/p[1-9]*.py"))
-HELPERS = ["drawing", "helpers", "hub", "reading", "reading_pictures", "reading_series", "saving"]
+HELPERS = ["drawing", "helpers", "hub", "old_models", "reading", "reading_pictures", "reading_series", "saving"]
 MODULES = [importlib.import_module(name) for name in LESSONS + [f"dm_projects.{name}" for name in PROJECTS]]
 NAMES = {name: value for module in MODULES for name, value in vars(module).items()}
 CLASSES = {
@@ -51,6 +53,11 @@ USES = {
     "Forecaster": "Forecaster(8, 2, 4, 1, 8, 8, 2, 0.1)(x[0])",
     "Recurrent": "Recurrent(2, 4)(x[0])",
     "Centred": "Centred(nn.Linear(8, 2))(x)",
+    "Meter": "[(m.add(x[0], ids[0]), torch.tensor(m.loss_and_accuracy()))[1] for m in [Meter()]][0]",
+    "RelativeAttention": "RelativeAttention(8, 2)(x, x, x, padding_mask(ids))",
+    "NoResidual": "NoResidual(8)(x, torch.sin)",
+    "GRUTranslator": "GRUTranslator(9, 9, 8).encode(ids, padding_mask(ids))",
+    "AdamW": "[(w.sum().backward(), AdamW([w]).step(), w)[2] for w in [nn.Parameter(x.clone())]][0]",
     "Subwords": "torch.tensor(Subwords([(97, 98)]).encode_word('abc'))",
     "LoRALinear": "LoRALinear(nn.Linear(8, 8), 2, 4).merged()(x)",
 }
@@ -64,12 +71,18 @@ FIGURES = {
     "p6": "curves",
     "p1b": "lengths",
     "p2b": "curves",
+    "p2c": "curves",
+    "p4b": "curves",
     "p8": "attention curves",
     "p9": "forecast",
 }
 CLAIMS = {
     "p1b": lambda n, text: n("English: tokens a word")[0] < 2 < n("Chinese: tokens a word")[0] and "True" in text,
     "p2b": lambda n, _: n("a beam of 4")[0] > 80,
+    "p2c": lambda _, text: re.search(r"\nno_positions .* worse .* worse ", text),
+    "p4b": lambda n, _: (
+        n("ours, torch's")[0] == pytest.approx(n("ours, torch's")[1], abs=0.01) and n("ours") == [1.313]
+    ),
     "p7": lambda n, _: n("\npretrained")[0] > n("not pretrained")[0] > 70,
     "p8": lambda n, _: n("\nViT")[0] > 90,
     "p9": lambda n, _: n("\nTransformer")[0] < n("the last value")[0] / 4,
@@ -133,7 +146,7 @@ def test_a_project_runs_as_a_module_on_a_users_chinese_file(project, course):
         "p4": ["猫", p4_gpt.toy_text()[:700]],
         "p6": ["问,答", *(f"{n},猫{n}" for n in range(20))],
     }
-    rows.update(p7=rows["p3"], p9=["日期,负荷", *(f"{1000 + n}年7月,{n % 7}" for n in range(900))])
+    rows.update(p4b=rows["p4"], p7=rows["p3"], p9=["日期,负荷", *(f"{1000 + n}年7月,{n % 7}" for n in range(900))])
     name, files = project.split("_")[0], []
     if name == "p8":
         for number in range(12):
@@ -146,9 +159,10 @@ def test_a_project_runs_as_a_module_on_a_users_chinese_file(project, course):
     if name not in ("p5", "p8"):
         (course / "数据.txt").write_text("\n".join(rows.get(name, rows["p1"])), encoding="utf-8")
         files.append("数据.txt")
-    status, output, errors = python("-m", f"dm_projects.{project}", *files, cwd=course)
+    options = {"p2c": ["--seeds", 1, "--epochs", 1], "p4b": ["--epochs", 1]}.get(name, [])
+    status, output, errors = python("-m", f"dm_projects.{project}", *files, *options, cwd=course)
     assert status == 0, errors
-    assert (course / "runs" / f"{name}_数据.pt").exists() == (name not in ("p1", "p1b", "p5"))
+    assert (course / "runs" / f"{name}_数据.pt").exists() == (name not in ("p1", "p1b", "p2c", "p5"))
     assert name != "p2" or re.search(r"too long, repeated +\[30, ", output)
     assert name != "p3" or "too few test texts" in output
     if name == "p6":  # the saved adapter gives the answer that the script printed
@@ -168,11 +182,50 @@ def test_a_file_in_another_format_gets_one_line(project, tmp_path, monkeypatch):
         runpy.run_path(str(ROOT / "dm_projects" / f"{project}.py"), run_name="__main__")
 
 
-@pytest.mark.parametrize("given", [["--help"], ["a"], ["a", "b", "c"], ["a", "--epochs"]])
-def test_a_wrong_command_line_gets_the_usage(given, monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["p6.py", *given])
-    with pytest.raises(SystemExit, match=r"usage: python p6.py \[MODEL CSV\]"):
-        p1_text.arguments("MODEL", "CSV")
+@pytest.mark.parametrize(
+    "given", ["a", "a b c", "--epochs", "--epochs 0", "--epochs 1.5", "--lr nan", "--lr -1", "--seed -1", "--ep 1"]
+)
+def test_a_wrong_command_line_gets_one_line(given, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["p6.py", *given.split()])
+    with pytest.raises(SystemExit, match="2"):
+        runpy.run_path(str(ROOT / "dm_projects" / "p6_lora.py"), run_name="__main__")
+    assert re.fullmatch(r"[^\n]*\(see --help\)\n", capsys.readouterr().err)
+
+
+@pytest.mark.parametrize("project", [name for name in PROJECTS if name[1] not in "015"])
+def test_a_project_that_trains_offers_a_seed_epochs_and_a_learning_rate(project, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [project, "--help"])
+    with pytest.raises(SystemExit, match="0"):
+        runpy.run_path(str(ROOT / "dm_projects" / f"{project}.py"), run_name="__main__")
+    output = " ".join(capsys.readouterr().out.split())
+    assert all(option in output for option in ("--seed SEED", "--epochs EPOCHS", "--lr LR", "(default: 0)"))
+
+
+@pytest.mark.parametrize("in_a_terminal", [False, True])
+def test_a_slow_epoch_shows_its_progress_on_standard_error_and_a_quick_one_does_not(in_a_terminal, monkeypatch, capsys):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: in_a_terminal)
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    for seconds, first_line in ((0, ""), (6, "epoch 1: 25%, about 18 s left")):
+        monkeypatch.setattr(helpers, "time", types.SimpleNamespace(monotonic=itertools.count(0, seconds).__next__))
+        assert list(helpers.progress("abcd", "epoch 1")) == list("abcd")
+        output, errors = capsys.readouterr()
+        assert output == "" and errors.split("\r" if in_a_terminal else "\n")[0] == first_line
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "Classifier(9, 2, 3, 8, 8, 2, 0.1, 9)",
+        "GPT(9, 3, 8, 8, 2, 9)",
+        "Llama(9, 3, 8, 8, 2, 9)",
+        "Bert(9, 3, 8, 8, 2, 9, 0.1)",
+        "VisionTransformer(2, 1, 2, 1, 3, 8, 8, 2)",
+        "Forecaster(8, 2, 4, 3, 8, 8, 2, 0.1)",
+    ],
+)
+def test_no_two_layers_start_with_the_same_weights(model):
+    matrices = [module.weight for module in eval(model, NAMES).modules() if isinstance(module, torch.nn.Linear)]
+    assert len({tuple(matrix.flatten().tolist()) for matrix in matrices}) == len(matrices) > 18
 
 
 def test_importing_prints_nothing_leaves_the_seed_alone_and_needs_no_other_library(course):
@@ -187,8 +240,10 @@ def test_importing_prints_nothing_leaves_the_seed_alone_and_needs_no_other_libra
 
 @pytest.mark.parametrize("project", PROJECTS + HELPERS)
 def test_a_project_is_built_on_the_lessons_and_earlier_projects(project):
-    standard = "collections contextlib copy csv datetime gzip io itertools json math os pathlib pickle random re sys"
-    standard += " tempfile time typing unicodedata zlib"
+    standard = (
+        "argparse collections contextlib copy csv datetime gzip io itertools json math os pathlib pickle random re sys"
+    )
+    standard += " statistics tempfile time typing unicodedata zlib"
     allowed = {
         *standard.split(),
         *LESSONS,
