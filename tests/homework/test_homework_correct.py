@@ -105,7 +105,7 @@ def test_pieces_under_other_names_are_recognised_by_what_they_hold(tmp_path, ver
 def test_the_projects_classes_pass():
     results = by_name(LESSONS_FOLDER / "dm_projects")
     unknown = "BertClassifier Centred Forecaster GRUTranslator LoRALinear MeanPooling NoResidual".split()
-    unknown += ["OldPatchEmbedding", "Recurrent", "VisionTransformer"]
+    unknown += ["OldPatchEmbedding", "Recurrent"]
     assert sorted(pieces_with(results, "unchecked")) == unknown and not pieces_with(results, "wrong", "unwritten")
     assert [results[name].piece for name in ("GPT", "Llama", "SwiGLU")] == ["LanguageModel", "LanguageModel", "SwiGLU"]
 

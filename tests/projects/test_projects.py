@@ -81,7 +81,7 @@ CLAIMS = {
     "p2b": lambda n, _: n("a beam of 4")[0] > 80,
     "p2c": lambda _, text: re.search(r"\nno_positions .* worse .* worse ", text),
     "p4b": lambda n, _: (
-        n("ours, torch's")[0] == pytest.approx(n("ours, torch's")[1], abs=0.01) and n("ours") == [1.313]
+        n("ours, torch's")[0] == pytest.approx(n("ours, torch's")[1], abs=0.01) and n("\nours") == [1.3133]
     ),
     "p7": lambda n, _: n("\npretrained")[0] > n("not pretrained")[0] > 70,
     "p8": lambda n, _: n("\nViT")[0] > 90,
