@@ -10,27 +10,29 @@ sentences that are computed together. They must be equally long, so we fill the 
 PyTorch keeps numbers in TENSORS, which are like matrices with any number of axes. A tensor's SHAPE is the
 size of each axis, and our comments give it in brackets. `[batch, length, d_model]` means `batch` sentences,
 `length` tokens in each, and `d_model` numbers for each token. Those numbers are the token's FEATURES, and
-`d_model` is the model's WIDTH.
+`d_model` is the WIDTH. An index has one entry for each axis: `x[0, :3]` is the first 3 tokens of sentence 0.
+A number picks one item and removes that axis. A lone `:` keeps the whole axis, as does leaving out a last entry.
 
-Each piece is a class built on `nn.Module`. Its `__init__` makes its PARAMETERS, also called weights: numbers
-that start at random, and that TRAINING improves from examples. Calling a piece, as in `embedding(ids)`, runs
-its `forward`. Type hints, such as `x: torch.Tensor`, only tell you what is expected.
+A Transformer is a neural network, or MODEL: a function with many adjustable numbers, its PARAMETERS or weights.
+They start at random, and TRAINING improves them from examples. The model is made of MODULES: classes built on
+`nn.Module`, from PyTorch's neural network package `nn`. A module's `__init__` makes its parameters. Calling it,
+as in `embedding(ids)`, runs its `forward`. Type hints, such as `x: torch.Tensor`, only tell you what is expected.
 
 A network computes with vectors, not words, so `Embedding` keeps a table with one learnt vector for each word.
 A Transformer reads all the words at once, so their order has to be written into the vectors themselves.
 `PositionEncoding` (PE) adds waves of many lengths, like the hands of a clock: fast ones tell neighbours apart,
-and slow ones tell the start from the end. Wave i fills two features, 2i and 2i + 1.
+and slow ones tell the start from the end. Features 2i and 2i + 1 are a pair of waves. Below, ^ means a power.
 
     x = embed(id) * sqrt(d_model) + PE(position)
     PE(position, 2i)     = sin(position / 10000^(2i / d_model))
     PE(position, 2i + 1) = cos(position / 10000^(2i / d_model))
 
 Why sqrt(d_model)? The table starts with small numbers, of about 1 / sqrt(d_model), as weights usually do.
-The waves lie between -1 and 1, and would drown them. Times sqrt(d_model), a word is about as big as a wave.
+The waves lie between -1 and 1, and would hide such small numbers. The factor makes a word as big as a wave.
 
-BROADCASTING lets tensors of different shapes be added or multiplied. Shapes are lined up from the right, and
-an axis that is missing, or of size 1, is repeated. So `[2, 4, 512] + [1, 4, 512]` adds the same positions to
-both sentences. `unsqueeze(n)` inserts such an axis of size 1, as axis n.
+BROADCASTING lets `+` and `*`, which work number by number, take tensors of different shapes. Shapes are lined up
+from the right, and an axis that is missing, or of size 1, is repeated. So `[2, 4, 512] + [1, 4, 512]` adds the
+same positions to both sentences. `unsqueeze(n)` inserts such an axis of size 1, as axis n (counting from 0).
 
 DROPOUT sets a random tenth of the numbers to 0 in training, and scales the rest up, so the model cannot rely on
 any one of them. That reduces OVERFITTING: memorising the training data instead of learning rules that hold for
@@ -125,7 +127,7 @@ def use_position() -> torch.Tensor:
     return positions(words)
 
 
-# The rest of this file prints and draws. The experiments are at the end, under `__main__`.
+# The functions below only print and draw. You can skip to the experiments, under `__main__`.
 
 
 def show(label: str, value: object) -> None:
@@ -193,7 +195,7 @@ if __name__ == "__main__":
     show("word 7 at position 0, + position", positions(words)[0, 0, :4])
     show("word 7 at position 1, + position", positions(words)[0, 1, :4])
 
-    print("\nWords and positions are of about the same size, so neither drowns the other:")
+    print("\nWords and positions are of about the same size, so neither hides the other:")
     show("standard deviation of words", embedding(torch.arange(1000)).std())
     show("standard deviation of positions", positions.pe.std())
     draw_positions()

@@ -1,17 +1,19 @@
 """Lesson 2: attention, and the other parts that every layer is made of.
 
+A LAYER is one step that turns vectors into new vectors. Big layers are built from small ones.
 This is the longest lesson. Take one part at a time: the code and the output are numbered alike.
 
 Part 1, masks. In part 2, words will look at each other. A MASK says which words may be looked at. The PADDING
 MASK hides padding. The CAUSAL MASK hides later words, which the decoder of lesson 7 has not written yet.
 
-Part 2, attention. "Bank" means one thing beside "river" and another beside "loan", so a word must
+Part 2, attention. "Bank" means the water's edge beside "river", but a business beside "loan". So a word must
 be able to look at the others. Each word has three vectors: a QUERY (what I am looking for), a KEY
-(what I can be found by) and a VALUE (what I hand over when found). They are the rows of Q, K and V.
+(the label that others find me by) and a VALUE (what I hand over when found). They are the rows of Q, K and V.
 
-The dot product of a query and a key is their SCORE. SOFTMAX turns one query's scores into ATTENTION WEIGHTS:
-it takes e^score of each, and divides by their sum. So the weights are positive and sum to 1. The word receives
-the weighted sum of the values, its CONTEXT. These weights are not parameters: each sentence gets its own.
+The SCORE of a query and a key is their dot product: multiply the matching numbers, and add the results.
+SOFTMAX turns one query's scores into ATTENTION WEIGHTS. It computes exp(score) for each, and divides by their sum.
+So the weights are positive and sum to 1. The word receives the weighted sum of the values, its CONTEXT.
+These weights are not parameters: each sentence gets its own.
 
     Attention(Q, K, V) = softmax(Q K^T / sqrt(d_k)) V
 
@@ -19,13 +21,14 @@ K^T is K transposed. `d_k` is the width of a query or a key, and `d_v` that of a
 and `keys` say how many there are, and `...` stands for any earlier axes, such as the batch.
 
 Why sqrt(d_k)? Scores grow with d_k, until softmax gives one key nearly all the weight. Then a small change
-in a score changes almost nothing. Training follows the GRADIENT, which says how much the model's error
-changes when each number changes a little. With a gradient near 0, the model hardly learns.
+in a score changes almost nothing. Training lowers the model's ERROR: how far its output is from the right one.
+It follows the GRADIENT, which says how much the error changes when a parameter, or a result along the way,
+changes a little. With a gradient near 0, the model hardly learns.
 
 Part 3, multi-head attention. A LINEAR LAYER, `nn.Linear`, computes x W + b with learnt parameters W and b.
 It is also called a PROJECTION. Three projections turn each word's vector into its query, key and value.
-One attention can follow only one question at a time. So we cut those vectors into several HEADS that attend
-side by side: one may find the subject, another the previous word. 512 features make 8 heads with d_k = 64.
+One attention can follow only one question at a time. So we cut those vectors into several HEADS, each with
+its own attention: one may find the subject, another the previous word. 512 features make 8 heads with d_k = 64.
 
 Part 4, feed-forward. Attention moves information between words; this network works on each word alone.
 It widens the word's vector to `d_ff` features, and narrows it again. In between is an ACTIVATION, a function
@@ -35,6 +38,7 @@ that is not linear. Ours is ReLU, max(0, x), which sets negative numbers to 0.
 
 Part 5, layer normalisation keeps each word's numbers at a steady size. The VARIANCE is their mean squared
 distance from their mean, and its root is the standard deviation. The tiny number `eps` prevents division by 0.
+`weight` and `bias` are parameters: with them, the model can still choose each feature's size and centre.
 
     LayerNorm(x) = weight * (x - mean(x)) / sqrt(variance(x) + eps) + bias
 
@@ -44,8 +48,8 @@ Paper: sections 3.2 and 3.3.
 
 Try:
 - Work out word 1's row of the 4 x 4 example on paper.
-- Change 8 heads to 4. Which shapes change? Does the number of parameters?
-- In part 2, pass `subsequent_mask(4)[0].T` as the mask. What can the first word see now?
+- In the experiment of part 3, change 8 heads to 16. Which shapes change?
+- In the 4-word example, call `attention(q, k, v, subsequent_mask(4)[0])`. Which weights become 0?
 """
 
 import copy
@@ -89,23 +93,25 @@ def attention(
 ) -> "tuple[torch.Tensor, torch.Tensor]":
     """Mix the values by how well each key fits each query. Return the mix, and the weights before dropout."""
     d_k = query.size(-1)
+    # @ is the matrix product of the last two axes, done separately for each sentence (and each head, in part 3).
+    # transpose(-2, -1) swaps those two axes, which gives K^T.
     scores = query @ key.transpose(-2, -1) / math.sqrt(d_k)  # [..., queries, keys]
     if mask is None:
         weights = F.softmax(scores, dim=-1)  # along the last axis, so each query's weights sum to 1
         kept = weights if dropout is None else dropout(weights)
         return kept @ value, weights  # [..., queries, d_v], [..., queries, keys]
 
-    # With a mask, we first refuse three kinds that would be misread.
+    # These three checks only catch wrong masks. They compute nothing, so you need not study them.
     if mask.dtype != torch.bool and (mask < 0).any():
         raise ValueError("negative values mean PyTorch's additive mask; here 0 is hidden: pass mask == 0")
-    if mask.dim() == 3 and scores.dim() == 4 and mask.size(0) != 1:  # dim() is the number of axes
+    if mask.dim() == 3 and scores.dim() == 4 and mask.size(0) != 1:
         raise ValueError(f"a mask of shape {list(mask.shape)} would land on the heads: pass mask.unsqueeze(1)")
     if mask.dim() > 1 and mask.size(-2) not in (1, query.size(-2)):
         raise ValueError(f"mask {list(mask.shape)} does not fit {query.size(-2)} queries: see padding_mask")
 
-    # Then a hidden key gets the lowest possible score, which softmax turns into a weight of 0.
-    hidden = mask.to(scores.device) == 0
-    lowest = torch.finfo(scores.dtype).min  # the usual -1e9 does not fit in 16-bit floats
+    # A hidden key gets the lowest possible score, which softmax turns into a weight of 0.
+    hidden = mask.to(scores.device) == 0  # True where a key is hidden; to() moves the mask to the scores' device
+    lowest = torch.finfo(scores.dtype).min  # the most negative number that this dtype can hold
     scores = scores.masked_fill(hidden, lowest)  # writes `lowest` wherever `hidden` is True
     weights = F.softmax(scores, dim=-1).masked_fill(hidden, 0.0)  # 0 even if every key is hidden
     kept = weights if dropout is None else dropout(weights)
@@ -118,7 +124,8 @@ def attention(
 class MultiHeadAttention(nn.Module):
     """Project, split into heads, attend in each, merge the heads, project again.
 
-    `embed_dim` is d_model, `head` is the number of heads, and `dropout_p` is the share that dropout sets to 0.
+    `embed_dim` is d_model, `head` is the number of heads, and `dropout_p` is the fraction that dropout sets to 0.
+    `forward` takes the word vectors that Q, K and V are made from. Until lesson 6, all three are the same x.
     """
 
     def __init__(self, embed_dim: int, head: int, dropout_p: float = 0.1) -> None:
@@ -143,7 +150,7 @@ class MultiHeadAttention(nn.Module):
         if mask is not None:
             mask = self.align_mask(mask, query.size(0), query.size(2), key.size(2))  # [batch, 1, queries, keys]
         context, weights = attention(query, key, value, mask, self.dropout)
-        self.attn = weights.detach()  # [batch, head, queries, keys]; detach() drops the record kept for gradients
+        self.attn = weights.detach()  # [batch, head, queries, keys]; detach(): just the numbers, no gradients
         return self.out_proj(self.merge_heads(context))  # [batch, queries, embed_dim]
 
     def split_heads(self, x: torch.Tensor) -> torch.Tensor:
@@ -162,7 +169,7 @@ class MultiHeadAttention(nn.Module):
     def align_mask(self, mask: torch.Tensor, batch: int, queries: int, keys: int) -> torch.Tensor:
         """Give the mask four axes, as the scores have. Else broadcasting would give a sentence's mask to a head.
 
-        For our masks, this is just `mask.unsqueeze(1)`. The rest deals with masks of other shapes.
+        For our masks, this is just `mask.unsqueeze(1)`. The rest handles other shapes, and you can skip it.
         """
         received = list(mask.shape)
         if mask.dim() == 3:
@@ -229,8 +236,8 @@ class LayerNorm(nn.Module):
         # Each word has its own mean. keepdim leaves an axis of size 1, for broadcasting.
         mean = x.mean(dim=-1, keepdim=True)  # [batch, length, 1]
         centred = x - mean
-        variance = (centred * centred).mean(dim=-1, keepdim=True)  # divides by n; x.std() would divide by n - 1
-        # rsqrt is 1 / sqrt. With eps under the root, a constant vector still has a finite gradient.
+        variance = (centred * centred).mean(dim=-1, keepdim=True)  # [batch, length, 1]
+        # rsqrt is 1 / sqrt.
         return centred * torch.rsqrt(variance + self.eps) * self.weight + self.bias  # [batch, length, d_model]
 
 
@@ -297,9 +304,9 @@ if __name__ == "__main__":
     for word, vector in (("river", [3.0, 0.0]), ("loan", [0.0, 3.0])):
         sentence = torch.tensor([[1.0, 1.0], vector])  # each vector is its own query, key and value
         output, weights = attention(sentence, sentence, sentence)
-        show(f"bank beside {word} {vector}", output[0])
+        show(f"new bank, beside {word}={vector}", output[0])
 
-    print("The same formula step by step, on 4 words of width 2:")
+    print("The same formula, on 4 words of width 2:")
     q = torch.tensor([[1.0, 0], [0, 1], [1, 1], [0, 0]])
     k = torch.tensor([[1.0, 0], [0, 1], [0, 0], [1, 1]])
     v = torch.tensor([[1.0, 2], [3, 4], [5, 6], [7, 8]])
@@ -307,18 +314,18 @@ if __name__ == "__main__":
     show("Q", q.int().tolist())
     show("K", k.int().tolist())
     show("V", v.int().tolist())
-    show("Q K^T", (q @ k.T).int().tolist())  # @ is the matrix product
+    show("Q K^T", (q @ k.T).int().tolist())
     for row in range(4):
         shares = " ".join(f"{number:.4f}" for number in weights[row].tolist())
         mix = " ".join(f"{number:.4f}" for number in output[row].tolist())
         show(f"word {row}: weights -> output", f"{shares} -> {mix}")
 
-    print("Without sqrt(d_k), one key of 10 takes nearly all the weight:")
+    print("Without sqrt(d_k), one key of 10 takes nearly all the weight (averages over 1000 queries):")
     scores = torch.randn(1000, 64) @ torch.randn(10, 64).T  # 1000 random queries, 10 random keys, d_k = 64
     unscaled = F.softmax(scores, dim=-1)
     scaled = F.softmax(scores / math.sqrt(64), dim=-1)
-    show("mean top weight, unscaled", unscaled.amax(dim=-1).mean())  # amax gives the largest along an axis
-    show("mean top weight, / sqrt(64)", scaled.amax(dim=-1).mean())
+    show("largest weight, unscaled", unscaled.amax(dim=-1).mean())  # amax gives the largest along an axis
+    show("largest weight, / sqrt(64)", scaled.amax(dim=-1).mean())
 
     print("\nPart 3: multi-head attention, shape by shape.")
     mha = MultiHeadAttention(512, 8)

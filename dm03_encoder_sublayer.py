@@ -3,9 +3,10 @@
 A SUBLAYER is one attention or one feed-forward network, and a Transformer stacks dozens of them.
 "Norm" is short for lesson 2's layer normalisation.
 
-In training, the gradient travels backwards, from the output through every sublayer. It shrinks in each, until
-the first ones learn nothing: the VANISHING GRADIENT. So a sublayer does not replace its input; it adds a
-correction to it. The gradient can then go straight back through the `+`, the RESIDUAL connection.
+The gradient is computed backwards, from the last sublayer to the first. Each sublayer f multiplies it by a factor:
+how much f's output changes when its input changes. Many small factors leave almost 0, so the first sublayers
+learn nothing: the VANISHING GRADIENT. The fix is the RESIDUAL connection, x + f(x). A change in x now also reaches
+the output directly, so the factor is 1 plus the small one, and the gradient survives.
 Sums grow, so we also need a norm. It can stand after the sum, or before the sublayer:
 
     post-norm (the paper):         LayerNorm(x + Dropout(Sublayer(x)))
@@ -13,14 +14,14 @@ Sums grow, so we also need a norm. It can stand after the sum, or before the sub
 
 Pre-norm leaves the path through the `+` untouched, which makes deep models easier to train.
 
-Why not BatchNorm, the usual norm for pictures? It averages each feature over the whole batch, so a word's
-result would depend on the other sentences and on their padding. LayerNorm looks at one word at a time.
+Why not BatchNorm, a norm that you may meet in models for pictures? It averages each feature over the batch, so a
+word's result would depend on the other sentences and on their padding. LayerNorm looks at one word at a time.
 
 Paper: sections 3.1 and 5.4.
 
 Try:
 - Use 5 sublayers in the gradient experiment, then 60. What happens to each gradient?
-- Write `x + self.norm(sublayer(x))`, as some courses do. Is the output's variance still 1?
+- End `forward` with `return x + self.norm(sublayer(x))`, a common mistake. Is the output's variance still 1?
 """
 
 from typing import Callable
@@ -54,7 +55,7 @@ def use_sublayer() -> torch.Tensor:
     mha = MultiHeadAttention(512, 8)
     mask = padding_mask(torch.tensor(SOURCE_IDS))
     add_and_norm = SublayerConnection(512)
-    # A sublayer takes one argument, but attention takes four. The lambda is a small function that fills them in.
+    # A sublayer takes one argument, but attention takes four. `lambda x: ...` is short for `def f(x): return ...`.
     return add_and_norm(use_position(), lambda x: mha(x, x, x, mask))
 
 
@@ -98,7 +99,7 @@ if __name__ == "__main__":
     show("mean after", output[0].mean(dim=-1))
     show("variance after", output[0].var(dim=-1, unbiased=False))
 
-    print("\nWhy not BatchNorm? Multiply sentence 1 by 3. Sentence 0 should not change, so 0 is right:")
+    print("\nWhy not BatchNorm? Multiply sentence 1 by 3. That should not change sentence 0 at all:")
     words = torch.cat([x[0], x[1]])  # [8, 512]: cat joins tensors, as BatchNorm wants one word in each row
     changed = torch.cat([x[0], 3 * x[1]])
     for name, norm in (("LayerNorm", LayerNorm(512)), ("BatchNorm", nn.BatchNorm1d(512))):
@@ -109,6 +110,7 @@ if __name__ == "__main__":
     print(f"\nSize of the gradient that reaches the input through {len(sublayers)} sublayers f (no norm):")
     plain = gradient_sizes(x, sublayers, residual=False)
     residual = gradient_sizes(x, sublayers, residual=True)
+    show("at the output, where it starts", f"{plain[-1]:.1e}")  # 6.4e+01 means 6.4 * 10^1
     show("f(x): it vanishes", f"{plain[0]:.1e}")
     show("x + f(x): it survives", f"{residual[0]:.1e}")
 

@@ -13,7 +13,7 @@ Paper: section 3.1, and the left half of figure 1.
 
 Try:
 - Count the layer's parameters with `sum(p.numel() for p in layer.parameters())`.
-  Which holds more, attention or the feed-forward network?
+  Which holds more, `layer.self_attn` or `layer.feed_forward`?
 - Remove `.eval()` from the shuffling experiment. Why does it stop working?
 """
 
@@ -61,7 +61,7 @@ if __name__ == "__main__":
     show("input", use_position().shape)
     show("after one encoder layer", use_encoder_layer().shape)
 
-    print("\nShuffle the words before the layer, or shuffle its output. If order means nothing, the two are equal:")
+    print("\nShuffle the words before the layer, or shuffle its output. If order means nothing, both give one result:")
     layer = EncoderLayer(512, MultiHeadAttention(512, 8), FeedForward(512, 2048)).eval()
     embedding = Embedding(1000, 512)
     # nn.Sequential runs its modules one after another.
@@ -72,13 +72,13 @@ if __name__ == "__main__":
     for label, embed in (("without positions", embedding), ("with positions", with_positions)):
         shuffled_before = layer(embed(shuffled_ids), padding_mask(shuffled_ids))
         shuffled_after = layer(embed(ids), padding_mask(ids))[:, order]
-        show(f"largest gap {label}", (shuffled_before - shuffled_after).abs().max())
-    print("A gap of 0 means that the layer cannot tell the order. With positions, it can.")
+        show(f"max difference {label}", (shuffled_before - shuffled_after).abs().max())
+    print("A difference of 0 means that the layer cannot tell the order. With positions, it can.")
 
     print("\nRun the same input twice. Dropout makes the outputs differ in training, but not in evaluation:")
     x = with_positions(ids)
     mask = padding_mask(ids)
     layer.train()  # this only switches dropout on; it trains nothing
-    show("largest gap after layer.train()", (layer(x, mask) - layer(x, mask)).abs().max())
+    show("max difference after layer.train()", (layer(x, mask) - layer(x, mask)).abs().max())
     layer.eval()
-    show("largest gap after layer.eval()", (layer(x, mask) - layer(x, mask)).abs().max())
+    show("max difference after layer.eval()", (layer(x, mask) - layer(x, mask)).abs().max())

@@ -14,7 +14,7 @@ means the same however much padding follows it.
 Paper: section 3.1.
 
 Try:
-- Pad the short sentence with ten zeros. Does its result change?
+- Add more padding: `ids = torch.tensor([row + [0] * 10 for row in SOURCE_IDS])`. Do the results change?
 - Use `nn.ModuleList([layer] * N)` for `clones`, and count the parameters again.
 """
 
@@ -65,9 +65,9 @@ if __name__ == "__main__":
     show("number of parameters", f"{count:,}")
 
     short = ids[1:, :3]  # [1, 3]: sentence 1, without its padding
-    print(f"\nEncode {short[0].tolist()} alone, and padded to {ids[1].tolist()}. If padding is hidden, the gap is 0:")
+    print(f"\nEncode {short[0].tolist()} alone, and padded to {ids[1].tolist()}. With the mask, they are equal:")
     alone = encoder(embed(short))[0]  # [3, 512]
     masked = encoder(embed(ids), padding_mask(ids))[1, :3]  # the same 3 words, from the padded batch
     unmasked = encoder(embed(ids))[1, :3]
-    show("largest gap with the padding mask", (masked - alone).abs().max())
-    show("largest gap without it", (unmasked - alone).abs().max())
+    show("max difference with the mask", (masked - alone).abs().max())
+    show("max difference without it", (unmasked - alone).abs().max())

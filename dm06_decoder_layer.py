@@ -17,7 +17,7 @@ then share one set of parameters, as two names for one object always do in Pytho
 Paper: sections 3.1 and 3.2.3, and the right half of figure 1.
 
 Try:
-- Make the source 25 tokens long. Which shapes change?
+- In the last experiment, make both `source` and `source_ids` 25 tokens long. Which shapes change?
 - Swap the two masks in the last experiment, and read the error. Why is there none if the lengths are equal?
 """
 

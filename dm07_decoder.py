@@ -18,7 +18,7 @@ Paper: section 3.1.
 
 Try:
 - Change the token at position 1 instead of position 2. Which outputs move?
-- A changed source token moves every output. Why is that no leak? Change the padding at `[1, 3]` instead.
+- A changed source token moves every output. Why is that no leak? Then set `changed[1, 3]`, a padding token, instead.
 """
 
 import torch
@@ -90,7 +90,7 @@ if __name__ == "__main__":
     show("target ids", target.shape)
     show("decoder output", use_decoder().shape)
 
-    print("\nThe target, shifted right (1 is the start token, 2 the end token):")
+    print("\nThe target, shifted right (in the target's vocabulary, 1 is the start token and 2 the end token):")
     sentence = TARGET_IDS[0] + [2]
     show("whole sentence", sentence)
     show("the decoder reads  [:-1]", sentence[:-1])
@@ -113,7 +113,7 @@ if __name__ == "__main__":
     print("A change of 0 means that this position cannot see the token. Only the causal mask stops the leak.")
 
     print("\nChange a source token of sentence 0 instead. Largest change in the output at positions 0 to 3:")
-    # One encoder for both runs: use_encoder() draws new parameters at each call, which would change everything.
+    # One encoder for both runs: use_encoder() makes new parameters at each call, which would change everything.
     encoder_layer = EncoderLayer(512, MultiHeadAttention(512, 8), FeedForward(512, 2048))
     encoder = Encoder(encoder_layer, N=6).eval()
     changed = source.clone()

@@ -9,8 +9,8 @@ probability 1, and it grows as that probability falls. This loss is called the C
     log_probabilities = log(softmax(x W + b))
     loss = -log_probabilities[right word]
 
-In PyTorch, `nn.NLLLoss` (negative log-likelihood) computes this loss from log-probabilities.
-`nn.CrossEntropyLoss` takes the log-softmax itself, so never give it plain probabilities: the model would hardly learn.
+In PyTorch, `nn.NLLLoss` computes this loss from log-probabilities.
+`nn.CrossEntropyLoss` computes the softmax and the log itself, so give it the scores, never probabilities.
 
 Guessing evenly among 1000 words gives a loss of -ln(1 / 1000) = ln 1000 = 6.91. An untrained model prefers some
 words for no reason, so its loss is a little higher. If your first loss is far from that, look for a bug.
@@ -18,8 +18,8 @@ words for no reason, so its loss is a little higher. If your first loss is far f
 Paper: section 3.4.
 
 Try:
-- Use a vocabulary of 30000. Predict the untrained loss before you run it.
-- Multiply the decoder's output by 10. What happens to the top probability, and to the loss?
+- In `use_generator`, use a vocabulary of 30000. Predict the untrained loss before you run it.
+- In `use_generator`, multiply the decoder's output by 10. What happens to the top probability, and to the loss?
 """
 
 import math
@@ -65,6 +65,8 @@ if __name__ == "__main__":
     show("its probability", probabilities.amax(dim=-1))
 
     print("\nThe loss before training is close to that of an even guess:")
-    # Our example has no right words, so we average over all the words that could be right.
+    show("loss if word 57 should come first", -log_probabilities[0, 0, 57])
+    # One word's loss is a matter of luck, so we let every word be the right one in turn, and average the losses.
     show("loss of this model", -log_probabilities.mean())
-    show("loss of an even guess: ln 1000", round(math.log(1000), 4))
+    vocab_size = log_probabilities.size(-1)
+    show(f"loss of an even guess: ln {vocab_size}", round(math.log(vocab_size), 4))

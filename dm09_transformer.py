@@ -108,7 +108,7 @@ def make_model(
     generator = Generator(d_model, target_vocab)
     model = EncoderDecoder(source_embed, encoder, target_embed, decoder, generator)
 
-    # Cloned layers start with equal numbers, so we draw new ones for every linear layer.
+    # Cloned layers start with equal numbers, so every linear layer gets new random ones.
     # Xavier's rule chooses their size so that a layer's output is about as big as its input.
     for module in model.modules():  # every module inside the model, at any depth
         if isinstance(module, nn.Linear):
@@ -120,6 +120,7 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     my_transformer = make_model().eval()
     print("my_transformer:", my_transformer)  # lists every piece of lessons 1 to 8
+    print("Above are the model's modules. in_features and out_features are widths, and 6 x means six copies.")
 
     print("\nNumber of parameters:")
     parts = dict(my_transformer.named_children())  # its five parts, by name
@@ -131,9 +132,9 @@ if __name__ == "__main__":
     source = torch.tensor(SOURCE_IDS)
     target = torch.tensor(TARGET_IDS)
     source_mask = padding_mask(source)
-    target_mask = padding_mask(target) & subsequent_mask(4)
+    target_mask = padding_mask(target) & subsequent_mask(target.size(1))
     output = my_transformer(source, target, source_mask, target_mask)
-    print("\nLog-probabilities of the next word. Untrained, they all lie near -ln 1000:")
+    print("\nLog-probabilities of the next word. Untrained, they mean nothing, and lie around -ln 1000 = -6.9:")
     print(output.detach())
 
     print("\nShapes: 2 sentences, 4 target positions, and 1000 words to choose from.")

@@ -50,7 +50,7 @@ BATCH_SIZE = 48
 STEPS_PER_EPOCH = 100
 EPOCHS = 6
 LEARNING_RATE = 0.003
-WARM_UP = 50  # steps
+WARM_UP = 50  # for this many steps, the learning rate rises from 0
 
 
 def make_batch(size: int) -> "tuple[torch.Tensor, torch.Tensor]":
@@ -78,13 +78,14 @@ def compute_loss(model: EncoderDecoder, source: torch.Tensor, target: torch.Tens
 def train(model: EncoderDecoder, epochs: int, learning_rate: float) -> "list[float]":
     """Train the model, and return the loss of every step."""
     steps = epochs * STEPS_PER_EPOCH
-    # The betas, which are the paper's, say how long Adam remembers earlier gradients.
+    # Adam follows an average of the recent gradients. The betas, which are the paper's, say how recent.
     optimiser = torch.optim.Adam(model.parameters(), lr=learning_rate, betas=(0.9, 0.98))
 
     def share_of_rate(step: int) -> float:
         """Rise from 0 at first, while the gradients are unreliable. Then fall to 0, so that the model settles."""
         return min((step + 1) / WARM_UP, 1 - step / steps)
 
+    # Each step's learning rate is learning_rate * share_of_rate(step).
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, share_of_rate)
     model.train()
     losses = []
@@ -103,7 +104,7 @@ def train(model: EncoderDecoder, epochs: int, learning_rate: float) -> "list[flo
     return losses
 
 
-@torch.no_grad()  # we need no gradients here, which saves time and memory
+@torch.no_grad()  # this line switches gradients off in the function below, which saves time and memory
 def greedy_decode(model: EncoderDecoder, source: torch.Tensor, max_length: int) -> torch.Tensor:
     """Write `max_length` tokens after the start token, always choosing the likeliest."""
     model.eval()
@@ -115,13 +116,13 @@ def greedy_decode(model: EncoderDecoder, source: torch.Tensor, max_length: int) 
         log_probabilities = model.generator(decoder_output[:, -1])  # [batch, VOCAB]: only the last position is new
         token = log_probabilities.argmax(dim=-1)  # [batch]
         finished = (written == END).any(dim=1)  # [batch]: True for a list that has its end token already
-        token[finished] = PAD
+        token[finished] = PAD  # writes PAD only where `finished` is True
         written = torch.cat([written, token.unsqueeze(1)], dim=1)
     return written  # [batch, 1 + max_length]
 
 
 def share_right(model: EncoderDecoder, source: torch.Tensor, target: torch.Tensor) -> float:
-    """The share of the lists in which the model writes every token correctly."""
+    """The fraction of the lists in which the model writes every token correctly."""
     written = greedy_decode(model, source, LONGEST + 1)
     is_right = (written == target).all(dim=1)  # [batch]
     return is_right.sum().item() / len(is_right)
@@ -180,7 +181,7 @@ if __name__ == "__main__":
     torch.manual_seed(options.seed)
     model = make_model(VOCAB, VOCAB, N=2, d_model=48, d_ff=96, head=4, dropout=0.0, norm_first=True)
     source, target = make_batch(500)  # for testing only: training makes its own lists
-    print("Before training, on 500 test lists:")
+    print("Before training, on 500 test lists (a loss somewhat above an even guess's ln 20 = 3.0 is normal):")
     show("loss", compute_loss(model, source, target))
     show("lists that are exactly right", f"{share_right(model, source, target):.1%}")
 

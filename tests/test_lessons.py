@@ -44,13 +44,13 @@ CLAIMS = {
         n("position 0, embedded") == n("position 1, embedded") and n("0, + position") != n("1, + position")
     ),
     "dm02": lambda n: (
-        n("river [3.0, 0.0]") == n("loan [0.0, 3.0]")[::-1] == [2.3395, 0.3302]
+        n("river=[3.0, 0.0]") == n("loan=[0.0, 3.0]")[::-1] == [2.3395, 0.3302]
         and n("unscaled")[0] > 0.8 > 0.4 > n("/ sqrt(64)")[0]
         and n("word 1: weights -> output")[4] == 4.3395
     ),
     "dm03": lambda n: n("vanishes")[0] < 1e-9 < 1 < n("survives")[0] and n("with LayerNorm") == [0] != n("BatchNorm"),
     "dm04": lambda n: n("without positions") == n("eval()") == [0] and min(n("with positions") + n("train()")) > 0.1,
-    "dm05": lambda n: n("with the padding mask") == [0] and n("without it")[0] > 0.1,
+    "dm05": lambda n: n("with the mask") == [0] and n("without it")[0] > 0.1,
     "dm06": lambda n: n("cross-attention weights") == [64, 6, 12, 10] and n("on padding") == [0],
     "dm07": lambda n: (
         n("causal mask")[:2] + n("sentence 1") == [0] * 6

@@ -1,7 +1,7 @@
 """第 1 课：把词元编号变成向量，说明它是哪个词、在什么位置。
 
-Transformer 读入一个句子（源句），写出另一个句子（目标句），比如它的译文。负责读的是编码器（第 1 到 5 课），
-负责写的是解码器（第 6 到 8 课）。
+Transformer 读入一个句子（源句，source），写出另一个句子（目标句，target），比如它的译文。
+负责读的是编码器（第 1 到 5 课），负责写的是解码器（第 6 到 8 课）。
 
 文本先要切成词元（token）：一个词、一个字或一个标点。我们也常把词元简称为“词”。词表列出了所有已知的词元，
 词元在词表里的序号就是它的编号（id）。放在一起计算的几个句子叫一个批次（batch）。同一批的句子必须一样长，
@@ -9,16 +9,20 @@ Transformer 读入一个句子（源句），写出另一个句子（目标句�
 
 PyTorch 用张量（tensor）存放数字。张量和矩阵类似，但可以有任意多个维度。各个维度的大小合起来叫形状（shape），
 注释里用方括号表示。`[batch, length, d_model]` 的意思是：有 `batch` 个句子，每句有 `length` 个词元，
-每个词元用 `d_model` 个数表示。这些数是词元的特征；`d_model` 是词向量的维数，本课程也叫它模型的宽度。
+每个词元用 `d_model` 个数表示。这些数是词元的特征；`d_model` 也叫宽度。张量的下标用逗号隔开，每一维一个：
+`x[0, :3]` 是句子 0 的前 3 个词元。写整数，就只取一项并去掉这一维；只写 `:` 表示全取，末尾没写的维度也全取。
 
-每个部件都是一个继承 `nn.Module` 的类。它的 `__init__` 创建参数（也叫权重）：这些数起初是随机的，
-训练就是根据样本不断改进它们。像 `embedding(ids)` 这样调用一个部件，就会运行它的 `forward`（前向传播）。
+Transformer 是一种神经网络，也叫模型：一个带有大量可调数字的函数。这些数叫参数（也叫权重），起初是随机的；
+训练就是根据样本不断改进它们，所以说参数是“可学习”的。模型的每个部件叫一个模块，
+是继承 `nn.Module` 的类（`nn` 是 PyTorch 的神经网络工具包）。模块的 `__init__` 创建参数。
+像 `embedding(ids)` 这样调用一个模块，就会运行它的 `forward`（前向传播）。
 `x: torch.Tensor` 这类写法是类型提示，只是告诉你该传入什么。
 
 神经网络只会算向量，不认识词，所以 `Embedding`（词嵌入）保存着一张表，每个词对应一个可学习的向量。
 Transformer 一次读入所有的词，所以必须把顺序写进向量本身。
 `PositionEncoding`（位置编码，PE）给向量加上一组波长各不相同的波，就像钟表的几根指针：走得快的区分相邻的位置，
-走得慢的区分句首和句尾。第 i 条波占两个特征：2i 和 2i + 1。
+走得慢的区分句首和句尾。第 i 对波（sin 和 cos）占特征 2i 和 2i + 1。下面的 sqrt 是平方根，^ 是乘方，
+position 是词的位置。
 
     x = embed(id) * sqrt(d_model) + PE(position)
     PE(position, 2i)     = sin(position / 10000^(2i / d_model))
@@ -27,9 +31,10 @@ Transformer 一次读入所有的词，所以必须把顺序写进向量本身�
 为什么要乘以 sqrt(d_model)？和一般的权重一样，表里的初始值很小，大约是 1 / sqrt(d_model)。
 波的取值在 -1 和 1 之间，会把它们淹没。乘以 sqrt(d_model) 之后，词向量和波的大小就差不多了。
 
-广播（broadcasting）让形状不同的张量也能相加或相乘：把两个形状从右边对齐，
-缺少的维度和大小为 1 的维度会自动重复。所以 `[2, 4, 512] + [1, 4, 512]` 会给两个句子加上同一份位置编码。
-`unsqueeze(n)` 就是在第 n 维插入这样一个大小为 1 的维度。
+张量的 `+` 和 `*` 是把对应位置的数相加、相乘。广播（broadcasting）让形状不同的张量也能这样算：
+把两个形状从右边对齐，缺少的维度和大小为 1 的维度会自动重复。
+所以 `[2, 4, 512] + [1, 4, 512]` 会给两个句子加上同一份位置编码。
+`unsqueeze(n)` 就是在第 n 维（从 0 数起）插入这样一个大小为 1 的维度。
 
 Dropout（随机失活）在训练时随机把十分之一的数置为 0，再把其余的数相应放大，模型就没法依赖其中任何一个。
 这样可以减轻过拟合：模型只是背下了训练数据，却没学到对新数据也成立的规律。新建的模块处于训练模式；
@@ -37,8 +42,8 @@ Dropout（随机失活）在训练时随机把十分之一的数置为 0，再�
 
 论文：《Attention Is All You Need》（Vaswani 等，2017）第 3.4、3.5 和 5.4 节。
 
-试一试：
-- 看位置编码的图（脚本要加 `--show` 才会弹出）。右图为什么越往右颜色越淡？
+试一试（各课的答案和示意图在课程的 docs/notebooks/zh 里）：
+- 运行后打开 figures/dm01_positions.png。右图为什么越往右颜色越淡？
 - 把 10000 改成 100。那些慢的波会怎样？
 - 删掉 `nn.init.normal_` 那一行。现在词向量和位置编码相比有多大？
 """
@@ -124,7 +129,7 @@ def use_position() -> torch.Tensor:
     return positions(words)
 
 
-# 本文件余下的部分负责打印和画图。实验在最后的 `__main__` 里。
+# 下面的函数只负责打印和画图，可以跳过，直接看 `__main__` 里的实验。
 
 
 def set_up_chinese() -> None:
@@ -186,7 +191,7 @@ def save_figure(figure: Any, name: str) -> None:
 
 
 def draw_positions() -> None:
-    """左图把位置表的四列画成曲线：每个特征是一条波，越靠后越慢。右图用颜色画出前 100 行的正弦值：
+    """左图把位置表的四列画成曲线：每个特征是一条波，编号越大越慢。右图用颜色画出前 100 行的正弦值：
     每个位置（每一行）的图案都不一样。
     """
     table = PositionEncoding(512).pe[0, :100].numpy()  # [100, 512]
@@ -194,7 +199,7 @@ def draw_positions() -> None:
     curves, picture = figure.subplots(1, 2)
     for feature in (100, 101, 160, 240):
         curves.plot(table[:, feature], label=in_figure(f"特征 {feature}", f"feature {feature}"))
-    curves.set_title(in_figure("每个特征是一条波，越靠后越慢", "Each feature is a wave; later ones are slower"))
+    curves.set_title(in_figure("每个特征是一条波，编号越大越慢", "Each feature is a wave; later ones are slower"))
     curves.set(xlabel=in_figure("位置", "position"), ylabel=in_figure("取值", "value"), ylim=(-1.6, 1.1))
     curves.legend(loc="lower center", ncol=2)
     figure.colorbar(picture.imshow(table[:, 0::2], aspect="auto", cmap="RdBu_r"))

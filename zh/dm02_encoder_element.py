@@ -1,6 +1,7 @@
 """第 2 课：注意力，以及组成每一层的其他部件。
 
-这是最长的一课。请一次只学一个部分：代码和输出的编号是对应的。
+一个层（layer）就是把向量变成新向量的一步，大的层由小的层组成。这是最长的一课。请一次只学一个部分：
+代码和输出的编号是对应的。
 
 第 1 部分：掩码。在第 2 部分里，词与词要互相“看”。掩码（mask）规定哪些词可以看。填充掩码遮住填充；
 因果掩码遮住后面的词，因为第 7 课的解码器那时还没有写出它们。
@@ -9,8 +10,8 @@
 每个词有三个向量：查询（query，我在找什么）、键（key，别人凭什么找到我）和值（value，找到我之后能得到什么）。
 它们分别是矩阵 Q、K、V 里的一行。
 
-查询和键的点积叫分数（score）。softmax 把一个查询的各个分数变成注意力权重：先对每个分数求 e 的幂，
-再除以这些幂的总和。所以权重都是正数，加起来等于 1。这个词最后得到的是所有值的加权和，
+查询和键的点积（对应的数相乘，再相加）叫分数（score）。softmax 把一个查询的各个分数变成注意力权重：
+先对每个分数求 e 的幂，再除以这些幂的总和。所以权重都是正数，加起来等于 1。这个词最后得到的是所有值的加权和，
 叫上下文向量（context）。注意力权重不是参数：每个句子都要重新算。
 
     Attention(Q, K, V) = softmax(Q K^T / sqrt(d_k)) V
@@ -19,7 +20,8 @@ K^T 是 K 的转置。`d_k` 是查询和键的宽度，`d_v` 是值的宽度。�
 `...` 代表前面任意多个维度，比如批次。
 
 为什么要除以 sqrt(d_k)？d_k 越大，分数就越大，softmax 会把几乎全部权重都给一个键。这时稍微改动分数，
-结果几乎不变。训练靠的是梯度：每个数稍微变一点，模型的误差会变多少。梯度接近 0，模型就几乎学不动。
+结果几乎不变。训练要减小误差，也就是输出与正确答案的差距。它靠的是梯度：某个参数或中间结果稍微变一点，
+误差会变多少。梯度接近 0，模型就几乎学不动。
 
 第 3 部分：多头注意力。线性层 `nn.Linear` 计算 x W + b，其中 W 和 b 是可学习的参数；这种变换也叫投影。
 三个投影把每个词的向量分别变成查询、键和值。一次注意力只能关注一种关系，所以我们把这些向量切成几个头（head），
@@ -32,6 +34,7 @@ K^T 是 K 的转置。`d_k` 是查询和键的宽度，`d_v` 是值的宽度。�
 
 第 5 部分：层归一化（也叫层规范化），让每个词的数值大小保持稳定。mean 是均值；variance 是方差，
 即各个数与均值之差的平方的平均，开平方就是标准差。`eps` 是一个极小的数，用来避免除以 0。
+`weight` 和 `bias` 是参数，让模型仍能自己决定每个特征的大小和中心。
 
     LayerNorm(x) = weight * (x - mean(x)) / sqrt(variance(x) + eps) + bias
 
@@ -41,8 +44,8 @@ K^T 是 K 的转置。`d_k` 是查询和键的宽度，`d_v` 是值的宽度。�
 
 试一试：
 - 用纸笔算出 4 × 4 那个例子的第二行（输出里的“词 1”）。
-- 把 8 个头改成 4 个。哪些形状变了？参数量变了吗？
-- 在第 2 部分的例子里，把 `subsequent_mask(4)[0].T` 当作掩码传给 `attention`。现在第一个词能看到什么？
+- 在第 3 部分的实验里，把 8 个头改成 16 个。哪些形状变了？
+- 在 4 个词的例子里，改为调用 `attention(q, k, v, subsequent_mask(4)[0])`。哪些权重变成了 0？
 """
 
 import copy
@@ -87,23 +90,25 @@ def attention(
 ) -> "tuple[torch.Tensor, torch.Tensor]":
     """按每个键与查询的匹配程度，对值加权求和。返回加权和，以及做 dropout 之前的权重。"""
     d_k = query.size(-1)
+    # @ 是矩阵乘法，只乘最后两维；每个句子（以及第 3 部分的每个头）各算各的。
+    # transpose(-2, -1) 交换最后两维，得到 K^T。
     scores = query @ key.transpose(-2, -1) / math.sqrt(d_k)  # [..., queries, keys]
     if mask is None:
         weights = F.softmax(scores, dim=-1)  # 沿最后一维计算，所以每个查询的权重之和是 1
         kept = weights if dropout is None else dropout(weights)
         return kept @ value, weights  # [..., queries, d_v], [..., queries, keys]
 
-    # 有掩码时，先拒绝三种会被误读的掩码。
+    # 下面三个 if 只检查掩码有没有传错，不参与计算，初学可以跳过。
     if mask.dtype != torch.bool and (mask < 0).any():
         raise ValueError("掩码里有负数，这是 PyTorch 的加性掩码；而这里 0 表示遮住：请传入 mask == 0")
-    if mask.dim() == 3 and scores.dim() == 4 and mask.size(0) != 1:  # dim() 是维度的个数
-        raise ValueError(f"形状为 {list(mask.shape)} 的掩码会错加到各个头上：请传入 mask.unsqueeze(1)")
+    if mask.dim() == 3 and scores.dim() == 4 and mask.size(0) != 1:
+        raise ValueError(f"形状为 {list(mask.shape)} 的掩码会错用到各个头上：请传入 mask.unsqueeze(1)")
     if mask.dim() > 1 and mask.size(-2) not in (1, query.size(-2)):
         raise ValueError(f"掩码 {list(mask.shape)} 与 {query.size(-2)} 个查询对不上：请参考 padding_mask")
 
-    # 然后把被遮住的键的分数设为最低，经过 softmax，它的权重就是 0。
-    hidden = mask.to(scores.device) == 0
-    lowest = torch.finfo(scores.dtype).min  # 该类型的最小值；常见的 -1e9 超出了 16 位浮点数的范围
+    # 把被遮住的键的分数设为最低，经过 softmax，它的权重就是 0。
+    hidden = mask.to(scores.device) == 0  # 要遮住的位置是 True；to() 把掩码放到分数所在的设备上
+    lowest = torch.finfo(scores.dtype).min  # 这种类型能表示的最小的数（绝对值极大的负数）
     scores = scores.masked_fill(hidden, lowest)  # 在 `hidden` 为 True 的位置填上 `lowest`
     weights = F.softmax(scores, dim=-1).masked_fill(hidden, 0.0)  # 即使所有的键都被遮住，权重也是 0
     kept = weights if dropout is None else dropout(weights)
@@ -117,6 +122,7 @@ class MultiHeadAttention(nn.Module):
     """多头注意力：先投影，再分头，在每个头里做注意力，然后合并各头，再投影一次。
 
     `embed_dim` 就是 d_model，`head` 是头数，`dropout_p` 是 dropout 置 0 的比例。
+    传给 `forward` 的是用来生成 Q、K、V 的词向量；在第 6 课之前，三者都是同一个 x。
     """
 
     def __init__(self, embed_dim: int, head: int, dropout_p: float = 0.1) -> None:
@@ -141,7 +147,7 @@ class MultiHeadAttention(nn.Module):
         if mask is not None:
             mask = self.align_mask(mask, query.size(0), query.size(2), key.size(2))  # [batch, 1, queries, keys]
         context, weights = attention(query, key, value, mask, self.dropout)
-        self.attn = weights.detach()  # [batch, head, queries, keys]；detach() 丢掉为求梯度而保留的记录
+        self.attn = weights.detach()  # [batch, head, queries, keys]；detach() 只留下数值，不再参与求梯度
         return self.out_proj(self.merge_heads(context))  # [batch, queries, embed_dim]
 
     def split_heads(self, x: torch.Tensor) -> torch.Tensor:
@@ -158,9 +164,9 @@ class MultiHeadAttention(nn.Module):
         return x.reshape(batch, length, self.head * self.d_k)
 
     def align_mask(self, mask: torch.Tensor, batch: int, queries: int, keys: int) -> torch.Tensor:
-        """把掩码补成和分数一样的四维。否则，广播会把某个句子的掩码错加到某个头上。
+        """把掩码补成和分数一样的四维。否则，广播会把某个句子的掩码错用到某个头上。
 
-        对本课程的掩码来说，这就是 `mask.unsqueeze(1)`。其余的代码处理别的形状。
+        对本课程的掩码来说，这就是 `mask.unsqueeze(1)`。其余的代码处理别的形状，初学可以跳过。
         """
         received = list(mask.shape)
         if mask.dim() == 3:
@@ -227,8 +233,8 @@ class LayerNorm(nn.Module):
         # 每个词各有自己的均值。keepdim 会留下一个大小为 1 的维度，以便广播。
         mean = x.mean(dim=-1, keepdim=True)  # [batch, length, 1]
         centred = x - mean
-        variance = (centred * centred).mean(dim=-1, keepdim=True)  # 除以 n；x.std() 除以的是 n - 1
-        # rsqrt 就是 1 / sqrt。把 eps 放在根号里面，即使向量里的数全都相等，梯度也是有限的。
+        variance = (centred * centred).mean(dim=-1, keepdim=True)  # [batch, length, 1]
+        # rsqrt 就是 1 / sqrt。
         return centred * torch.rsqrt(variance + self.eps) * self.weight + self.bias  # [batch, length, d_model]
 
 
@@ -294,13 +300,13 @@ if __name__ == "__main__":
     show(f"填充掩码 {list(mask.shape)}", mask.int().tolist())  # int() 把 True 和 False 变成 1 和 0
     show(f"因果掩码 {list(causal.shape)}", causal.int().tolist())
 
-    print('\n第 2 部分：注意力。这里的向量是 [水果, 电器]。“苹果”是 [1, 1]，它会向旁边的词靠拢：')
+    print('\n第 2 部分：注意力。向量的两个数表示 [像水果, 像电器]。“苹果”原来是 [1, 1]，做完注意力后向旁边的词靠拢，变成：')
     for word, vector in (("吃", [3.0, 0.0]), ("手机", [0.0, 3.0])):
         sentence = torch.tensor([[1.0, 1.0], vector])  # 每个向量同时充当自己的查询、键和值
         output, weights = attention(sentence, sentence, sentence)
-        show(f"苹果挨着{word} {vector}", output[0])
+        show(f"旁边的词：{word} {vector}", output[0])
 
-    print("用 4 个宽度为 2 的词，把同一个公式一步一步算一遍：")
+    print("用 4 个宽度为 2 的词，把同一个公式再算一遍：")
     q = torch.tensor([[1.0, 0], [0, 1], [1, 1], [0, 0]])
     k = torch.tensor([[1.0, 0], [0, 1], [0, 0], [1, 1]])
     v = torch.tensor([[1.0, 2], [3, 4], [5, 6], [7, 8]])
@@ -308,18 +314,18 @@ if __name__ == "__main__":
     show("Q", q.int().tolist())
     show("K", k.int().tolist())
     show("V", v.int().tolist())
-    show("Q K^T", (q @ k.T).int().tolist())  # @ 是矩阵乘法
+    show("Q K^T", (q @ k.T).int().tolist())
     for row in range(4):
         shares = " ".join(f"{number:.4f}" for number in weights[row].tolist())
         mix = " ".join(f"{number:.4f}" for number in output[row].tolist())
         show(f"词 {row}：权重 -> 输出", f"{shares} -> {mix}")
 
-    print("不除以 sqrt(d_k) 时，10 个键里会有一个几乎独占全部权重：")
+    print("不除以 sqrt(d_k) 时，10 个键里会有一个几乎独占全部权重（1000 个查询的平均）：")
     scores = torch.randn(1000, 64) @ torch.randn(10, 64).T  # 1000 个随机的查询，10 个随机的键，d_k = 64
     unscaled = F.softmax(scores, dim=-1)
     scaled = F.softmax(scores / math.sqrt(64), dim=-1)
-    show("最大权重的平均值，不缩放", unscaled.amax(dim=-1).mean())  # amax 沿某一维取最大值
-    show("最大权重的平均值，除以 sqrt(64)", scaled.amax(dim=-1).mean())
+    show("最大的权重，不缩放", unscaled.amax(dim=-1).mean())  # amax 沿某一维取最大值
+    show("最大的权重，除以 sqrt(64)", scaled.amax(dim=-1).mean())
 
     print("\n第 3 部分：多头注意力每一步的形状。")
     mha = MultiHeadAttention(512, 8)

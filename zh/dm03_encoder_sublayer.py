@@ -3,23 +3,25 @@
 一个注意力或一个前馈网络，就叫一个子层（sublayer）；Transformer 要叠几十个子层。
 这里的“归一化”（norm）指的是第 2 课的层归一化。
 
-训练时，梯度从输出出发，经过每个子层往回传。每过一层它就缩小一些，最前面的几层最终什么也学不到，
-这就是梯度消失。所以子层不替换它的输入，只在输入上加一个修正量。梯度于是可以沿着加号直接传回去，
-这就是残差连接。数值会越加越大，所以还需要归一化。它可以放在相加之后，也可以放在子层之前：
+梯度是从最后一个子层往前算的。每经过一个子层 f，它就要乘上一个系数：f 的输入变一点，输出会变多少。
+许多很小的系数乘在一起就接近 0，最前面的几层什么也学不到，这就是梯度消失。解决办法是残差连接：x + f(x)。
+这样 x 的变化还能直接到达输出，系数变成 1 加上原来那个小系数，梯度就保住了。数值会越加越大，所以还需要归一化。
+它可以放在相加之后，也可以放在子层之前：
 
     后归一化（论文）：            LayerNorm(x + Dropout(Sublayer(x)))
     前归一化（后来的多数模型）：  x + Dropout(Sublayer(LayerNorm(x)))
 
 前归一化（pre-norm）完全不碰经过加号的那条直通路径，所以很深的模型用它，比用后归一化（post-norm）更容易训练。
 
-为什么不用图像里常用的批归一化（BatchNorm）？它对每个特征在整个批次上求平均，
+（选读）为什么不用图像模型里常用的批归一化（BatchNorm）？它对每个特征在整个批次上求平均，
 一个词的结果就会受到其他句子及其填充的影响。层归一化每次只看一个词。
 
 论文：第 3.1 和 5.4 节。
 
 试一试：
 - 在梯度实验里改用 5 个子层，再改用 60 个。两种梯度各会怎样？
-- 像有些课程那样写成 `x + self.norm(sublayer(x))`。输出的方差还是 1 吗？
+- 把 `forward` 的最后一行改成 `return x + self.norm(sublayer(x))`，这是一种常见的错误写法。
+  输出的方差还是 1 吗？
 """
 
 from typing import Callable
@@ -54,7 +56,7 @@ def use_sublayer() -> torch.Tensor:
     mha = MultiHeadAttention(512, 8)
     mask = padding_mask(torch.tensor(SOURCE_IDS))
     add_and_norm = SublayerConnection(512)
-    # 子层只接受一个实参，注意力却要四个。lambda 是一个小函数，用来把它们补齐。
+    # 子层只接受一个实参，注意力却要四个。`lambda x: ...` 相当于 `def f(x): return ...`。
     return add_and_norm(use_position(), lambda x: mha(x, x, x, mask))
 
 
@@ -94,12 +96,12 @@ if __name__ == "__main__":
     show("注意力、相加和归一化之后", output.shape)
 
     print("\n归一化之后，句子里的 4 个词各自都是均值 0、方差 1：")
-    show("之前的均值", x[0].mean(dim=-1))
-    show("之前的方差", x[0].var(dim=-1, unbiased=False))  # unbiased=False 表示除以 n，与层归一化一致
-    show("之后的均值", output[0].mean(dim=-1))
-    show("之后的方差", output[0].var(dim=-1, unbiased=False))
+    show("输入的均值", x[0].mean(dim=-1))
+    show("输入的方差", x[0].var(dim=-1, unbiased=False))  # unbiased=False 表示除以 n，与层归一化一致
+    show("输出的均值", output[0].mean(dim=-1))
+    show("输出的方差", output[0].var(dim=-1, unbiased=False))
 
-    print("\n为什么不用批归一化？把句子 1 乘以 3。句子 0 的结果不该变，所以 0 才是对的：")
+    print("\n为什么不用批归一化？把句子 1 乘以 3。句子 0 的结果不该受任何影响：")
     words = torch.cat([x[0], x[1]])  # [8, 512]：cat 拼接张量，因为批归一化要求每行一个词
     changed = torch.cat([x[0], 3 * x[1]])
     for name, norm in (("层归一化", LayerNorm(512)), ("批归一化", nn.BatchNorm1d(512))):
@@ -110,6 +112,7 @@ if __name__ == "__main__":
     print(f"\n经过 {len(sublayers)} 个子层 f（不加归一化），传回输入的梯度有多大：")
     plain = gradient_sizes(x, sublayers, residual=False)
     residual = gradient_sizes(x, sublayers, residual=True)
+    show("起点（输出处）的大小", f"{plain[-1]:.1e}")  # 6.4e+01 表示 6.4 乘以 10 的 1 次方
     show("f(x)：梯度消失了", f"{plain[0]:.1e}")
     show("x + f(x)：梯度保住了", f"{residual[0]:.1e}")
 

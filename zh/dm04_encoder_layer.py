@@ -12,7 +12,8 @@ AddAndNorm 就是第 3 课的 `SublayerConnection`。这里的注意力叫自注
 论文：第 3.1 节，以及图 1 的左半边。
 
 试一试：
-- 用 `sum(p.numel() for p in layer.parameters())` 数一数这一层有多少参数。注意力和前馈网络，哪个更多？
+- 用 `sum(p.numel() for p in layer.parameters())` 数一数这一层有多少参数。
+  再分别数 `layer.self_attn` 和 `layer.feed_forward`，哪个更多？
 - 去掉打乱词序的实验里的 `.eval()`。为什么实验不灵了？
 """
 

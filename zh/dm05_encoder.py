@@ -13,7 +13,7 @@
 论文：第 3.1 节。
 
 试一试：
-- 给短句子补上十个 0。它的结果会变吗？
+- 多补一些填充：把 `ids` 改成 `torch.tensor([row + [0] * 10 for row in SOURCE_IDS])`。结果会变吗？
 - 用 `nn.ModuleList([layer] * N)` 代替 `clones`，再数一次参数。
 """
 
@@ -66,7 +66,7 @@ if __name__ == "__main__":
     show("参数量", f"{count:,}")
 
     short = ids[1:, :3]  # [1, 3]：去掉填充的句子 1
-    print(f"\n分别编码 {short[0].tolist()} 和填充后的 {ids[1].tolist()}。如果填充被遮住了，差值就是 0：")
+    print(f"\n分别编码 {short[0].tolist()} 和填充后的 {ids[1].tolist()}。有填充掩码时，两者应该相等：")
     alone = encoder(embed(short))[0]  # [3, 512]
     masked = encoder(embed(ids), padding_mask(ids))[1, :3]  # 同样的 3 个词，取自带填充的批次
     unmasked = encoder(embed(ids))[1, :3]

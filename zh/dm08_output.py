@@ -9,8 +9,8 @@
     log_probabilities = log(softmax(x W + b))
     loss = -log_probabilities[正确的词]
 
-在 PyTorch 里，`nn.NLLLoss`（负对数似然）根据对数概率算出这个损失。
-`nn.CrossEntropyLoss` 自己会做 log-softmax，所以千万不要把普通的概率传给它，否则模型几乎学不动。
+在 PyTorch 里，`nn.NLLLoss` 根据对数概率算出这个损失。`nn.CrossEntropyLoss` 自己会做 softmax 和 log，
+所以要传入分数，不要传入概率。
 
 在 1000 个词里均匀地猜，损失是 -ln(1 / 1000) = ln 1000 = 6.91。没训练过的模型会毫无根据地偏向某些词，
 损失要再高一点。如果你的第一个损失值离这个数很远，就该找找 bug 了。
@@ -18,8 +18,8 @@
 论文：第 3.4 节。
 
 试一试：
-- 把词表大小改成 30000。先估计训练前的损失，再运行。
-- 把解码器的输出乘以 10。最大的概率会怎样？损失呢？
+- 在 `use_generator` 里，把词表大小改成 30000。先估计训练前的损失，再运行。
+- 在 `use_generator` 里，把解码器的输出乘以 10。最大的概率会怎样？损失呢？
 """
 
 import math
@@ -67,6 +67,8 @@ if __name__ == "__main__":
     show("这个词的概率", probabilities.amax(dim=-1))
 
     print("\n训练之前的损失，和均匀地猜差不多：")
-    # 例子里没有规定哪个词是正确的，所以我们对所有可能的词取平均。
+    show("第一个词应是 57 时的损失", -log_probabilities[0, 0, 57])
+    # 单个词的损失全凭运气，所以让每个词轮流当正确的词，再把损失取平均。
     show("这个模型的损失", -log_probabilities.mean())
-    show("均匀猜测的损失：ln 1000", round(math.log(1000), 4))
+    vocab_size = log_probabilities.size(-1)
+    show(f"均匀猜测的损失：ln {vocab_size}", round(math.log(vocab_size), 4))

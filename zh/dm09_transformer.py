@@ -120,8 +120,9 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     my_transformer = make_model().eval()
     print("my_transformer:", my_transformer)  # 列出第 1 到 8 课的每个部件
+    print("上面是模型的结构。in_features 和 out_features 是输入和输出的宽度，6 x 表示 6 份。")
 
-    print("\n参数量：")
+    print("\n参数量（依次是源句嵌入、编码器、目标句嵌入、解码器、输出层）：")
     parts = dict(my_transformer.named_children())  # 模型的五个部分及其名字
     parts["合计"] = my_transformer
     for name, part in parts.items():
@@ -131,9 +132,9 @@ if __name__ == "__main__":
     source = torch.tensor(SOURCE_IDS)
     target = torch.tensor(TARGET_IDS)
     source_mask = padding_mask(source)
-    target_mask = padding_mask(target) & subsequent_mask(4)
+    target_mask = padding_mask(target) & subsequent_mask(target.size(1))
     output = my_transformer(source, target, source_mask, target_mask)
-    print("\n下一个词的对数概率。模型还没训练，所以它们都在 -ln 1000 附近：")
+    print("\n下一个词的对数概率。模型还没训练，它们没有意义，大致在 -ln 1000 = -6.9 上下：")
     print(output.detach())
 
     print("\n形状：2 个句子，目标句的 4 个位置，1000 个候选词。")

@@ -24,7 +24,7 @@
 - 复制任务（copy 任务）：把 `make_batch` 里的 `numbers[::-1]` 改成 `numbers`。注意力的图会变成什么样？
 - 去掉 `compute_loss` 里的 `& subsequent_mask(...)`。损失会怎样？预测结果呢？
 - 不倒序，改成给数字排序。同一个模型也能学会吗？
-- 运行时加上 `--lr 0.1`，再换成 `--lr 0.0001`。两条曲线有什么不同？
+- 把 `LEARNING_RATE` 改成 0.1，再改成 0.0001（也可以运行时加上 `--lr`）。两条曲线有什么不同？
 """
 
 import argparse
@@ -46,7 +46,7 @@ BATCH_SIZE = 48
 STEPS_PER_EPOCH = 100
 EPOCHS = 6
 LEARNING_RATE = 0.003
-WARM_UP = 50  # 学习率预热的步数
+WARM_UP = 50  # 预热：在开头这么多步里，学习率从 0 逐渐升高
 
 
 def make_batch(size: int) -> "tuple[torch.Tensor, torch.Tensor]":
@@ -74,13 +74,14 @@ def compute_loss(model: EncoderDecoder, source: torch.Tensor, target: torch.Tens
 def train(model: EncoderDecoder, epochs: int, learning_rate: float) -> "list[float]":
     """训练模型，返回每一步的损失。"""
     steps = epochs * STEPS_PER_EPOCH
-    # betas 决定 Adam 把以前的梯度记多久，这里用的是论文里的值。
+    # Adam 用的是最近一些梯度的平均。betas 决定平均多长一段，这里用的是论文里的值。
     optimiser = torch.optim.Adam(model.parameters(), lr=learning_rate, betas=(0.9, 0.98))
 
     def share_of_rate(step: int) -> float:
         """学习率的倍数。起初梯度还不可靠，所以从 0 慢慢升高；之后再降到 0，让模型稳定下来。"""
         return min((step + 1) / WARM_UP, 1 - step / steps)
 
+    # 每一步的学习率 = learning_rate * share_of_rate(step)。
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, share_of_rate)
     model.train()
     losses = []
@@ -99,7 +100,7 @@ def train(model: EncoderDecoder, epochs: int, learning_rate: float) -> "list[flo
     return losses
 
 
-@torch.no_grad()  # 这里不需要梯度，可以节省时间和内存
+@torch.no_grad()  # 这一行让下面的函数不求梯度，可以节省时间和内存
 def greedy_decode(model: EncoderDecoder, source: torch.Tensor, max_length: int) -> torch.Tensor:
     """贪心解码：在起始词元后面写出 `max_length` 个词元，每次都选最可能的那个。"""
     model.eval()
@@ -111,7 +112,7 @@ def greedy_decode(model: EncoderDecoder, source: torch.Tensor, max_length: int) 
         log_probabilities = model.generator(decoder_output[:, -1])  # [batch, VOCAB]：只有最后一个位置是新的
         token = log_probabilities.argmax(dim=-1)  # [batch]
         finished = (written == END).any(dim=1)  # [batch]：已经写出结束词元的列表是 True
-        token[finished] = PAD
+        token[finished] = PAD  # 只在 `finished` 为 True 的位置写入 PAD
         written = torch.cat([written, token.unsqueeze(1)], dim=1)
     return written  # [batch, 1 + max_length]
 
@@ -177,7 +178,7 @@ if __name__ == "__main__":
     torch.manual_seed(options.seed)
     model = make_model(VOCAB, VOCAB, N=2, d_model=48, d_ff=96, head=4, dropout=0.0, norm_first=True)
     source, target = make_batch(500)  # 只用于测试：训练时会另外生成列表
-    print("训练之前，在 500 个测试列表上：")
+    print("训练之前，在 500 个测试列表上（均匀猜测的损失是 ln 20 = 3.0，比它高一些是正常的）：")
     show("损失", compute_loss(model, source, target))
     show("完全正确的列表", f"{share_right(model, source, target):.1%}")
 
