@@ -11,7 +11,7 @@ PyTorch keeps numbers in TENSORS, which are like matrices with any number of axe
 size of each axis, and our comments give it in brackets. `[batch, length, d_model]` means `batch` sentences,
 `length` tokens in each, and `d_model` numbers for each token. Those numbers are the token's FEATURES, and
 `d_model` is the WIDTH. An index has one entry for each axis: `x[0, :3]` is the first 3 tokens of sentence 0.
-A number picks one item and removes that axis. A lone `:` keeps the whole axis, as does leaving out a last entry.
+A number picks one item and removes that axis. `:` keeps the whole axis, and `x[0, :3]` is short for `x[0, :3, :]`.
 
 A Transformer is a neural network, or MODEL: a function with many adjustable numbers, its PARAMETERS or weights.
 They start at random, and TRAINING improves them from examples. The model is made of MODULES: classes built on
@@ -20,8 +20,8 @@ as in `embedding(ids)`, runs its `forward`. Type hints, such as `x: torch.Tensor
 
 A network computes with vectors, not words, so `Embedding` keeps a table with one learnt vector for each word.
 A Transformer reads all the words at once, so their order has to be written into the vectors themselves.
-`PositionEncoding` (PE) adds waves of many lengths, like the hands of a clock: fast ones tell neighbours apart,
-and slow ones tell the start from the end. Features 2i and 2i + 1 are a pair of waves. Below, ^ means a power.
+`PositionEncoding` (PE) adds waves of many speeds, like the hands of a clock: fast ones tell neighbours apart,
+and slow ones tell the start from the end. i = 0, 1, 2, ... counts the pairs of features. Below, ^ means a power.
 
     x = embed(id) * sqrt(d_model) + PE(position)
     PE(position, 2i)     = sin(position / 10000^(2i / d_model))

@@ -25,8 +25,9 @@ in a score changes almost nothing. Training lowers the model's ERROR: how far it
 It follows the GRADIENT, which says how much the error changes when a parameter, or a result along the way,
 changes a little. With a gradient near 0, the model hardly learns.
 
-Part 3, multi-head attention. A LINEAR LAYER, `nn.Linear`, computes x W + b with learnt parameters W and b.
-It is also called a PROJECTION. Three projections turn each word's vector into its query, key and value.
+Part 3, multi-head attention. A LINEAR LAYER, or PROJECTION, computes x W + b with learnt parameters W and b.
+In `nn.Linear(m, n)`, W is an m x n matrix and b is n numbers, so each word's m features become n.
+Three projections turn each word's vector into its query, key and value.
 One attention can follow only one question at a time. So we cut those vectors into several HEADS, each with
 its own attention: one may find the subject, another the previous word. 512 features make 8 heads with d_k = 64.
 
@@ -68,7 +69,7 @@ from dm01_input import SOURCE_IDS, new_figure, save_figure, show, use_position
 
 def padding_mask(ids: torch.Tensor, pad_id: int = 0) -> torch.Tensor:
     """A bool tensor: True for real tokens, False for padding."""
-    # Axis -1 is the last, and -2 the one before it. The new axis of size 1 is broadcast to every query.
+    # Axis -1 is the last, and -2 the one before it. The new axis of size 1 is broadcast to every word that looks.
     return (ids != pad_id).unsqueeze(-2)  # [batch, length] -> [batch, 1, length]
 
 
@@ -296,7 +297,7 @@ if __name__ == "__main__":
     x = use_position()
     mask = padding_mask(torch.tensor(SOURCE_IDS))
     causal = subsequent_mask(4)
-    print("Part 1: masks. 1 may be looked at, and 0 is hidden.")
+    print("Part 1: masks. 1 may be looked at, and 0 is hidden. Each row is one word that looks.")
     show(f"padding mask {list(mask.shape)}", mask.int().tolist())  # int() turns True and False into 1 and 0
     show(f"causal mask {list(causal.shape)}", causal.int().tolist())
 
@@ -325,7 +326,7 @@ if __name__ == "__main__":
     unscaled = F.softmax(scores, dim=-1)
     scaled = F.softmax(scores / math.sqrt(64), dim=-1)
     show("largest weight, unscaled", unscaled.amax(dim=-1).mean())  # amax gives the largest along an axis
-    show("largest weight, / sqrt(64)", scaled.amax(dim=-1).mean())
+    show("largest weight, scores / sqrt(64)", scaled.amax(dim=-1).mean())
 
     print("\nPart 3: multi-head attention, shape by shape.")
     mha = MultiHeadAttention(512, 8)

@@ -67,7 +67,8 @@ def gradient_sizes(x: torch.Tensor, sublayers: "list[FeedForward]", residual: bo
         results.append(x + f(x) if residual else f(x))
     error = results[-1].sum()  # a gradient needs one final number; the sum stands in for a real model's error
     gradients = torch.autograd.grad(error, results)  # how much that number changes with each result
-    # A gradient's size is its length as a vector. double() gives 64-bit floats, which hold very small numbers.
+    # Each number in a result has a gradient. Their size is the root of the sum of their squares.
+    # double() gives 64-bit floats, which hold very small numbers.
     return [gradient.double().square().sum().sqrt().item() for gradient in gradients]  # item() gives a Python number
 
 
@@ -94,8 +95,8 @@ if __name__ == "__main__":
     show("after attention, add and norm", output.shape)
 
     print("\nThe norm gives each of a sentence's 4 words mean 0 and variance 1:")
-    show("mean before", x[0].mean(dim=-1))
-    show("variance before", x[0].var(dim=-1, unbiased=False))  # unbiased=False divides by n, as LayerNorm does
+    show("mean of an input", x[0].mean(dim=-1))
+    show("variance of an input", x[0].var(dim=-1, unbiased=False))  # unbiased=False divides by n, as LayerNorm does
     show("mean after", output[0].mean(dim=-1))
     show("variance after", output[0].var(dim=-1, unbiased=False))
 
@@ -107,7 +108,7 @@ if __name__ == "__main__":
         show(f"largest change with {name}", change.abs().max())
 
     sublayers = [FeedForward(512, 512, dropout_p=0.0) for _ in range(30)]
-    print(f"\nSize of the gradient that reaches the input through {len(sublayers)} sublayers f (no norm):")
+    print(f"\nSize of the gradient at the output, and at the input, {len(sublayers)} sublayers f earlier (no norm):")
     plain = gradient_sizes(x, sublayers, residual=False)
     residual = gradient_sizes(x, sublayers, residual=True)
     show("at the output, where it starts", f"{plain[-1]:.1e}")  # 6.4e+01 means 6.4 * 10^1

@@ -97,7 +97,7 @@ class PositionEncoding(nn.Module):
         super().__init__()
         self.dropout = nn.Dropout(dropout)
         position = torch.arange(max_len).unsqueeze(1)  # [max_len, 1]：arange 和 range 一样，生成 0, 1, 2, ...
-        frequency = 10000 ** (-torch.arange(0, d_model, 2) / d_model)  # [d_model / 2]：每条波一个频率
+        frequency = 10000 ** (-torch.arange(0, d_model, 2) / d_model)  # [d_model / 2]：每对波一个频率，即公式里的 1 / 10000^(2i / d_model)
         angle = position * frequency  # [max_len, d_model / 2]，这里用到了广播
         pe = torch.zeros(max_len, d_model)  # [max_len, d_model]
         pe[:, 0::2] = torch.sin(angle)  # 所有行的第 0、2、4…… 列
@@ -191,7 +191,7 @@ def save_figure(figure: Any, name: str) -> None:
 
 
 def draw_positions() -> None:
-    """左图把位置表的四列画成曲线：每个特征是一条波，编号越大越慢。右图用颜色画出前 100 行的正弦值：
+    """左图把位置表的四列画成曲线：每个特征是一条波，越靠后的特征变化越慢。右图用颜色画出前 100 行的正弦值：
     每个位置（每一行）的图案都不一样。
     """
     table = PositionEncoding(512).pe[0, :100].numpy()  # [100, 512]
@@ -199,7 +199,7 @@ def draw_positions() -> None:
     curves, picture = figure.subplots(1, 2)
     for feature in (100, 101, 160, 240):
         curves.plot(table[:, feature], label=in_figure(f"特征 {feature}", f"feature {feature}"))
-    curves.set_title(in_figure("每个特征是一条波，编号越大越慢", "Each feature is a wave; later ones are slower"))
+    curves.set_title(in_figure("每个特征是一条波，越靠后的特征变化越慢", "Each feature is a wave; later ones are slower"))
     curves.set(xlabel=in_figure("位置", "position"), ylabel=in_figure("取值", "value"), ylim=(-1.6, 1.1))
     curves.legend(loc="lower center", ncol=2)
     figure.colorbar(picture.imshow(table[:, 0::2], aspect="auto", cmap="RdBu_r"))

@@ -23,9 +23,10 @@ K^T 是 K 的转置。`d_k` 是查询和键的宽度，`d_v` 是值的宽度。�
 结果几乎不变。训练要减小误差，也就是输出与正确答案的差距。它靠的是梯度：某个参数或中间结果稍微变一点，
 误差会变多少。梯度接近 0，模型就几乎学不动。
 
-第 3 部分：多头注意力。线性层 `nn.Linear` 计算 x W + b，其中 W 和 b 是可学习的参数；这种变换也叫投影。
-三个投影把每个词的向量分别变成查询、键和值。一次注意力只能关注一种关系，所以我们把这些向量切成几个头（head），
-让它们各自做注意力：一个头也许在找主语，另一个在看前一个词。512 个特征分成 8 个头，每个头的 d_k = 64。
+第 3 部分：多头注意力。线性层 `nn.Linear(m, n)` 把每个词的 m 个特征变成 n 个：它计算 x W + b，
+其中 W 和 b 是可学习的参数；这种变换也叫投影。三个投影把每个词的向量分别变成查询、键和值。
+一次注意力只能关注一种关系，所以我们把这些向量切成几个头（head），让它们各自做注意力：一个头也许在找主语，
+另一个在看前一个词。512 个特征分成 8 个头，每个头的 d_k = 64。
 
 第 4 部分：前馈网络。注意力在词与词之间传递信息；前馈网络则单独加工每个词。它先把词向量变宽到 `d_ff` 个特征，
 再变回原来的宽度。中间是激活函数，也就是一个非线性的函数。我们用的是 ReLU，即 max(0, x)，它把负数变成 0。
@@ -65,7 +66,7 @@ from dm01_input import in_figure, set_up_chinese
 
 def padding_mask(ids: torch.Tensor, pad_id: int = 0) -> torch.Tensor:
     """填充掩码，是一个布尔张量：真实的词元是 True，填充是 False。"""
-    # 第 -1 维是最后一维，第 -2 维是倒数第二维。新插入的维度大小为 1，会广播给每个查询。
+    # 第 -1 维是最后一维，第 -2 维是倒数第二维。新插入的维度大小为 1，会广播给每个要看别人的词。
     return (ids != pad_id).unsqueeze(-2)  # [batch, length] -> [batch, 1, length]
 
 
@@ -296,7 +297,7 @@ if __name__ == "__main__":
     x = use_position()
     mask = padding_mask(torch.tensor(SOURCE_IDS))
     causal = subsequent_mask(4)
-    print("第 1 部分：掩码。1 表示可以看，0 表示遮住。")
+    print("第 1 部分：掩码。1 表示可以看，0 表示遮住。每一行对应一个要看别人的词。")
     show(f"填充掩码 {list(mask.shape)}", mask.int().tolist())  # int() 把 True 和 False 变成 1 和 0
     show(f"因果掩码 {list(causal.shape)}", causal.int().tolist())
 
@@ -304,7 +305,7 @@ if __name__ == "__main__":
     for word, vector in (("吃", [3.0, 0.0]), ("手机", [0.0, 3.0])):
         sentence = torch.tensor([[1.0, 1.0], vector])  # 每个向量同时充当自己的查询、键和值
         output, weights = attention(sentence, sentence, sentence)
-        show(f"旁边的词：{word} {vector}", output[0])
+        show(f"挨着{word} {vector}，苹果变成", output[0])
 
     print("用 4 个宽度为 2 的词，把同一个公式再算一遍：")
     q = torch.tensor([[1.0, 0], [0, 1], [1, 1], [0, 0]])
@@ -325,7 +326,7 @@ if __name__ == "__main__":
     unscaled = F.softmax(scores, dim=-1)
     scaled = F.softmax(scores / math.sqrt(64), dim=-1)
     show("最大的权重，不缩放", unscaled.amax(dim=-1).mean())  # amax 沿某一维取最大值
-    show("最大的权重，除以 sqrt(64)", scaled.amax(dim=-1).mean())
+    show("最大的权重，分数先除以 sqrt(64)", scaled.amax(dim=-1).mean())
 
     print("\n第 3 部分：多头注意力每一步的形状。")
     mha = MultiHeadAttention(512, 8)

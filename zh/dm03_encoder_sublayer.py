@@ -11,7 +11,8 @@
     后归一化（论文）：            LayerNorm(x + Dropout(Sublayer(x)))
     前归一化（后来的多数模型）：  x + Dropout(Sublayer(LayerNorm(x)))
 
-前归一化（pre-norm）完全不碰经过加号的那条直通路径，所以很深的模型用它，比用后归一化（post-norm）更容易训练。
+前归一化（pre-norm）把 x 原样加到输出上，不对这个 x 做归一化，所以很深的模型用它，
+比用后归一化（post-norm）更容易训练。
 
 （选读）为什么不用图像模型里常用的批归一化（BatchNorm）？它对每个特征在整个批次上求平均，
 一个词的结果就会受到其他句子及其填充的影响。层归一化每次只看一个词。
@@ -68,7 +69,8 @@ def gradient_sizes(x: torch.Tensor, sublayers: "list[FeedForward]", residual: bo
         results.append(x + f(x) if residual else f(x))
     error = results[-1].sum()  # 求梯度需要一个最终的数；这里用总和代替真实模型的误差
     gradients = torch.autograd.grad(error, results)  # 这个数随每一层的结果变化多少
-    # 梯度的大小就是它作为向量的长度。double() 转成 64 位浮点数，才存得下极小的数。
+    # 张量里每个数各有一个梯度；把它们平方、求和、再开方，就是梯度的大小。double() 转成 64 位浮点数，
+    # 才存得下极小的数。
     return [gradient.double().square().sum().sqrt().item() for gradient in gradients]  # item() 取出普通的 Python 数字
 
 
@@ -96,8 +98,8 @@ if __name__ == "__main__":
     show("注意力、相加和归一化之后", output.shape)
 
     print("\n归一化之后，句子里的 4 个词各自都是均值 0、方差 1：")
-    show("输入的均值", x[0].mean(dim=-1))
-    show("输入的方差", x[0].var(dim=-1, unbiased=False))  # unbiased=False 表示除以 n，与层归一化一致
+    show("一份输入的均值", x[0].mean(dim=-1))
+    show("一份输入的方差", x[0].var(dim=-1, unbiased=False))  # unbiased=False 表示除以 n，与层归一化一致
     show("输出的均值", output[0].mean(dim=-1))
     show("输出的方差", output[0].var(dim=-1, unbiased=False))
 
@@ -109,7 +111,7 @@ if __name__ == "__main__":
         show(f"用{name}时的最大变化", change.abs().max())
 
     sublayers = [FeedForward(512, 512, dropout_p=0.0) for _ in range(30)]
-    print(f"\n经过 {len(sublayers)} 个子层 f（不加归一化），传回输入的梯度有多大：")
+    print(f"\n梯度在输出处的大小，以及往回经过 {len(sublayers)} 个子层 f（没有归一化）后，在输入处的大小：")
     plain = gradient_sizes(x, sublayers, residual=False)
     residual = gradient_sizes(x, sublayers, residual=True)
     show("起点（输出处）的大小", f"{plain[-1]:.1e}")  # 6.4e+01 表示 6.4 乘以 10 的 1 次方

@@ -92,7 +92,7 @@ if __name__ == "__main__":
     show("目标句的编号", target.shape)
     show("解码器的输出", use_decoder().shape)
 
-    print("\n把目标句右移一位（目标句的词表里，1 是起始词元，2 是结束词元）：")
+    print("\n读入的词和要预测的词错开一位（目标句的词表里，1 是起始词元，2 是结束词元）：")
     sentence = TARGET_IDS[0] + [2]
     show("完整的句子", sentence)
     show("解码器读入 [:-1]", sentence[:-1])

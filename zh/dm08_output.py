@@ -67,8 +67,8 @@ if __name__ == "__main__":
     show("这个词的概率", probabilities.amax(dim=-1))
 
     print("\n训练之前的损失，和均匀地猜差不多：")
-    show("第一个词应是 57 时的损失", -log_probabilities[0, 0, 57])
+    show("正确的词是 57 时，位置 0 的损失", -log_probabilities[0, 0, 57])
     # 单个词的损失全凭运气，所以让每个词轮流当正确的词，再把损失取平均。
-    show("这个模型的损失", -log_probabilities.mean())
+    show("这个模型的平均损失", -log_probabilities.mean())
     vocab_size = log_probabilities.size(-1)
     show(f"均匀猜测的损失：ln {vocab_size}", round(math.log(vocab_size), 4))
