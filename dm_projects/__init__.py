@@ -1,1 +1,1 @@
-"""Projects to copy, one for each usual homework. Start with `python -m dm_projects.p1_text`."""
+"""Projects to copy, one for each usual homework. Start with `python -m dm_projects.p0_reverse`."""
