@@ -305,7 +305,8 @@ if __name__ == "__main__":
     outputs = translate(model, source_vocab, target_vocab, [source for source, _ in test_pairs])
     for (source, target), output in list(zip(test_pairs, outputs))[:: 1 + len(outputs) // 4]:
         print(f"source     {source}\nreference  {target}\nmodel      {output}\n")
-    score = bleu([tokenize(output) for output in outputs], [tokenize(target) for _, target in test_pairs])
+    written = [tokenize(output.replace("<unk>", " unk ")) for output in outputs]  # one token, not three
+    score = bleu(written, [tokenize(target) for _, target in test_pairs])
     show("test BLEU", f"{score:.1f}")
     draw_curves(history, f"{run}_curves.png")
     draw_alignment(model, source_vocab, target_vocab, test_pairs[0][0], f"{run}_alignment.png")

@@ -283,11 +283,11 @@ def show_table(runs: "list[dict[str, Any]]", names: "list[str]") -> None:
         line = f"{name:<20}"
         for column, digits in (("loss", 3), ("BLEU", 1)):
             scores = scores_of(runs, name, column)
-            deviation = math.sqrt(variance(scores)) if len(scores) > 1 else math.nan
+            deviation = f"+/- {math.sqrt(variance(scores)):.{digits}f}" if len(scores) > 1 else ""
             reference = scores_of(runs, names[0], column)
             lower_is_better = column == "loss"
             comparison = "" if name == names[0] else verdict(scores, reference, lower_is_better, limit)
-            line += f"{mean(scores):>7.{digits}f} +/- {deviation:<5.{digits}f}  {comparison:<27}"
+            line += f"{mean(scores):>7.{digits}f} {deviation:<9}  {comparison:<27}"
         print(line.rstrip())
     print(f"A difference counts if p < {limit:.4f}. This noise is the seeds' alone: another split has other scores.")
 
@@ -299,7 +299,7 @@ def draw_variants(runs: "list[dict[str, Any]]", names: "list[str]", epochs: int,
     x = range(1, epochs + 1)
     for number, name in enumerate(names):
         curves = [scores_of(runs, name, f"loss after epoch {epoch}") for epoch in x]  # [epochs, seeds]
-        axes.plot(x, curves, color=f"C{number}", linewidth=0.7, alpha=0.4)
+        axes.plot(x, curves, ".-", color=f"C{number}", linewidth=0.7, alpha=0.4)
         axes.plot(x, [mean(losses) for losses in curves], "o-", color=f"C{number}", label=name)
     axes.set(title="Each seed (thin), and their mean (thick)", xlabel="epoch", ylabel="validation loss")
     axes.set(xticks=x[:: 1 + epochs // 15])
@@ -349,7 +349,8 @@ if __name__ == "__main__":
                 model = builders[name](len(source_vocab), len(target_vocab)).to(device)
                 curve = train_variant(model, train_batches, valid_batches, args.epochs, args.lr)
                 outputs = translate(model, source_vocab, target_vocab, sources)
-                score = bleu([tokenize(output) for output in outputs], references)
+                written = [tokenize(output.replace("<unk>", " unk ")) for output in outputs]  # one token, not three
+                score = bleu(written, references)
                 if not math.isfinite(curve[-1]):  # the model diverged, and its translations mean nothing
                     score = math.nan
                 run = dict(variant=name, seed=seed, parameters=count_parameters(model), loss=curve[-1], BLEU=score)

@@ -90,6 +90,8 @@ class AdamW(torch.optim.Optimizer):
         eps: float = 1e-8,
         weight_decay: float = 0.01,
     ) -> None:
+        if min(lr, eps, weight_decay, *betas) < 0 or max(betas) >= 1:
+            raise ValueError("no setting may be negative, and each beta must be below 1")
         super().__init__(params, dict(lr=lr, betas=betas, eps=eps, weight_decay=weight_decay))
 
     @torch.no_grad()
@@ -118,6 +120,8 @@ class AdamW(torch.optim.Optimizer):
 @torch.no_grad()
 def clip_gradients(parameters: "Iterable[torch.Tensor]", max_norm: float) -> float:
     """Scale the gradients in place, so that their joint norm is at most `max_norm`. Return the norm before that."""
+    if isinstance(parameters, torch.Tensor):
+        parameters = [parameters]
     gradients = [weight.grad for weight in parameters if weight.grad is not None]
     norm = math.sqrt(sum(gradient.square().sum().item() for gradient in gradients))
     if norm > max_norm:

@@ -156,5 +156,6 @@ def open_saved(path: "str | Path") -> "Iterator[dict[str, Any]]":
         cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
         raise ValueError(
             f"{path} was trained with other code than this `load` uses ({cause}). Use the `load` of the file that "
-            "trained it. If you changed the model there, make that change in its `build_model`"
+            "trained it. If you changed the model there, make that change in its `build_model`. "
+            "If you have edited a lesson or another imported file since, undo that"
         ) from None

@@ -80,10 +80,12 @@ def hints() -> dict[str, list[str]]:
             tr("Return two tensors: the mix, then the weights."),
         ],
         "MultiHeadAttention.forward": [
+            tr("Project query, key and value, and split each into heads. That gives the shapes below."),
             tr("There may be more keys than queries, or fewer."),
             tr("mask may be None. If not, give `attention` self.align_mask(mask, batch, queries, keys)."),
             tr("Keep the weights as self.attn = weights.detach(): the demos read them. Return only the output."),
         ],
+        "MultiHeadAttention.merge_heads": [tr("Swap two axes first, then reshape.")],
         "LayerNorm.forward": [tr("Work along the last axis: the demos also pass an x with only one or two axes.")],
         "clones": [tr("Return an nn.ModuleList. copy.deepcopy copies a module with its parameters.")],
         "SublayerConnection.forward": [
@@ -141,8 +143,8 @@ def sets_a_local(statement: ast.stmt) -> bool:
 
 
 def shape_hints(lines: list[str]) -> Iterator[str]:
-    """`scores = ...  # [queries, keys]` becomes `# scores: [queries, keys]`."""
+    """`scores = ...  # [queries, keys]` becomes `# scores -> [queries, keys]`: the shape to make, not the one given."""
     for line in lines:
         match = re.match(r"\s*(return\b|[\w.]+(?= = )).*?  # (\[.*)", line)
         if match:
-            yield f"# {match.group(1)}: {match.group(2)}"
+            yield f"# {match.group(1)} -> {match.group(2)}"

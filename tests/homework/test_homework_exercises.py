@@ -46,7 +46,7 @@ def test_the_exercises_keep_docstrings_and_shapes_but_not_the_answers(tmp_path):
     exercises_command(str(tmp_path))
     text = "".join(file.read_text(encoding="utf-8") for file in tmp_path.iterdir())
     assert "Mix the values by how well each key fits each query" in text
-    assert "# scores: [..., queries, keys]" in text
+    assert "# scores -> [..., queries, keys]" in text
     for answer in ("key.transpose(-2, -1)", "torch.sin(angle)", ".tril()", "F.log_softmax", "copy.deepcopy(module)"):
         assert answer not in text and any(answer in lesson(number) for number in range(1, 10))
 

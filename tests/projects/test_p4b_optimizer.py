@@ -93,3 +93,16 @@ def test_our_pieces_train_the_gpt_to_torchs_losses_and_project_4_loads_it(tmp_pa
     assert torch.equal(
         p4_gpt.load(Path("runs/p4b_toy.pt"))[0].generator.linear.weight, run.model.generator.linear.weight
     )
+
+
+def test_one_tensor_is_clipped_like_a_list_of_one():
+    weight = torch.ones(4, requires_grad=True)
+    weight.grad = torch.full((4,), 3.0)
+    assert clip_gradients(weight, 1.0) == 6.0 and weight.grad.norm().item() == pytest.approx(1.0, abs=1e-5)
+
+
+@pytest.mark.parametrize("settings", [dict(lr=-1.0), dict(betas=(0.9, 1.0))])
+def test_impossible_settings_are_refused_as_torch_refuses_them(settings):
+    for kind in (AdamW, torch.optim.AdamW):
+        with pytest.raises(ValueError):
+            kind([torch.ones(1, requires_grad=True)], **settings)
