@@ -241,6 +241,12 @@ def bleu(outputs: "list[list[str]]", references: "list[list[str]]") -> float:
     return 100 * brevity_penalty * product ** (1 / 4)
 
 
+def bleu_of_texts(outputs: "list[str]", references: "list[str]") -> float:
+    """BLEU of what `translate` wrote."""
+    outputs = [output.replace("<unk>", " unk ") for output in outputs]  # else `tokenize` cuts it into three tokens
+    return bleu([tokenize(output) for output in outputs], [tokenize(reference) for reference in references])
+
+
 def score_pairs(model: EncoderDecoder, source_vocab: Vocabulary, target_vocab: Vocabulary, *pairs: Any) -> tuple:
     """From texts to scores. A few are saved as the model's FINGERPRINT, so `load` notices if the code has changed."""
     ids = [(encode(source, source_vocab), encode(target, target_vocab)) for source, target in pairs]
@@ -305,8 +311,7 @@ if __name__ == "__main__":
     outputs = translate(model, source_vocab, target_vocab, [source for source, _ in test_pairs])
     for (source, target), output in list(zip(test_pairs, outputs))[:: 1 + len(outputs) // 4]:
         print(f"source     {source}\nreference  {target}\nmodel      {output}\n")
-    written = [tokenize(output.replace("<unk>", " unk ")) for output in outputs]  # one token, not three
-    score = bleu(written, [tokenize(target) for _, target in test_pairs])
+    score = bleu_of_texts(outputs, [target for _, target in test_pairs])
     show("test BLEU", f"{score:.1f}")
     draw_curves(history, f"{run}_curves.png")
     draw_alignment(model, source_vocab, target_vocab, test_pairs[0][0], f"{run}_alignment.png")

@@ -56,7 +56,15 @@ from dm09_transformer import make_model
 from dm_projects.drawing import save_new_figure
 from dm_projects.helpers import count_parameters, p_value, parse_arguments, progress
 from dm_projects.p1_text import Vocabulary, batches_by_length, split, tokenize
-from dm_projects.p2_translate import bleu, encode, evaluate, make_optimizer, teacher_forcing, train_epoch, translate
+from dm_projects.p2_translate import (
+    bleu_of_texts,
+    encode,
+    evaluate,
+    make_optimizer,
+    teacher_forcing,
+    train_epoch,
+    translate,
+)
 from dm_projects.reading import read_pairs, short_pairs
 from dm_projects.saving import name_run, save_table
 
@@ -333,7 +341,7 @@ if __name__ == "__main__":
     valid_batches = batches_by_length(valid_ids, BATCH_SIZE)
     translated = sorted(valid_pairs[:TRANSLATED], key=lambda pair: len(pair[0]))  # sorted, so there is less padding
     sources = [source for source, _ in translated]
-    references = [tokenize(target) for _, target in translated]
+    references = [target for _, target in translated]
     show("training and validation pairs", [len(train_pairs), len(valid_pairs)])
     show("source and target vocabulary", [len(source_vocab), len(target_vocab)])
 
@@ -349,8 +357,7 @@ if __name__ == "__main__":
                 model = builders[name](len(source_vocab), len(target_vocab)).to(device)
                 curve = train_variant(model, train_batches, valid_batches, args.epochs, args.lr)
                 outputs = translate(model, source_vocab, target_vocab, sources)
-                written = [tokenize(output.replace("<unk>", " unk ")) for output in outputs]  # one token, not three
-                score = bleu(written, references)
+                score = bleu_of_texts(outputs, references)
                 if not math.isfinite(curve[-1]):  # the model diverged, and its translations mean nothing
                     score = math.nan
                 run = dict(variant=name, seed=seed, parameters=count_parameters(model), loss=curve[-1], BLEU=score)

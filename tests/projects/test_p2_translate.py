@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from dm09_transformer import make_model
 from dm_projects.p1_text import Vocabulary, make_loader, pad_batch
-from dm_projects.p2_translate import bleu, evaluate, greedy_decode, teacher_forcing, train, translate
+from dm_projects.p2_translate import bleu, bleu_of_texts, evaluate, greedy_decode, teacher_forcing, train, translate
 
 SENTENCES = st.lists(st.sampled_from("abcd"), max_size=9)
 EXAMPLES = [([1, 4, 5, 6, 2], [1, 7, 2]), ([1, 8, 2], [1, 4, 5, 6, 7, 2]), ([1, 6, 5, 2], [1, 8, 8, 2])]
@@ -35,6 +35,11 @@ def test_bleu_equals_sacrebleu_on_the_same_tokens(pairs):
 )
 def test_bleu_has_the_worked_values(output, expected):
     assert bleu([list(output)], [list("abcdef")]) == pytest.approx(expected)
+
+
+def test_an_unknown_word_is_one_wrong_token():
+    expected = 100 * (5 / 6 * 4 / 5 * 3 / 4 * 2 / 3) ** 0.25
+    assert bleu_of_texts(["a b c d e <unk>"], ["A b c d e f"]) == pytest.approx(expected)
 
 
 def test_the_loss_depends_on_neither_padding_nor_batch_size():

@@ -139,6 +139,6 @@ def test_a_variant_that_diverges_is_reported_beside_the_others(monkeypatch, caps
 def test_an_unknown_word_costs_as_much_bleu_as_any_wrong_word(monkeypatch):
     line = "outputs = translate(model, source_vocab, target_vocab, sources)"
     for word in ("<unk>", "wrong"):
-        almost = f"outputs = [' '.join(reference + [{word!r}]) for reference in references]"
+        almost = f"outputs = [reference + ' {word}' for reference in references]"
         run_copy("p2c_ablation", monkeypatch, {**SMALL, line: almost}, ["--variants", "baseline", "--seeds", 1])
     assert rows_of("p2c_toy.csv")[0]["BLEU"] == rows_of("p2c_toy_2.csv")[0]["BLEU"]
