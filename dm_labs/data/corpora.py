@@ -187,9 +187,9 @@ def check_single(value: Any, place: str, is_label: bool = False) -> None:
 def read_parallel(paths: list[Source], options: ReadOptions) -> list[Located]:
     (first, first_encoding), (second, second_encoding) = (read_text(path, options.encoding) for path in paths)
     left, right = lines_of(filled(first, paths[0])), lines_of(filled(second, paths[1]))
-    for path, lines in zip(paths, (left, right)):
-        if not options.as_is:
-            check_no_markup(lines, path)
+    if not options.as_is:
+        check_no_markup(left, paths[0])
+        check_no_markup(right, paths[1])
     while len(left) != len(right):  # blank lines at the end of the longer file are harmless
         longer = max(left, right, key=len)
         if longer[-1].strip():

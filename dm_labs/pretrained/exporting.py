@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from dataclasses import asdict
 from pathlib import Path
@@ -12,7 +11,7 @@ from dm_labs.pretrained.card import LAST_LINES, model_card
 from dm_labs.pretrained.configs import configs
 from dm_labs.pretrained.families import FAMILIES
 from dm_labs.pretrained.family import Family
-from dm_labs.reporting.outputs import BOM, CHECKSUMS, add_checksum, listed_checksums
+from dm_labs.reporting.outputs import BOM, CHECKSUMS, add_checksum, is_listed
 from dm_labs.system.atomic import replacing
 from dm_labs.system.console import say
 from dm_labs.system.errors import LabError, extra
@@ -59,10 +58,6 @@ def export_model(task: Any, out: Path, overwrite: bool = False) -> Path:
 def as_bytes(content: Any) -> bytes:
     text = content if isinstance(content, str) else json.dumps(content, indent=2) + "\n"
     return text.encode("utf-8", "replace")
-
-
-def is_listed(path: Path, data: bytes) -> bool:
-    return hashlib.sha256(data).hexdigest() in listed_checksums(path)
 
 
 def notes_in(card: Path) -> bytes | None:

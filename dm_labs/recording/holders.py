@@ -14,7 +14,7 @@ MOST_ITEMS, MOST_VISITS, MOST_DEPTH = 100, 2000, 6  # more than that is plain da
 CODE = (nn.Module, type, types.ModuleType, types.FunctionType, types.MethodType)  # their tensors are no results
 
 
-def held_tensors(value: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
+def named_tensors(value: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
     """Each tensor with its name, such as "result.scores". The items of a list or tuple share its name."""
     waiting = [(name, value, 0)]
     seen = set()
@@ -32,7 +32,7 @@ def held_tensors(value: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
 
 
 def tensors_held(value: Any) -> Iterator[Tensor]:
-    return (tensor for _, tensor in held_tensors(value))
+    return (tensor for _, tensor in named_tensors(value))
 
 
 def parts_of(value: Any) -> Iterable[tuple[str, Any]]:

@@ -15,7 +15,7 @@ import torch.nn as nn
 from torch import Tensor
 
 from dm_labs.recording import places
-from dm_labs.recording.holders import held_tensors, tensors_held
+from dm_labs.recording.holders import named_tensors, tensors_held
 from dm_labs.recording.observer import unobserved
 from dm_labs.recording.origins import Input
 from dm_labs.recording.statements import Statement, statement_at
@@ -180,7 +180,7 @@ class LineRecorder(TensorFollower):
         step.has_failed = False
 
     def values_of(self, made: dict[str, Any]) -> list[Value]:
-        found = [(key, x) for name, value in made.items() for key, x in held_tensors(value, name) if not x.is_nested]
+        found = [(key, x) for name, value in made.items() for key, x in named_tensors(value, name) if not x.is_nested]
         return [
             Value(name, tuple(x.shape), corners(x), self.origins.input_of(x), self.origins.axes_of(x), not_finite(x))
             for name, x in found[:MOST_VALUES]

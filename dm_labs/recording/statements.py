@@ -6,8 +6,9 @@ import ast
 import functools
 import linecache
 import re
-import warnings
 from typing import NamedTuple
+
+from dm_labs.system.parsing import parse_quietly
 
 
 class Statement(NamedTuple):
@@ -25,9 +26,7 @@ def statement_at(file: str, line: int) -> Statement:
 @functools.lru_cache(maxsize=64)
 def statements_of(source: str) -> dict[int, Statement]:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            nodes = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.stmt)]
+        nodes = [node for node in ast.walk(parse_quietly(source)) if isinstance(node, ast.stmt)]
     except (SyntaxError, ValueError):
         return {}
     lines = source.split("\n")

@@ -29,7 +29,7 @@ class Output(NamedTuple):
 
     def is_ours(self) -> bool:
         """Whether the file is just as one of our commands left it."""
-        return self.path.is_file() and hashlib.sha256(self.path.read_bytes()).hexdigest() in listed_checksums(self.path)
+        return self.path.is_file() and is_listed(self.path, self.path.read_bytes())
 
     def may_be_written(self) -> bool:
         if not self.path.is_file():
@@ -58,18 +58,20 @@ class Output(NamedTuple):
             add_checksum(self.path, data)  # before the file takes its place, so that a crash cannot leave it unlisted
 
 
-def listed_checksums(path: Path) -> set[str]:
-    """Those of every version that was written under this name."""
+def entry_for(path: Path, data: bytes) -> bytes:
+    return hashlib.sha256(data).hexdigest().encode() + b"  " + os.fsencode(path.name)
+
+
+def is_listed(path: Path, data: bytes) -> bool:
+    """Whether this is one of the versions that were written under this name."""
     listing = path.with_name(CHECKSUMS)
-    lines = listing.read_bytes().splitlines() if listing.is_file() else []
-    entries = (line.partition(b"  ") for line in lines)
-    return {checksum.decode("ascii", "replace") for checksum, _, name in entries if name == os.fsencode(path.name)}
+    return listing.is_file() and entry_for(path, data) in listing.read_bytes().splitlines()
 
 
 def add_checksum(path: Path, data: bytes) -> None:
     # Only appended to, so that two commands can write in one folder at once.
     with suppress(OSError), open(path.with_name(CHECKSUMS), "ab") as listing:
-        listing.write(hashlib.sha256(data).hexdigest().encode() + b"  " + os.fsencode(path.name) + b"\n")
+        listing.write(entry_for(path, data) + b"\n")
 
 
 def as_cell(value: Any) -> Any:

@@ -91,7 +91,8 @@ def as_notebook(program: Program) -> str:
     """The cells keep their outputs. A copied part gets a cell of its own."""
     notebook = notebook_of(program.main)
     parts = parts_by_cell(program)
-    cells = [code_cell(future_imports(program))] if future_imports(program) else []
+    future = future_imports(program)
+    cells = [code_cell(future)] if future else []
     for number, cell in enumerate(notebook["cells"], start=1):
         if number in parts and "".join(parts[number]).strip() != "".join(cell["source"]).strip():
             is_one = parts[number][0].lstrip().startswith("%%")  # such a line applies to its whole cell

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import re
-import warnings
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
@@ -16,6 +15,7 @@ from dm_labs.homework.bundling.scopes import global_mentions
 from dm_labs.homework.language import tr
 from dm_labs.homework.running.sources import Chunk
 from dm_labs.system.errors import LabError
+from dm_labs.system.parsing import parse_quietly
 
 MAIN_TESTS = [ast.dump(ast.parse(test).body[0]) for test in ("__name__ == '__main__'", "'__main__' == __name__")]
 
@@ -78,9 +78,7 @@ class File:
     def read(self, chunk: Chunk) -> None:
         """Cut the text into statements. Each has the comments above it, and the last has those below it too."""
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # such as of "C:\data" in a string
-                nodes = ast.parse(chunk.text).body or [ast.Pass(lineno=1, col_offset=0)]
+            nodes = parse_quietly(chunk.text).body or [ast.Pass(lineno=1, col_offset=0)]
         except SyntaxError as error:
             place = chunk.where(error.lineno or 1)
             raise LabError(tr("{place}: this is not valid Python ({cause})", place=place, cause=error.msg)) from None

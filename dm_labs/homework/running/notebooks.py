@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import ast
 import builtins
 import importlib
 import os
 import re
 import shlex
 import textwrap
-import warnings
 from typing import NamedTuple
+
+from dm_labs.system.parsing import parse_quietly
 
 IPYTHON_LINE = re.compile(
     r"(?P<indent>[ \t]*)(?P<targets>[\w, ]+=[ \t]*)?"
@@ -127,9 +127,7 @@ def as_python(command: str) -> str:
 def first_bad_line(lines: list[str]) -> int:
     """Its number from 1, or 0."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # "C:\data" in a string is not our business
-            ast.parse("\n".join(lines))
+        parse_quietly("\n".join(lines))
     except SyntaxError as error:
         return min(error.lineno or 0, len(lines))
     return 0

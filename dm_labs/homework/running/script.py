@@ -16,7 +16,7 @@ from dm_labs.homework.language import tr
 from dm_labs.homework.results import at
 from dm_labs.homework.running.child import Child, run_in_child
 from dm_labs.homework.running.notebooks import NeedsIPython, offer_ipythons_names
-from dm_labs.homework.running.sources import Chunk, Unreadable, homework_files, read_chunks
+from dm_labs.homework.running.sources import SUFFIXES, Chunk, Unreadable, homework_files, read_chunks
 from dm_labs.system.console import some
 from dm_labs.system.errors import LabError
 
@@ -32,7 +32,7 @@ def require_torch() -> None:
 
 def observe_in_child(observer: str, script: Path, arguments: Sequence[str], **options: Any) -> Any:
     """The child calls `observer`, a dotted name, with a `Script` and the options."""
-    if script.is_dir() or script.exists() and script.suffix.lower() not in (".py", ".ipynb"):
+    if script.is_dir() or script.exists() and script.suffix.lower() not in SUFFIXES:
         raise LabError(tr("{path} is not a .py file or a .ipynb notebook", path=script))
     try:
         read_chunks(homework_files(script)[0], str(script))

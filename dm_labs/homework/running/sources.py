@@ -7,7 +7,6 @@ import importlib.util
 import json
 import os
 import re
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from dm_labs.homework.results import Result
 from dm_labs.homework.running.notebooks import Line, WrittenFile, read_cell, without_magics
 from dm_labs.system.encodings import decode_name, detect_encoding
 from dm_labs.system.errors import LabError
+from dm_labs.system.parsing import parse_quietly
 
 SUFFIXES = (".py", ".ipynb")
 CLUTTER = ("__pycache__", "__MACOSX", "node_modules", "site-packages", "Thumbs.db", "desktop.ini")
@@ -66,9 +66,7 @@ class Chunk:
         while True:
             text = without_magics(text).python  # a script may have been pasted from a notebook
             try:
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore")  # "C:\data" in a string is not our business
-                    return on_the_cpu(ast.parse(text, self.path.name)), errors
+                return on_the_cpu(parse_quietly(text, self.path.name)), errors
             except SyntaxError as error:
                 lines = text.split("\n")
                 starts = [n for n, line in enumerate(lines) if re.match(r"class |def |import |from |\w+ *=", line)]
