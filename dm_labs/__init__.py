@@ -17,7 +17,7 @@ from dm_labs.system.errors import LabError
 from dm_labs.system.folders import user_path
 
 if TYPE_CHECKING:
-    from dm_labs.homework.grading import Grade
+    from dm_labs.homework.classroom.grading import Grade
     from dm_labs.homework.results import Result
     from dm_labs.tasks.base import Task
 
@@ -112,7 +112,7 @@ def exercises(
     folder: str | os.PathLike[str], *, lessons: int | Sequence[int] | None = None, lang: str | None = None
 ) -> None:
     """Write the nine lessons with their cores left blank; or blank only `lessons`, and give the earlier ones whole."""
-    from dm_labs.homework.exercises import exercises_command
+    from dm_labs.homework.classroom.exercises import exercises_command
 
     with speaking(lang):
         exercises_command(str(user_path(folder)), [lessons] if isinstance(lessons, int) else lessons)
@@ -120,12 +120,12 @@ def exercises(
 
 def check(path: Any, *, lang: str | None = None) -> list[Result]:
     """Check a file, folder or zip; or a class, function or model. Results have the keys of `check --json`."""
-    from dm_labs.homework.command import Report, check_path
+    from dm_labs.homework.checking.command import Report, check_path
 
     with speaking(lang):
         if isinstance(path, (str, os.PathLike)):
             return Report(check_path(user_path(path)))
-        from dm_labs.homework.live import check_object
+        from dm_labs.homework.checking.live import check_object
 
         return Report(check_object(path))
 
@@ -189,7 +189,7 @@ def grade(
     overwrite: bool = False,
 ) -> list[Grade]:
     """Check each entry of a folder, and write the table. Each grade has a `student` and their `results`."""
-    from dm_labs.homework import grading
+    from dm_labs.homework.classroom import grading
     from dm_labs.reporting import notebook
 
     required = [require] if isinstance(require, str) else require

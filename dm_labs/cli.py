@@ -263,21 +263,21 @@ def spoken(arguments: argparse.Namespace) -> ContextManager[None]:
 
 
 def exercises(arguments: argparse.Namespace) -> int:
-    from dm_labs.homework.exercises import exercises_command
+    from dm_labs.homework.classroom.exercises import exercises_command
 
     with spoken(arguments):
         return exercises_command(arguments.folder, arguments.lessons)
 
 
 def check(arguments: argparse.Namespace) -> int:
-    from dm_labs.homework.command import check_command
+    from dm_labs.homework.checking.command import check_command
 
     with spoken(arguments):
         return check_command(arguments.path, arguments.json)
 
 
 def grade(arguments: argparse.Namespace) -> None:
-    from dm_labs.homework import grading
+    from dm_labs.homework.classroom import grading
 
     with spoken(arguments):
         folder, out = user_path(arguments.folder), user_path(arguments.out)

@@ -14,7 +14,15 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any, Iterator
 
-from dm_labs.homework.passages import by_mark, chinese_code, chinese_script, mark, paragraphs, translations, words_in
+from dm_labs.homework.classroom.passages import (
+    by_mark,
+    chinese_code,
+    chinese_script,
+    mark,
+    paragraphs,
+    translations,
+    words_in,
+)
 from docs.notebooks.layout import DIAGRAMS, PLACES, WORDS
 from docs.notebooks.script import Block, blocks, in_teaching_order
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from dm_labs.homework.checker import check
+from dm_labs.homework.checking.checker import check
 from dm_labs.homework.pieces import LESSON_MODULES, LESSONS_FOLDER, PIECES
 
 CORRECT = Path(__file__).parent / "correct"

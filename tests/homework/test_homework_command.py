@@ -7,10 +7,10 @@ import sys
 import pytest
 from homework_samples import IMPORTS, source_of
 
-from dm_labs.homework import command
-from dm_labs.homework.command import check_command
+from dm_labs.homework.checking import command
+from dm_labs.homework.checking.command import check_command
+from dm_labs.homework.checking.runner import LIMITS, check_in_child
 from dm_labs.homework.results import Result
-from dm_labs.homework.runner import LIMITS, check_in_child
 from dm_labs.system.errors import LabError
 
 NORM = source_of(2, "LayerNorm")

@@ -11,7 +11,7 @@ from homework_samples import TAUGHT, edit, lesson, pieces_with, results_for
 
 import dm_labs
 from dm02_encoder_element import attention, subsequent_mask
-from dm_labs.homework.exercises import exercises_command, hints
+from dm_labs.homework.classroom.exercises import exercises_command, hints
 from dm_labs.homework.pieces import LESSON_MODULES, LESSONS_FOLDER
 from dm_labs.system.errors import LabError
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 from homework_samples import IMPORTS, check_text, pieces_with, results_for, source_of
 
-from dm_labs.homework.checker import check
+from dm_labs.homework.checking.checker import check
 from dm_labs.homework.running import sources
 from dm_labs.system.errors import LabError
 

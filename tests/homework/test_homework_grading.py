@@ -11,8 +11,8 @@ import pytest
 from homework_samples import IMPORTS, source_of
 
 import dm_labs
-from dm_labs.homework import grading
-from dm_labs.homework.runner import check_in_child
+from dm_labs.homework.checking.runner import check_in_child
+from dm_labs.homework.classroom import grading
 from dm_labs.homework.running import archives
 
 RIGHT = IMPORTS + source_of(2, "LayerNorm")

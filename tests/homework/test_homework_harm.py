@@ -9,7 +9,7 @@ import pytest
 from homework_samples import IMPORTS, needs_landlock, source_of
 from lab_helpers import contents, start
 
-from dm_labs.homework.runner import check_in_child
+from dm_labs.homework.checking.runner import check_in_child
 
 NORM = source_of(2, "LayerNorm")
 ACCIDENTS = [
@@ -108,7 +108,9 @@ def test_a_looping_child_ends_when_its_parent_is_killed(tmp_path, loop):
 
     (tmp_path / "hw.py").write_text(f"{IMPORTS}import os\nos.mkdir(f'pid-{{os.getpid()}}')\n{loop}\n{NORM}")
     limits = {"statement": 1.0, "piece": 1.0, "import": 20.0}
-    program = f"from dm_labs.homework.runner import *; check_in_child(Path({str(tmp_path / 'hw.py')!r}), {limits})"
+    program = (
+        f"from dm_labs.homework.checking.runner import *; check_in_child(Path({str(tmp_path / 'hw.py')!r}), {limits})"
+    )
     parent = start("-c", program, TMPDIR=str(tmp_path))
     (mark,) = wait_for(lambda: list(tmp_path.glob("dm-*/files/**/pid-*")))
     time.sleep(0.3)  # for the loop to begin

@@ -45,7 +45,7 @@ WRITTEN = [
 def run(cli, monkeypatch):
     """Run a command beside a model, a table and a class. The checker itself is tested elsewhere."""
     found = [Result("LayerNorm", "wrong", "its mean is not 0.", "a.py:1", "", "a.py", 1)]
-    monkeypatch.setattr("dm_labs.homework.grading.results_and_note", lambda *_: (list(found), ""))
+    monkeypatch.setattr("dm_labs.homework.classroom.grading.results_and_note", lambda *_: (list(found), ""))
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, file, **__: file.write(b"a quick picture"))
     shutil.copytree(MODEL.with_name("translate"), "translate")
     shutil.copytree(MODEL, MODEL.name)

@@ -12,6 +12,7 @@ from typing import Any, Container, NamedTuple
 import torch
 from torch import Tensor
 
+from dm_labs.homework.dependence.reader import Source
 from dm_labs.homework.diagnosing.answers import Answers
 from dm_labs.recording.graph import Graph, Operation
 from dm_labs.recording.observer import are_positions
@@ -38,12 +39,10 @@ def find_padding(ids: Tensor, named: Container[int | None]) -> Tensor | None:
 
 
 @dataclass(eq=False)
-class Stream:
+class Stream(Source):
     """One input, such as the source or the target."""
 
-    operation: Operation
-    named_ids: Container[int | None]
-    batch_axis: int | None = None
+    named_ids: Container[int | None] = ()
 
     @property
     def values(self) -> Tensor:
@@ -52,9 +51,6 @@ class Stream:
     @property
     def is_text(self) -> bool:
         return self.operation.name == "embedding"
-
-    def batch_first(self, x: Tensor) -> Tensor:
-        return x.transpose(0, 1) if self.batch_axis == 1 else x
 
     @property
     def padding(self) -> Tensor | None:
@@ -102,7 +98,9 @@ class Layout:
         entries = [
             one for one in before if "input" in one.details and len(one.batched_shape) > (one.name == "embedding") + 1
         ]
-        self.streams = [Stream(one, named_ids) for one in entries if not are_positions(one.details["input"].values)]
+        self.streams = [
+            Stream(one, None, named_ids) for one in entries if not are_positions(one.details["input"].values)
+        ]
         self.possible = self.find_placings(answers, before)
         self.shift, self.fitting = self.find_shift(answers.targets[self.chosen])
         if self.shift not in (None, 0):

@@ -1,59 +1,28 @@
-"""What does an answer depend on? Its gradient is 0 at every input that it did not read."""
+"""Does an answer read what it should, and nothing else?"""
 
 from __future__ import annotations
 
 import math
-from typing import Callable, Iterator
+from typing import Iterator
 
 import torch
 from torch import Tensor
 
+from dm_labs.homework.dependence.reader import Reader, future_of, mixes_rows
 from dm_labs.homework.diagnosing.answers import Answers
 from dm_labs.homework.diagnosing.findings import Seen, unchecked
 from dm_labs.homework.diagnosing.layout import Layout, Placing, Stream
 from dm_labs.homework.language import tr
-from dm_labs.recording.graph import Graph, Operation, strengths
+from dm_labs.recording.graph import Graph, Operation
 from dm_labs.recording.observer import ATTENTIONS
 from dm_labs.recording.places import Stack
 
 READING = ("batch_mixed", "future_read", "padding_read", "source_unused")
 RESHAPES = ("view", "reshape", "flatten", "unflatten")
-SPLITS = ("split", "chunk", "unbind")  # only the first of their results is seen
-ROUNDING = 1e-6  # a gradient this much smaller than the largest beside it is taken for 0
 
 
-class Reader:
-    """What some answers read, at the inputs and on the way there."""
-
-    def __init__(self, graph: Graph, answers: Answers, layout: Layout, chosen: Tensor) -> None:
-        self.graph = graph
-        inputs = [stream.operation for stream in layout.streams]
-        between = [one for one in graph.before(answers.scores) if len(one.batched_shape) == 3]
-        sizes = strengths(answers.loss, inputs, between, answers.scores, answers.seed(chosen))
-        self.is_finite = all(bool(size.isfinite().all()) for size in sizes.values())
-        self.read = {operation: size > ROUNDING * size.max() for operation, size in sizes.items()}
-
-    def of(self, stream: Stream) -> Tensor:
-        """[batch, length]"""
-        nothing = torch.zeros(stream.operation.batched_shape[:2], dtype=torch.bool)
-        return stream.batch_first(self.read.get(stream.operation, nothing))
-
-    def crossing(self, stream: Stream, is_bad: Callable[[Tensor], bool], any_length: bool = False) -> Operation | None:
-        """The last operation that lets something through: its input is read where it should not be, its output not."""
-        batch, length = self.of(stream).shape
-        later = self.graph.after(stream.operation)
-        rows = {}
-        for operation in (one for one in later if one in self.read and one.name not in SPLITS):
-            for read in (stream.batch_first(self.read[operation]), stream.batch_first(self.read[operation]).T):
-                if operation not in rows and len(read) == batch and (any_length or read.size(1) == length):
-                    rows[operation] = read
-        bad = [operation for operation, read in rows.items() if is_bad(read)]
-        users = self.graph.after(bad[-1])[1:] if bad else []
-        if not users:
-            return None
-        end = next((one for one in users if one in rows), users[-1])
-        between = [one for one in self.graph.operations if bad[-1].order < one.order <= end.order]
-        return next((one for one in between if one.name in ATTENTIONS), users[0])
+def reader_for(graph: Graph, answers: Answers, layout: Layout, chosen: Tensor) -> Reader:
+    return Reader(graph, answers.loss, answers.scores, answers.seed(chosen), layout.streams)
 
 
 def blame(crossing: Operation | None, otherwise: Stack) -> Stack:
@@ -101,11 +70,11 @@ def check_batch(reader: Reader, layout: Layout, call: Stack) -> Seen:
 
         def is_bad(read: Tensor, both_axes: bool = not is_known) -> bool:
             both_axes = both_axes or read.size(0) == read.size(1)
-            return int(read.any(1).sum()) > 1 and (not both_axes or int(read.any(0).sum()) > 1)
+            return mixes_rows(read) and (not both_axes or mixes_rows(read.T))
 
         crossing = reader.crossing(stream, is_bad, any_length=is_known or not layout.possible)
         has_batch = (stream.is_text and layout.possible) or read.shape == (layout.examples, layout.examples)
-        reads_others = int(read.any(1).sum()) > 1 if is_known else is_bad(read) and has_batch
+        reads_others = mixes_rows(read) if is_known else is_bad(read) and has_batch
         # A [CLS] that looks along the batch sees only the other [CLS] vectors, and so no input at all.
         if reads_others or (is_known and not read.any() and crossing and crossing.name in ATTENTIONS):
             message = tr(
@@ -133,36 +102,29 @@ def one_for_each_sentence(placing: Placing) -> Tensor:
     return torch.tensor(sorted(chosen.values()))
 
 
-def future_of(placing: Placing, indices: Tensor, shape: torch.Size) -> Tensor:
-    """[batch, length]: the positions after those of these answers."""
-    future = torch.zeros(shape, dtype=torch.bool)
-    future[placing.sentences[indices]] = torch.arange(shape[1]) > placing.positions[indices, None]
-    return future
-
-
 def check_future(reader: Reader, layout: Layout, indices: Tensor, call: Stack) -> Seen:
     """In a copying task, the source holds the answers too. So it is enough that one such stream is read causally."""
     leaks = []
     for placing in (one for one in layout.shifted if one.stream.batch_axis is not None):
         read = reader.of(placing.stream)
-        future = future_of(placing, indices, read.shape)
+        future = future_of(placing.sentences[indices], placing.positions[indices], read.shape)
         if future.any() and read.any():
-            if not (read & future).any():
+            leak = reader.leak(placing.stream, future)
+            if leak is None:
                 return Seen("future_read", "ok", tr("No answer depends on a later token."))
-            leaks.append((placing, future, (read & future).nonzero()[0].tolist()))
+            leaks.append((placing, leak))
     if not leaks:
         return Seen("future_read", "unchecked", tr("The targets are not the next tokens of an input."))
-    placing, future, (sentence, later) = leaks[-1]
+    placing, leak = leaks[-1]
     message = tr(
         "The answer at position {position} depends on the input at position {later}, which comes after it. So the "
         "model can copy its targets: the loss falls fast, and what it writes is nonsense. Attention needs a causal "
         "mask, and its softmax must run over the keys, dim=-1. In PyTorch's own layers, True or -inf hides; in the "
         "lessons', 0 hides.",
-        position=int(placing.positions[indices][placing.sentences[indices] == sentence][0]),
-        later=later,
+        position=int(placing.positions[indices][placing.sentences[indices] == leak.row][0]),
+        later=leak.position,
     )
-    crossing = reader.crossing(placing.stream, lambda read: bool((read & future).any()))
-    return Seen("future_read", "wrong", message, blame(crossing, call))
+    return Seen("future_read", "wrong", message, blame(leak.crossing, call))
 
 
 def check_padding(graph: Graph, answers: Answers, layout: Layout, compared: set[int], call: Stack) -> Seen:
@@ -174,20 +136,19 @@ def check_padding(graph: Graph, answers: Answers, layout: Layout, compared: set[
         real = real if padding is None else ~padding[placing.sentences, placing.positions]
         early = placing.positions <= placing.positions[real].float().quantile(0.3) if real.any() else real
         chosen = chosen[real & early]
-    reader = Reader(graph, answers, layout, chosen) if padded and len(chosen) else None
+    reader = reader_for(graph, answers, layout, chosen) if padded and len(chosen) else None
     verdict = Seen("padding_read", "unchecked", tr("No padding was seen."))
     for stream in padded if reader else []:
         padding = stream.sure_padding
         assert reader is not None and padding is not None
-        if (reader.of(stream) & padding).any():
+        if leak := reader.leak(stream, padding):
             message = tr(
                 "An answer depends on the padding (id {pad}), so it changes with the other sentences' lengths. Hide "
                 "the padding in every attention that reads this input, and leave it out of a mean or a maximum.",
                 pad=stream.pad_id,
             )
-            crossing = reader.crossing(stream, lambda read, padding=padding: bool((read & padding).any()))  # type: ignore[misc]
             is_unmeant = stream.pad_id in compared  # the script itself looks for the padding
-            return Seen("padding_read", "wrong" if is_unmeant else "suspect", message, blame(crossing, call))
+            return Seen("padding_read", "wrong" if is_unmeant else "suspect", message, blame(leak.crossing, call))
         if (reader.of(stream).any(1) & padding.any(1)).any():
             verdict = Seen("padding_read", "ok", tr("No answer depends on the padding."))
     return verdict
@@ -232,7 +193,7 @@ def check_reading(
     if is_contrastive or any(operation.name == "batch_norm" for operation in graph.operations):
         yield from unchecked(tr("BatchNorm, or a contrastive loss, mixes the examples on purpose."), *READING)
         return
-    single = Reader(graph, answers, layout, layout.chosen[len(layout.chosen) // 2][None])
+    single = reader_for(graph, answers, layout, layout.chosen[len(layout.chosen) // 2][None])
     if not single.is_finite:
         raise FloatingPointError
     batch = check_batch(single, layout, call)
@@ -244,7 +205,7 @@ def check_reading(
         lone = [axis for axis in (0, 1) if single.of(stream).any(1 - axis).sum() == 1]
         stream.batch_axis = lone[0] if len(lone) == 1 else None  # what an answer reads along is taken for the length
     indices = one_for_each_sentence(layout.shifted[0]) if layout.shifted else torch.arange(len(layout.chosen))
-    several = Reader(graph, answers, layout, layout.chosen[indices])
+    several = reader_for(graph, answers, layout, layout.chosen[indices])
     future = check_future(several, layout, indices, call)
     if layout.shift == 0 and future.verdict == "wrong":  # a model that copies its input may be meant to see all of it
         future = future._replace(verdict="unchecked", message=tr("The targets are not the next tokens of an input."))

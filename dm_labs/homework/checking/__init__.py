@@ -1,0 +1,1 @@
+"""`check`: find the pieces in a student's code, call each once, and judge what it computes."""

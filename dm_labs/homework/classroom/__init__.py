@@ -1,0 +1,1 @@
+"""For teachers: `exercises` and `grade`."""

@@ -1,0 +1,1 @@
+"""What a prediction reads. It is measured here, for `check` and `diagnose` alike."""
