@@ -35,9 +35,7 @@ def check(path: Path, guard: Guard = unguarded) -> list[Result]:
                 if any(chunk.may_hold_pieces() for chunk, _ in homework.parse(file)) or file == path:
                     homework.load(file)
             literals = literals_in(tree for file in [*homework.parsed, *files] for _, tree in homework.parse(file))
-            findings = Findings(
-                list(homework.definitions.values()), literals, homework.unbound, calls=homework.checking.calls
-            )
+            findings = Findings(list(homework.definitions.values()), literals, homework.unbound, calls=homework.calls)
             judge_all(findings, homework, results)
             run_finished_exercises(homework, findings)
         # A single file's imports are judged too, so that it is not blamed for them; but they were not asked about.
