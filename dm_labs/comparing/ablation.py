@@ -11,7 +11,7 @@ from typing import Any, Mapping, Sequence
 import torch
 
 from dm_labs.comparing import summary
-from dm_labs.comparing.plan import RESULT_FILE, Plan, read_json, write_json
+from dm_labs.comparing.plan import RESULT_FILE, ComparisonPlan, read_json, write_json
 from dm_labs.comparing.variants import Variant, variants_of
 from dm_labs.data.corpora import Example
 from dm_labs.data.splitting import MOST_HELD_OUT, without_copies
@@ -51,7 +51,7 @@ def compare(
     scored_on = runs.fingerprint_of(scored)
     given_options = {"lab": name, **replace(shared, device=None).given()}
     settled = {**given_options, "data": runs.fingerprint_of(examples + valid), "valid": None}
-    plan = Plan(out, settled, [variant.options for variant in variants])
+    plan = ComparisonPlan(out, settled, [variant.options for variant in variants])
     table, page, picture = summary.outputs(out, bool(given.overwrite))
     again = "the same command without --overwrite" if given.overwrite else "the same command"
 

@@ -18,7 +18,7 @@ PLAN_FILE, RESULT_FILE = "compare.json", "result.json"
 DEFAULTS = 4  # counts the changes to the labs' defaults
 
 
-class Plan:
+class ComparisonPlan:
     """Variants and seeds can be added to it."""
 
     def __init__(self, out: Path, shared: dict[str, Any], variants: list[Options]) -> None:

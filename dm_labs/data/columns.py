@@ -9,7 +9,7 @@ from typing import Any, Container, NamedTuple, Sequence
 from dm_labs.data.label_sets import is_flag_column, is_meant_as_flags
 from dm_labs.data.labels import label_key
 from dm_labs.data.pairs import is_prose, named_pair
-from dm_labs.data.tables import OneColumn, Row, Table, as_text, usual_width
+from dm_labs.data.tables import OneColumn, Table, TableRow, as_text, usual_width
 from dm_labs.settings.options import ReadOptions
 from dm_labs.system.console import some
 from dm_labs.system.errors import LabError
@@ -32,8 +32,8 @@ LANGUAGE = set().union(*LANGUAGES)
 INDEX = {"", "id", "idx", "index", "no", "no.", "#", "unnamed: 0", "序号", "编号"}
 
 
-class Layout(NamedTuple):
-    rows: list[Row]  # the data: no title, no header
+class TableLayout(NamedTuple):
+    rows: list[TableRow]  # the data: no title, no header
     inputs: list[int]  # one column, or a pair
     outputs: list[int]  # one column, or one for each label
     header: list[str]  # empty, if there is none
@@ -57,7 +57,13 @@ class NoSuchColumn(LabError):
         self.width = width
 
 
-def find_layout(table: Table, name: str, options: ReadOptions, labelled: bool, allowed: Allowed = Allowed()) -> Layout:  # noqa: B008
+def find_layout(
+    table: Table,
+    name: str,
+    options: ReadOptions,
+    labelled: bool,
+    allowed: Allowed = Allowed(),  # noqa: B008
+) -> TableLayout:
     """`labelled` asks for a text and a label; otherwise a source and a target."""
     if usual_width(table.rows)[0] < 2:
         raise OneColumn(f"{name} has only one column: each row needs a text and its label or translation")
@@ -85,10 +91,10 @@ def find_layout(table: Table, name: str, options: ReadOptions, labelled: bool, a
         parts.append(f"{role}s in columns {some(places)}" if numbers[1:] else f"{role} in column {places[0]}")
     if titles:
         parts.append(f"title skipped on {some([row.place for row in titles])}")
-    return Layout(rows, inputs, outputs, header, ", ".join(parts))
+    return TableLayout(rows, inputs, outputs, header, ", ".join(parts))
 
 
-def other_columns(rows: list[Row], header: list[str], used: Container[int | None]) -> list[str]:
+def other_columns(rows: list[TableRow], header: list[str], used: Container[int | None]) -> list[str]:
     """The names of the columns that hold something, and are not used."""
     with_content = {index for row in rows for index, cell in enumerate(row.cells) if cell}
     names = dict(enumerate(header))
@@ -97,14 +103,14 @@ def other_columns(rows: list[Row], header: list[str], used: Container[int | None
 
 def split_at_header(
     table: Table, name: str, options: ReadOptions, labelled: bool
-) -> tuple[list[Row], Row | None, list[Row]]:
+) -> tuple[list[TableRow], TableRow | None, list[TableRow]]:
     """The titles, the header if there is one, and the data."""
     rows = table.rows
     groups = [TEXT, LABEL] if labelled else [SOURCE, TARGET, *LANGUAGES]
     asked = {column.casefold() for column in options.columns or [] if not column.isdigit()}
     width = usual_width(rows)[0]
 
-    def named(row: Row) -> bool:
+    def named(row: TableRow) -> bool:
         """Two names of different things: "English" and "英语" are a word and its translation."""
         cells = {cell.casefold() for cell in row.cells}
         is_asked_for = bool(asked) and len(asked & cells) >= min(2, len(asked))
@@ -134,7 +140,7 @@ def split_at_header(
     return titles, rows[0], data
 
 
-def without_repeats(table: Table, header: Row, rows: list[Row], name: str) -> list[Row]:
+def without_repeats(table: Table, header: TableRow, rows: list[TableRow], name: str) -> list[TableRow]:
     """Files that were joined bring a header each."""
     names = [cell.casefold() for cell in header.cells]
     data = []
@@ -149,7 +155,7 @@ def without_repeats(table: Table, header: Row, rows: list[Row], name: str) -> li
     return data
 
 
-def rejoined(table: Table, rows: list[Row], width: int, columns: tuple[int, int], room: int) -> list[Row]:
+def rejoined(table: Table, rows: list[TableRow], width: int, columns: tuple[int, int], room: int) -> list[TableRow]:
     """A text with no quotes round it spills into more cells. Join them, if the row then has a label that others have.
 
     `room` is the number of columns with the unnamed ones. A row that is whole without those may have a remark there.
@@ -172,7 +178,7 @@ def rejoined(table: Table, rows: list[Row], width: int, columns: tuple[int, int]
     return repaired
 
 
-def column(rows: list[Row], index: int) -> list[str]:
+def column(rows: list[TableRow], index: int) -> list[str]:
     return [row.cells[index] if index < len(row.cells) else "" for row in rows]
 
 
@@ -180,7 +186,7 @@ def is_number(cell: str) -> bool:
     return bool(re.fullmatch(r"[-+]?\d+([.,]\d+)?", cell))
 
 
-def first_row_is_header(rows: list[Row], name: str, known: set[str], labelled: bool) -> bool:
+def first_row_is_header(rows: list[TableRow], name: str, known: set[str], labelled: bool) -> bool:
     """Decide for a first row whose names we do not both know."""
     first = rows[0].cells
     rest = [row for row in rows if row.cells != rows[0].cells]
@@ -226,7 +232,7 @@ def column_notes(header: list[str], numbers: list[int]) -> dict[str, list[Any]]:
 
 
 def chosen_columns(
-    asked: list[str], rows: list[Row], header: list[str], width: int, name: str, allowed: Allowed
+    asked: list[str], rows: list[TableRow], header: list[str], width: int, name: str, allowed: Allowed
 ) -> tuple[list[int], list[int]]:
     """The texts come first."""
     numbers = [column_number(each, header, width, name) for each in asked]
@@ -243,7 +249,7 @@ def is_id_column(cells: list[str]) -> bool:
 
 
 def guess_columns(
-    rows: list[Row], header: list[str], width: int, name: str, labelled: bool, allowed: Allowed
+    rows: list[TableRow], header: list[str], width: int, name: str, labelled: bool, allowed: Allowed
 ) -> tuple[list[int], list[int]]:
     values = [[cell for cell in column(rows, index) if cell] for index in range(width)]
     distinct = [len(set(map(label_key, cells))) for cells in values]

@@ -9,7 +9,7 @@ from typing import Any, Sequence
 from dm_labs.data.columns import TEXT, column_number, other_columns, split_at_header
 from dm_labs.data.records import looks_like_json, open_any_table
 from dm_labs.data.sources import Source, one_or_two, read_bytes, visible_files
-from dm_labs.data.tables import Row, Table
+from dm_labs.data.tables import Table, TableRow
 from dm_labs.data.text import filled, read_texts
 from dm_labs.settings.options import ReadOptions
 from dm_labs.system.console import counted, say
@@ -74,7 +74,7 @@ def texts_of_table(file: Source, options: ReadOptions) -> str:
     return between.join(texts) + "\n"
 
 
-def header_and_rows(table: Table, name: str, options: ReadOptions) -> tuple[list[str], list[Row]]:
+def header_and_rows(table: Table, name: str, options: ReadOptions) -> tuple[list[str], list[TableRow]]:
     """A header is known by the columns that are asked for, or by a usual name for a text."""
     if not table.rows:
         raise LabError(f"{name} is empty")
@@ -88,13 +88,13 @@ def header_and_rows(table: Table, name: str, options: ReadOptions) -> tuple[list
     return header.cells if header else [], rows
 
 
-def text_column(rows: list[Row], header: list[str], width: int) -> int:
+def text_column(rows: list[TableRow], header: list[str], width: int) -> int:
     """The one with the most text, among those with a usual name if there are any."""
     named = [index for index, cell in enumerate(header) if cell.casefold() in TEXT]
     return max(named or range(width), key=lambda index: sum(len(text_in(row, index)) for row in rows[:1000]))
 
 
-def text_in(row: Row, index: int) -> str:
+def text_in(row: TableRow, index: int) -> str:
     """A list of texts, such as a poem's lines, is one text. Numbers and objects are none."""
     value: Any = row.raw[index] if index < len(row.raw) else ""
     lines = value if isinstance(value, list) else [value]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Sequence
 
 from dm_labs.data.corpora import Example, check_length
 from dm_labs.data.records import first_of
-from dm_labs.data.tables import Row, Table
+from dm_labs.data.tables import Table, TableRow
 from dm_labs.system.console import counted, say, some
 from dm_labs.system.errors import LabError
 from dm_labs.tokenization.scripts import UNSPACED, share_of
@@ -30,7 +30,7 @@ class Span(NamedTuple):
     surface: str = ""  # the entity's own text, if the file repeats it
 
 
-def record_of(row: Row) -> dict[str, Any]:
+def record_of(row: TableRow) -> dict[str, Any]:
     """spaCy's rows are lists: [text, {"entities": ...}]."""
     is_spacy = row.record is None and len(row.raw) == 2 and isinstance(row.raw[1], dict)
     return {"text": row.raw[0], **row.raw[1]} if is_spacy else row.record or {}

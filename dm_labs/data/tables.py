@@ -22,7 +22,7 @@ class OneColumn(LabError):
     pass
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     place: str  # such as "line 3"
     cells: list[str]  # stripped, and without the empty cells at the row's end
     raw: list[Any]  # all its values, as the file has them
@@ -30,7 +30,7 @@ class Row(NamedTuple):
 
 
 class Table:
-    def __init__(self, rows: list[Row], description: str, delimiter: str = "", is_named: bool = False) -> None:
+    def __init__(self, rows: list[TableRow], description: str, delimiter: str = "", is_named: bool = False) -> None:
         self.all_rows = rows
         self.rows = [row for row in rows if row.cells]
         self.description = description
@@ -59,21 +59,21 @@ def one_of(found: list[str], asked: str | None, name: str, kind: str) -> str:
     raise LabError(f"{name} holds these {kind}: {some(found, 12)}. Choose one of them with --sheet")
 
 
-def make_row(place: str, texts: list[str], raw: list[Any] | None = None) -> Row:
+def make_row(place: str, texts: list[str], raw: list[Any] | None = None) -> TableRow:
     cells = [cell.strip() for cell in texts]
     while cells and not cells[-1]:
         cells.pop()
-    return Row(place, cells, raw or texts)
+    return TableRow(place, cells, raw or texts)
 
 
-def usual_width(rows: list[Row]) -> tuple[int, float]:
+def usual_width(rows: list[TableRow]) -> tuple[int, float]:
     """The commonest number of cells above one, and the share of rows that have it."""
     widths = Counter(len(row.cells) for row in rows if row.cells)
     width = max((width for width in widths if width > 1), key=widths.__getitem__, default=1)
     return width, widths[width] / sum(widths.values()) if width > 1 else 0.0
 
 
-def parse_quoted(text: str, delimiter: str, name: str, strict: bool = True) -> list[Row]:
+def parse_quoted(text: str, delimiter: str, name: str, strict: bool = True) -> list[TableRow]:
     csv.field_size_limit(MAX_BYTES)
     lines = io.StringIO(text.replace("\r", " "))
     spaced = re.search(f'(^|[{delimiter}]) +"(?!"(?!"))', text, re.MULTILINE)  # a quote that opens after a space
@@ -92,7 +92,7 @@ def parse_quoted(text: str, delimiter: str, name: str, strict: bool = True) -> l
     return rows
 
 
-def parse_tabs(text: str, name: str) -> list[Row]:
+def parse_tabs(text: str, name: str) -> list[TableRow]:
     """In most TSV files a quote is just a character; in those of spreadsheets, it wraps a cell."""
     plain = [make_row(f"line {number}", line.split("\t")) for number, line in enumerate(lines_of(text), start=1)]
     opening = [cell for row in plain for cell in row.cells if cell.startswith('"')]
@@ -147,7 +147,7 @@ def parse_table(text: str, name: str, delimiter: str | None) -> Table:
     return Table(rows, f"{delimiter}-separated", DELIMITERS[delimiter])
 
 
-def parse_label_first(text: str) -> list[Row]:
+def parse_label_first(text: str) -> list[TableRow]:
     """As fastText and TREC have it: "__label__good Lovely soup", "1 Lovely soup" or "LOC:city Where is ..."."""
     rows = []
     for number, line in enumerate(lines_of(text), start=1):
@@ -159,7 +159,7 @@ def parse_label_first(text: str) -> list[Row]:
     return rows if 2 * len({row.cells[0].partition(",")[0] for row in rows if row.cells}) <= len(rows) else []
 
 
-def check_quotes(table: Table, rows: list[Row], name: str, label_at: int | None) -> None:
+def check_quotes(table: Table, rows: list[TableRow], name: str, label_at: int | None) -> None:
     """A stray quote can be closed by another further down. That is valid CSV, but whole rows end up in one cell.
 
     Each of that cell's lines then looks like a row. In a file whose texts really have several lines, most do not.
@@ -167,7 +167,7 @@ def check_quotes(table: Table, rows: list[Row], name: str, label_at: int | None)
     long = [row for row in rows if table.delimiter and any("\n" in cell for cell in row.cells)]
     labels = {cell for row in rows if label_at is not None for cell in row.cells[label_at : label_at + 1]}
 
-    def is_several(row: Row) -> bool:
+    def is_several(row: TableRow) -> bool:
         # In prose, a space follows a comma.
         cut = f"[{table.delimiter}]" + ("(?! )" if label_at is None else "")
         lines = [re.split(cut, line) for line in table.delimiter.join(row.cells).split("\n") if line.strip()]

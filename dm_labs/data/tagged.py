@@ -12,7 +12,7 @@ from dm_labs.data.entities import marks_entities, parts
 from dm_labs.data.offsets import offset_keys, read_offsets
 from dm_labs.data.records import first_of, is_binary_table, looks_like_json, open_table
 from dm_labs.data.sources import Source, one_or_two, read_bytes
-from dm_labs.data.tables import Row, Table, parse_quoted
+from dm_labs.data.tables import Table, TableRow, parse_quoted
 from dm_labs.data.text import decode, filled, lines_of, read_text
 from dm_labs.data.unused import Unused
 from dm_labs.settings.options import ReadOptions
@@ -25,7 +25,7 @@ WORD = (
 )  # the likeliest first
 TAG = "ner_tags ner ner_tag tags tag labels label bio slots upos pos_tags pos 标签 标注 词性".split()
 SENTENCE_ID = re.compile(r"sent(ence)?[ _]?(#|id|idx|no|number)?", re.IGNORECASE)
-BLANK = Row("", [], [])
+BLANK = TableRow("", [], [])
 
 
 def read_tagged(names: Sequence[str], options: ReadOptions) -> list[Example]:
@@ -132,7 +132,7 @@ def read_columns(table: Table, name: str, options: ReadOptions) -> list[Example]
     return sentences
 
 
-def without_empty_sentences(rows: list[Row], word_at: int, tag_at: int, unused: Unused) -> list[Row]:
+def without_empty_sentences(rows: list[TableRow], word_at: int, tag_at: int, unused: Unused) -> list[TableRow]:
     kept = []
     for row in rows:
         if any(items(row.raw[at] or "") for at in (word_at, tag_at) if at < len(row.raw)):
@@ -153,7 +153,7 @@ def with_slashes(text: str) -> list[Example]:
     return sentences
 
 
-def rows_of(text: str, name: str) -> list[Row]:
+def rows_of(text: str, name: str) -> list[TableRow]:
     """Cells are separated by tabs or spaces; or, if the first lines show it, as in a spreadsheet's CSV."""
     lines = lines_of(text)
     if all(line.endswith('"') and '\t"' in line for line in lines[:50] if line.strip(' "\t')):
@@ -166,11 +166,11 @@ def rows_of(text: str, name: str) -> list[Row]:
         cells = re.split(" *\t[ \t]*" if "\t" in line.strip(" \t") else " +", line.strip(" \t\r"))
         if len(cells) == 1 and line[:2] in ("  ", " \t"):  # the word is a space
             cells = [" ", *cells]
-        rows.append(Row(f"line {number}", cells, cells) if line.strip() and cells[0] != "-DOCSTART-" else BLANK)
+        rows.append(TableRow(f"line {number}", cells, cells) if line.strip() and cells[0] != "-DOCSTART-" else BLANK)
     return rows
 
 
-def without_comments(rows: list[Row], unused: Unused) -> list[Row]:
+def without_comments(rows: list[TableRow], unused: Unused) -> list[TableRow]:
     """A word can start with "#" too, but then its line is like the others."""
     plain = [row for row in rows if row.cells and not row.cells[0].startswith("#")]
     width = len(plain[0].cells) if plain else 2
@@ -192,7 +192,7 @@ def without_comments(rows: list[Row], unused: Unused) -> list[Row]:
     return kept
 
 
-def without_title(rows: list[Row], name: str) -> list[Row]:
+def without_title(rows: list[TableRow], name: str) -> list[TableRow]:
     """A first line that stands alone, with no tag at its end."""
     title = rows[0].cells if rows else []
     rest = [row.cells[-1] for row in rows[2:] if row.cells]
@@ -203,12 +203,12 @@ def without_title(rows: list[Row], name: str) -> list[Row]:
     return rows
 
 
-def is_numbered(rows: list[Row]) -> bool:
+def is_numbered(rows: list[TableRow]) -> bool:
     """Whether the first column counts the words, below a possible header."""
     return all(re.fullmatch(r"\d+([-.]\d+)?", row.cells[0]) for row in rows[len(rows) > 1 : 1000])
 
 
-def take_header(rows: list[Row], options: ReadOptions, is_named: bool) -> list[str]:
+def take_header(rows: list[TableRow], options: ReadOptions, is_named: bool) -> list[str]:
     """Remove the header from the rows, wherever it stands, and return its names."""
     first = next((row.cells for row in rows if row.cells), [])
     names, asked = (
@@ -223,7 +223,7 @@ def take_header(rows: list[Row], options: ReadOptions, is_named: bool) -> list[s
     return first
 
 
-def find_columns(rows: list[Row], header: list[str], name: str, options: ReadOptions) -> tuple[int, int]:
+def find_columns(rows: list[TableRow], header: list[str], name: str, options: ReadOptions) -> tuple[int, int]:
     width = len(header or rows[0].cells)
     names = [cell.casefold() for cell in header]
     if options.columns:
@@ -248,7 +248,7 @@ def find_columns(rows: list[Row], header: list[str], name: str, options: ReadOpt
     return word_at, max(types)
 
 
-def gathered(rows: list[Row], word_at: int, tag_at: int, id_at: int | None, unused: Unused) -> list[Example]:
+def gathered(rows: list[TableRow], word_at: int, tag_at: int, id_at: int | None, unused: Unused) -> list[Example]:
     """A sentence ends at a blank line, or where its id changes."""
     sentences: list[Example] = [([], [])]
     current = ""

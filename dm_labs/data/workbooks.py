@@ -9,7 +9,7 @@ import zipfile
 from typing import Any
 
 from dm_labs.data.sources import check_size
-from dm_labs.data.tables import EXCEL_ERRORS, Row, Table, as_text, make_row, one_of
+from dm_labs.data.tables import EXCEL_ERRORS, Table, TableRow, as_text, make_row, one_of
 from dm_labs.system.console import some
 from dm_labs.system.errors import LabError, extra
 
@@ -45,7 +45,7 @@ def parse_workbook(data: bytes, name: str, asked: str | None) -> Table:
     return Table(sheets[title], f"sheet {title!r}" + (f" (not read: {some(others, 12)})" if others else ""))
 
 
-def rows_of(sheet: Any) -> list[Row]:
+def rows_of(sheet: Any) -> list[TableRow]:
     """Up to the last row that holds something."""
     unescape = extra("openpyxl.utils.escape", "excel").unescape  # a line break may be stored as _x000A_
     sheet.reset_dimensions()  # some programs write wrong ones

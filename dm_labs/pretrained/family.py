@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from dm_labs.pretrained.source import Source
+from dm_labs.pretrained.source import ModelSource
 from dm_labs.settings.design import Settings
 from dm_labs.system.console import say, some
 from dm_labs.system.errors import LabError
@@ -45,7 +45,7 @@ class Family:
 
     # A family may change these.
 
-    def read_more(self, source: Source) -> None:
+    def read_more(self, source: ModelSource) -> None:
         """Read what the family keeps in files besides config.json."""
 
     def own_settings(self) -> dict[str, Any]:

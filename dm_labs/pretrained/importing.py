@@ -8,7 +8,7 @@ from typing import Any
 
 from dm_labs.pretrained.families import FAMILIES
 from dm_labs.pretrained.family import Family
-from dm_labs.pretrained.source import Source
+from dm_labs.pretrained.source import ModelSource
 from dm_labs.pretrained.tokenizing import read_tokenizer
 from dm_labs.settings.design import Settings
 from dm_labs.system.console import answer, quoted, say
@@ -27,7 +27,7 @@ from dm_labs.training import checkpoint
 def import_model(name: str, out: Path, overwrite: bool = False) -> None:
     with claimed(out):
         checkpoint.check_unused(out, overwrite)
-        source = Source(name)
+        source = ModelSource(name)
         family = family_of(source)
         task: Any = converted(source, family)
         old = [out / checkpoint.MODEL_FILE, out / checkpoint.STATE_FILE]  # what --overwrite asks to replace
@@ -40,7 +40,7 @@ def import_model(name: str, out: Path, overwrite: bool = False) -> None:
     answer(f'python -m dm_labs {family.command} {quoted(out)} "{example}"')
 
 
-def family_of(source: Source) -> Family:
+def family_of(source: ModelSource) -> Family:
     name = source.name
     config = source.json("config.json")
     if not config:
@@ -60,7 +60,7 @@ def memory_needed(s: Settings, vocabulary: int) -> float:
     return 6 * (s.layers * (attention + feed_forward) + tables * vocabulary * s.width)
 
 
-def converted(source: Source, family: Family) -> Task:
+def converted(source: ModelSource, family: Family) -> Task:
     settings = family.settings()
     check_fits(source.name, memory_needed(settings, family.config.get("vocab_size", 0)))  # before the long download
     tokenizer = read_tokenizer(source, family.tokenizer_class, family.tokenizer_models)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from dm_labs.pretrained.family import Family
-from dm_labs.pretrained.source import Source
+from dm_labs.pretrained.source import ModelSource
 from dm_labs.system.errors import LabError
 
 SCALINGS = {  # the kinds of rotary scaling that are built, and their arguments
@@ -58,7 +58,7 @@ class Llama(Family):
     }
     ignored = r".*rotary_emb\.inv_freq$"  # they follow from the config
 
-    def read_more(self, source: Source) -> None:
+    def read_more(self, source: ModelSource) -> None:
         generation = source.json("generation_config.json")
         self.config["eos_token_id"] = generation.get("eos_token_id", self.config.get("eos_token_id"))
         self.penalty = generation.get("repetition_penalty")  # the only sampling setting that changes greedy text

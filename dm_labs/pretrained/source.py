@@ -13,7 +13,7 @@ from dm_labs.system.errors import LabError, extra
 from dm_labs.system.folders import user_path
 
 
-class Source:
+class ModelSource:
     def __init__(self, name: str) -> None:
         self.name = name
         self.folder = user_path(name)

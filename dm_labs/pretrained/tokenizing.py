@@ -5,14 +5,14 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from dm_labs.pretrained.source import Source
+from dm_labs.pretrained.source import ModelSource
 from dm_labs.system.errors import LabError, extra
 
 WORD_PIECE, BYTE_LEVEL = ("Bert", "DistilBert", "Electra"), ("GPT2",)
 WHOLE = ("PreTrained", "TokenizersBackend", "XLMRoberta", "Roberta", "Llama", "Qwen2")  # tokenizer.json says all
 
 
-def read_tokenizer(source: Source, usual_class: str, models: tuple[str, ...]) -> Any:
+def read_tokenizer(source: ModelSource, usual_class: str, models: tuple[str, ...]) -> Any:
     """A `tokenizers.Tokenizer`."""
     config = {**source.json("special_tokens_map.json"), **source.json("tokenizer_config.json")}
     name = config.get("tokenizer_class") or source.json("config.json").get("tokenizer_class") or usual_class
