@@ -68,7 +68,8 @@ def load(folder: str | os.PathLike[str], *, device: str | None = None, plain: bo
     from dm_labs.training.checkpoint import load_task
 
     task = load_task(folder).to(pick_device(device)).eval()
-    task.set_plain(switch("plain", plain))
+    if not switch("plain", plain):
+        task.use_fast_path()
     return task
 
 

@@ -140,7 +140,7 @@ def run_once(
         with quiet():
             if figures:
                 task = checkpoint.load_task(folder).to(pick_device(options.device))
-                task.set_plain(False)
+                task.use_fast_path()
             else:
                 task, progress, _ = runs.run(name, replace(options, resume=is_begun, overwrite=not is_begun), held_out)
                 figures = {"steps_run": progress.steps, "minutes_run": progress.minutes}

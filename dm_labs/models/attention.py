@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+from contextlib import contextmanager
+from typing import Iterator
 
 import torch
 import torch.nn as nn
@@ -65,7 +67,7 @@ class Cache(KeyValueCache):
 class Attention(MultiHeadAttention):
     """`head` query heads share `kv_head` key-value heads, each of width `d_k`. A `base` turns rotary positions on."""
 
-    # `set_fast` in fast.py turns this on.
+    # `make_fast` in fast.py turns this on.
     fused = False  # a fused kernel makes no table of weights, so it does not fill in `attn`
 
     def __init__(
@@ -129,6 +131,19 @@ class Attention(MultiHeadAttention):
 
     def split_heads(self, x: torch.Tensor) -> torch.Tensor:
         return x.reshape(x.size(0), x.size(1), -1, self.d_k).transpose(1, 2)  # -1: as many heads as there are
+
+
+@contextmanager
+def keeping_weights(model: nn.Module) -> Iterator[None]:
+    """In this block no attention is fused, so each one fills in its `attn`."""
+    fused = [module for module in model.modules() if isinstance(module, Attention) and module.fused]
+    for attn in fused:
+        attn.fused = False
+    try:
+        yield
+    finally:
+        for attn in fused:
+            attn.fused = True
 
 
 def plain_attention(

@@ -6,6 +6,7 @@ They add no weights and rename none, so a model trained either way runs the othe
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 import torch
 import torch.nn as nn
@@ -65,21 +66,31 @@ class CheapDropout(nn.Dropout):
         return x * kept.view(torch.uint8).to(x.dtype).mul_(2**16 / (2**16 - dropped))
 
 
-FAST = {
-    LayerNorm: FusedLayerNorm,
-    nn.Dropout: CheapDropout,
-    RotaryPositions: FusedRotary,
-}
+def fast_version(module: Any) -> nn.Module:
+    """A faster module with the same weights; or the module itself, if there is none."""
+    if type(module) is nn.Dropout:
+        return CheapDropout(module.p)
+    if type(module) is RotaryPositions:
+        return FusedRotary(module.base, interleaved=module.interleaved)
+    fast: nn.Module
+    if type(module) is LayerNorm:
+        fast = FusedLayerNorm(len(module.weight), module.eps)
+    elif type(module) is nn.Linear:
+        fast = FastLinear(module.in_features, module.out_features, device="meta")  # "meta" draws no new weights
+    else:
+        return module
+    fast.weight, fast.bias = module.weight, module.bias
+    return fast
 
 
-def set_fast(model: nn.Module, fast: bool = True, linear: bool = False) -> None:
-    """Switch a model's modules to the subclasses above, or back, in place. `linear` pays only while a lab answers."""
-    pairs = {**FAST, nn.Linear: FastLinear} if linear or not fast else FAST
-    swaps: dict[type, type] = {a if fast else b: b if fast else a for a, b in pairs.items()}
-    for module in model.modules():
-        if isinstance(module, Attention):
-            module.fused = fast
-        module.__class__ = swaps.get(type(module), type(module))
+def make_fast(model: nn.Module) -> None:
+    """Replace a model's modules with their fast versions. Do it before you add hooks to them."""
+    for parent in list(model.modules()):
+        if isinstance(parent, Attention):
+            parent.fused = True
+        for name, child in list(parent.named_children()):
+            if (fast := fast_version(child)) is not child:
+                setattr(parent, name, fast.train(child.training))
 
 
 def is_untouched(model: nn.Module) -> bool:

@@ -17,7 +17,7 @@ from dm_labs.data.corpora import Example
 from dm_labs.data.labels import class_weights
 from dm_labs.data.remembering import read_like
 from dm_labs.data.splitting import MOST_HELD_OUT, hold_out
-from dm_labs.models.fast import set_fast
+from dm_labs.models.fast import make_fast
 from dm_labs.models.int8 import available_precision
 from dm_labs.models.linear import PRECISION, one_token_product
 from dm_labs.reporting import reports
@@ -251,10 +251,10 @@ class Lab(nn.Module, ABC):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    def set_plain(self, plain: bool) -> None:
-        """Run the lessons' and projects' code as it is, or fused kernels with a cache."""
-        self.plain = plain
-        set_fast(self.model, not plain, linear=True)
+    def use_fast_path(self) -> None:
+        """From now on, run fused kernels with a cache, and not the lessons' and projects' code as it is."""
+        self.plain = False
+        make_fast(self.model)
 
     @contextmanager
     def in_precision(self, options: RunOptions | None) -> Iterator[None]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Sequence
 
 import torch
 
+from dm_labs.models.attention import keeping_weights
 from dm_labs.reporting import figures, notebook
 from dm_labs.reporting.outputs import Output
 from dm_labs.reporting.page import IF_BLANK, attention_page, framed
@@ -81,13 +82,8 @@ def attention_maps(task: Lab, text: str) -> figures.AttentionMaps:
     """For each kind of attention: weights [layer, head, queries, keys], and the tokens of the last two axes."""
     if not text.strip():
         raise LabError("give some text to plot")
-    was_plain = task.plain
-    task.eval().set_plain(True)  # the fused kernel keeps no weights
-    try:
-        with torch.no_grad():
-            tokens = task.run_for_attention(text)
-    finally:
-        task.set_plain(was_plain)
+    with torch.no_grad(), keeping_weights(task):
+        tokens = task.eval().run_for_attention(text)
     maps = {}
     for name, (queries, keys) in tokens.items():
         stack, attention = name.split(".")

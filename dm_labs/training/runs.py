@@ -96,7 +96,8 @@ def run(name: str, options: Options, held_out: int = 0) -> Finished:
         plain = trainer.config.plain
         del trainer  # a large model may not fit twice
         best = checkpoint.load_task(out).to(device)
-    best.set_plain(plain)
+    if not plain:
+        best.use_fast_path()
     return Finished(best, progress, valid)
 
 
@@ -188,7 +189,9 @@ def prepare(
             adapters.attach(task, config.lora_rank, config.lora_layers, user_path(options.start_from))
     if config.train_layers is not None:
         freeze_lower_layers(task.model, config.train_layers)
-    task.to(world.device).set_plain(config.plain)
+    if not config.plain:
+        task.use_fast_path()
+    task.to(world.device)
     trainer = Trainer(task, examples, valid, config, world, record)
     if state:
         trainer.restore(state)

@@ -95,7 +95,7 @@ def test_each_family_agrees_with_transformers_and_gives_the_same_replies(cli, fa
     task, expected = imported(cli), model(ids).logits.log_softmax(-1)
     replies = [their_reply(model, tokenizer, [{"role": "user", "content": text}]) for text in TEXTS]
     for plain in (True, False):
-        task.set_plain(plain)
+        task = dm_labs.load("ours", device="cpu", plain=plain)
         assert (task.model(ids) - expected).abs().max() < 1e-3
         assert [answer["text"] for answer in task.predict(TEXTS, max_new_tokens=12)] == replies  # one padded batch
     assert cli("run", "ours", TEXTS[0], "--max-new-tokens", 12)[1] == replies[0] + "\n"
@@ -252,9 +252,9 @@ def test_packed_examples_have_the_loss_and_gradients_of_transformers_on_the_answ
         labels = torch.tensor([[-100] * len(prompt) + target])
         (model(torch.tensor([prompt + target]), labels=labels).loss * len(target)).backward()
     rows = []
-    task.model.embed.register_forward_hook(lambda module, ids, x: rows.append(x.size(0) * x.size(1)))
     for plain in (True, False):
-        task.set_plain(plain), task.zero_grad()
+        task = dm_labs.load("ours", device="cpu", plain=plain)
+        task.model.embed.register_forward_hook(lambda module, ids, x: rows.append(x.size(0) * x.size(1)))
         TrainingLoss(task)(batch)[0].backward()
         theirs = model.model.layers[0].self_attn.k_proj.weight.grad
         assert torch.allclose(task.model.decoder.layers[0].self_attn.k_proj.weight.grad, theirs, atol=1e-3, rtol=1e-3)

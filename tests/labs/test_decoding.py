@@ -75,7 +75,7 @@ def test_cached_logits_equal_a_full_pass(lab, positions):
     task, ids = untrained(lab, layers=2, positions=positions)[0], torch.randint(4, 20, (3, 10))
     sources = [[[5, 6, 3], [7, 3], [8, 9, 4, 3]]] if lab == "translate" else []
     full = [task.stepper(*sources)(ids[:, :length]) for length in (5, 6, 7, 8, 10)]
-    task.set_plain(False)
+    task.use_fast_path()
     stepper, rows = task.stepper(*sources), torch.arange(3)
     for length, expected in zip((5, 6, 7, 8, 10), full):  # a prompt, single steps, then two tokens at once
         assert torch.allclose(stepper(ids[rows, :length]), expected[rows], atol=1e-5) and stepper.seen == length
@@ -89,7 +89,7 @@ def test_a_cached_batch_equals_its_sentences_one_at_a_time_uncached(beam):
     task.model.generator.linear.weight = torch.nn.Parameter(torch.randn(len(task.target), 16))  # untied: varied output
     sources = [item.inputs for item in task.encode(examples[:6])]
     alone = [task.search([source], RunOptions(beam=beam))[0] for source in sources]
-    task.set_plain(False)
+    task.use_fast_path()
     assert task.search(sources, RunOptions(beam=beam)) == alone and len(set(map(len, alone))) > 1
 
 
@@ -104,7 +104,7 @@ def test_temperature_and_top_k_shape_the_draws():
 def test_any_prompt_continues_past_the_context_cached_or_not(prompt):
     task = untrained("generate", max_length=16)[0]
     plain = task.predict(prompt, seed=1, max_new_tokens=40)[0]["text"]
-    task.set_plain(False)
+    task.use_fast_path()
     assert plain.startswith(prompt) and len(plain) == len(prompt) + 40
     assert task.predict(prompt, seed=1, max_new_tokens=40)[0]["text"] == plain
     assert task.predict(prompt, seed=2, max_new_tokens=40)[0]["text"] != plain
@@ -125,7 +125,7 @@ def test_a_changed_module_decodes_as_in_a_full_pass(change):
         layer.self_attn.__class__ = Centred
     else:
         layer.self_attn.forward = functools.partial(Centred.forward, Centred(16, 2, base=100))
-    task.set_plain(False)
+    task.use_fast_path()
     stepper, full = task.stepper(), task.model(ids)
     assert all(torch.allclose(stepper(ids[:, :n]), full[:, n - 1], atol=1e-5) for n in (5, 6, 7, 8))
     assert bool(stepper.caches) == (change == "wrap the projection")

@@ -6,13 +6,14 @@ from lab_helpers import LABS, untrained
 from dm02_encoder_element import LayerNorm, MultiHeadAttention, padding_mask
 from dm_labs.models import variants
 from dm_labs.models.attention import Attention
-from dm_labs.models.fast import CheapDropout, set_fast
+from dm_labs.models.fast import CheapDropout, make_fast
 from dm_labs.models.networks import gelu_tanh, make_translator
 from dm_labs.settings.design import Settings
 from dm_labs.system.hardware import computing_in
 from dm_labs.tasks.lab import Item
 from dm_labs.tasks.losses import TrainingLoss
 from dm_labs.tasks.ngrams import common_runs
+from dm_labs.tasks.plotting import attention_maps
 from dm_projects.p3_sentiment import MeanPooling
 from dm_projects.p5_llama import GroupedQueryAttention, SwiGLU
 
@@ -38,11 +39,28 @@ def test_fused_equals_plain_in_outputs_and_gradients(lab, design):
     names, logits, plain = list(task.state_dict()), task.logits(batch)[0], loss_and_gradients(task, batch)
     attentions = [module for module in task.modules() if isinstance(module, Attention)]
     assert LayerNorm in map(type, task.modules()) and {attn.fused for attn in attentions} == {False}
-    task.set_plain(False)
+    task.use_fast_path()
     assert LayerNorm not in map(type, task.modules()) and {attn.fused for attn in attentions} == {True}
     assert list(task.state_dict()) == names
     assert torch.allclose(task.logits(batch)[0], logits, atol=1e-4)
     assert (loss_and_gradients(task, batch) - plain).abs().max() < 1e-5 * plain.abs().max()
+
+
+def test_the_fast_path_keeps_the_same_parameters_and_draws_no_random_number():
+    task = untrained("translate")[0]
+    parameters, state = list(task.parameters()), torch.get_rng_state()
+    task.use_fast_path()
+    assert list(map(id, task.parameters())) == list(map(id, parameters)) and torch.get_rng_state().equal(state)
+    assert not any(module.training for module in task.modules())
+
+
+def test_plotting_leaves_a_fast_model_as_it_was():
+    task = untrained("translate")[0]
+    plain = attention_maps(task, "the red duck")["decoder.src_attn"][0]
+    task.use_fast_path()
+    modules = list(task.modules())
+    assert torch.allclose(attention_maps(task, "the red duck")["decoder.src_attn"][0], plain, atol=1e-5)
+    assert list(task.modules()) == modules and all(one.fused for one in modules if isinstance(one, Attention))
 
 
 @pytest.mark.parametrize("lab", LABS)
@@ -50,7 +68,7 @@ def test_in_bfloat16_the_fast_path_gives_nearly_the_float32_gradients(lab):
     task, examples, _ = untrained(lab, layers=2)
     batch = task.batches(task.encode(examples), 400)[0]
     exact = loss_and_gradients(task, batch, 0.0)[1:]
-    task.set_plain(False)
+    task.use_fast_path()
     task.zero_grad()
     with computing_in("bfloat16", task.device):
         loss = TrainingLoss(task)(batch)[0]
@@ -62,7 +80,7 @@ def test_in_bfloat16_the_fast_path_gives_nearly_the_float32_gradients(lab):
 @pytest.mark.parametrize("lab", LABS)
 def test_answers_are_computed_in_float32_unless_bfloat16_is_asked_for(lab):
     task, seen = untrained(lab)[0], []
-    task.set_plain(False)
+    task.use_fast_path()
     linear = next(module for name, module in task.named_modules() if name.endswith("linear1"))
     linear.register_forward_hook(lambda module, inputs, output: seen.append(output.dtype))
     for options, dtype in [({}, torch.float32), ({"precision": "bfloat16"}, torch.bfloat16)]:
@@ -76,7 +94,7 @@ def test_fused_attention_keeps_the_lessons_masks_and_has_no_dropout_in_eval(dtyp
     mask = torch.tensor([[[1, 1, 0]], [[0, 0, 0]]], dtype=dtype)
     ours = Attention(8, 2, 0.5).eval()
     ours.load_state_dict(mha.state_dict())
-    set_fast(ours)
+    make_fast(ours)
     assert ours.fused and torch.allclose(ours(x, x, x, mask), mha(x, x, x, mask), atol=1e-6)
 
 
@@ -104,7 +122,8 @@ def test_the_labs_attention_equals_project_5s(kv_head, fast):
         torch.randn(2, 5, 16),
     )
     ours.load_state_dict(theirs.state_dict())
-    set_fast(ours, fast)
+    if fast:
+        make_fast(ours)
     mask = torch.ones(1, 5, 5).tril().bool()
     assert torch.allclose(ours(x, x, x, mask), theirs(x, x, x, mask), atol=1e-5)
 
@@ -140,15 +159,14 @@ def test_cheap_dropout_drops_its_share_evenly_and_keeps_the_mean():
 def test_the_loss_takes_logits_not_probabilities(monkeypatch):
     task = untrained("classify")[0]
     monkeypatch.setattr(task, "logits", lambda *_: (torch.tensor([[0.0, 2, 0, 0, 0]]), torch.tensor([1])))
-    for plain in (True, False):
-        task.set_plain(plain)
-        assert TrainingLoss(task)([])[0].item() == pytest.approx(0.4327, abs=1e-4)
+    assert TrainingLoss(task)([])[0].item() == pytest.approx(0.4327, abs=1e-4)
 
 
 @pytest.mark.parametrize("plain", [True, False])
 def test_padding_counts_neither_in_the_smoothing_nor_in_the_mean(plain):
     task, examples, _ = untrained("translate")
-    task.set_plain(plain)
+    if not plain:
+        task.use_fast_path()
     batch = task.encode(examples[:4])
     padded = [Item(source + [0] * 3, target + [0] * 5) for source, target in batch] + [Item([0], [0, 0])]
     assert TrainingLoss(task)(padded)[1] == TrainingLoss(task)(batch)[1] == sum(len(item.target) - 1 for item in batch)

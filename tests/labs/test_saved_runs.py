@@ -21,17 +21,16 @@ def is_imported(name):
     return any(part in name for part in ("bert", "gpt2", "llama", "chat"))
 
 
-def load(name):
+def load(name, plain=False):
     if is_imported(name):
         pytest.importorskip("tokenizers")
-    return dm_labs.load(RELEASED / name, device="cpu")
+    return dm_labs.load(RELEASED / name, device="cpu", plain=plain)
 
 
 @pytest.mark.parametrize("plain", [False, True])
 @pytest.mark.parametrize("name", [name for name in SAVED if "answers" in SAVED[name]])
 def test_a_saved_model_gives_the_same_answers(name, plain):
-    task, saved = load(name), SAVED[name]
-    task.set_plain(plain)
+    task, saved = load(name, plain), SAVED[name]
     answers = task.predict(saved["texts"], **saved["options"])
     assert len(answers) == len(saved["answers"]) > 0
     for answer, expected in zip(answers, saved["answers"]):

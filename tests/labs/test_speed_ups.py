@@ -13,7 +13,7 @@ from dm_labs.inference.decoding import best_extensions, log_totals
 from dm_labs.inference.workers import in_workers
 from dm_labs.models import int8, linear
 from dm_labs.models.cache import Stepper
-from dm_labs.models.fast import set_fast
+from dm_labs.models.fast import make_fast
 from dm_labs.models.linear import PRECISION, FastLinear, shared_out
 from dm_labs.models.networks import LanguageModel
 from dm_labs.models.sampled_softmax import SampledSoftmax
@@ -91,7 +91,7 @@ def test_beams_keep_their_sources_keys_once():
     task, sources = untrained("translate")[0], [[5, 6, 3], [7, 3]]
     ids, rows = torch.randint(4, 20, (6, 2)).index_fill(1, torch.tensor([0]), 2), torch.tensor([0, 0, 0, 1, 1, 1])
     expected = task.stepper([sources[row] for row in rows])(ids)
-    task.set_plain(False)
+    task.use_fast_path()
     stepper = task.stepper(sources)
     stepper(ids[:2, :1])
     stepper.select(rows)
@@ -120,7 +120,7 @@ def test_workers_keep_the_order_pass_errors_on_and_leave_the_threads_as_they_wer
 def test_many_small_batches_translate_as_one_does(monkeypatch, beam):
     task, examples, _ = untrained("translate")
     task.model.generator.linear.weight = nn.Parameter(torch.randn(len(task.target), 16))  # untied: varied output
-    task.set_plain(False)
+    task.use_fast_path()
     texts = [text for text, _ in examples[:12]]
     whole = task.predict(texts, beam=beam)
     monkeypatch.setattr("dm_labs.tasks.translate.SEARCH_TOKENS", 30)
@@ -155,7 +155,7 @@ def test_without_a_kernel_int8_says_so_and_answers_in_float32(monkeypatch, capsy
         raise AttributeError("no such operator")
 
     task, examples, _ = untrained("classify")
-    task.set_plain(False)
+    task.use_fast_path()
     monkeypatch.setattr(int8.Int8Product, "kernel", removed)
     monkeypatch.setattr(int8, "has_kernel", int8.has_kernel.__wrapped__)
     monkeypatch.setattr("dm_labs.tasks.lab.available_precision", int8.available_precision.__wrapped__)
@@ -185,7 +185,7 @@ def stepped(model, precision="float32"):
     """How far a token at a time is from the projects' code, and whether it took the flat step."""
     ids = torch.randint(20, (1, 14))
     expected = model(ids)[0, 2:]
-    set_fast(model, linear=True)
+    make_fast(model)
     stepper = Stepper(model.embed, model.decoder, model.generator)
     with set_variable(PRECISION, precision):
         found = torch.cat([stepper(ids[:, :length]) for length in range(3, 15)])
@@ -226,6 +226,7 @@ def test_another_design_goes_through_its_modules(design):
 )
 def test_a_students_change_to_a_llama_is_not_skipped(change):
     model = llama()
+    make_fast(model)
     change(model.decoder.layers[1])
     distance, is_flat = stepped(model)
     assert distance < 1e-6 and not is_flat
@@ -246,7 +247,7 @@ def test_a_llama_in_float64_still_answers():
 
 def test_a_hook_on_a_translator_runs_in_the_callers_thread_and_gets_ordinary_tensors(monkeypatch):
     (task, examples, _), seen = untrained("translate"), set()
-    task.set_plain(False)
+    task.use_fast_path()
     monkeypatch.setattr("dm_labs.tasks.translate.SEARCH_TOKENS", 30)
     task.model.generator.register_forward_hook(lambda _, x, y: seen.add((threading.get_ident(), y.is_inference())))
     task.predict([text for text, _ in examples[:6]])
