@@ -21,17 +21,17 @@ from pathlib import Path
 from typing import Any, Iterator
 
 import dm_labs
-from dm_labs.homework.results import Result
+from dm_labs.homework.findings import Finding
 
 
-def results_for(folder: Path) -> list[Result]:
+def results_for(folder: Path) -> list[Finding]:
     try:
         return dm_labs.check(folder, lang="en")
     except dm_labs.LabError:
         return []
 
 
-def outcomes(labels: list[dict[str, Any]], results: list[Result]) -> Iterator[tuple[str, str]]:
+def outcomes(labels: list[dict[str, Any]], results: list[Finding]) -> Iterator[tuple[str, str]]:
     """What became of each label, and each alarm that no label explains; both with a line about it."""
     found = {(result.file, result.name): result for result in results}
     for label in labels:

@@ -18,7 +18,7 @@ from dm_labs.system.folders import user_path
 
 if TYPE_CHECKING:
     from dm_labs.homework.classroom.grading import Grade
-    from dm_labs.homework.results import Result
+    from dm_labs.homework.findings import Finding
     from dm_labs.tasks.base import Task
 
 __all__ = [
@@ -119,16 +119,16 @@ def exercises(
         exercises_command(str(user_path(folder)), [lessons] if isinstance(lessons, int) else lessons)
 
 
-def check(path: Any, *, lang: str | None = None) -> list[Result]:
+def check(path: Any, *, lang: str | None = None) -> list[Finding]:
     """Check a file, folder or zip; or a class, function or model. Results have the keys of `check --json`."""
-    from dm_labs.homework.checking.command import Report, check_path
+    from dm_labs.homework.checking.command import CheckReport, check_path
 
     with speaking(lang):
         if isinstance(path, (str, os.PathLike)):
-            return Report(check_path(user_path(path)))
+            return CheckReport(check_path(user_path(path)))
         from dm_labs.homework.checking.live import check_object
 
-        return Report(check_object(path))
+        return CheckReport(check_object(path))
 
 
 def diagnose(

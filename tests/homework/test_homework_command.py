@@ -10,7 +10,7 @@ from homework_samples import IMPORTS, source_of
 from dm_labs.homework.checking import command
 from dm_labs.homework.checking.command import check_command
 from dm_labs.homework.checking.runner import LIMITS, check_in_child
-from dm_labs.homework.results import Result
+from dm_labs.homework.findings import Finding
 from dm_labs.system.errors import LabError
 
 NORM = source_of(2, "LayerNorm")
@@ -21,13 +21,16 @@ NORM = source_of(2, "LayerNorm")
     [("ok differs", 0), ("ok unchecked", 0), ("ok wrong", 1), ("unchecked unwritten", 1), ("unchecked unchecked", 2)],
 )
 def test_the_exit_status_follows_the_verdicts(verdicts, status):
-    assert command.report([Result("clones", verdict, "") for verdict in verdicts.split()], as_json=False) == status
+    assert command.report([Finding("clones", verdict, "") for verdict in verdicts.split()], as_json=False) == status
 
 
 def test_the_report_names_the_lesson_and_the_next_piece_on_any_console(monkeypatch):
     console = io.TextIOWrapper(io.BytesIO(), encoding="cp437")
     monkeypatch.setattr(sys, "stdout", console)
-    results = [Result("clones", "ok", "", "a.py:1", "get_clones"), Result("Encoder", "wrong", "Bad.", "作业.py:7")]
+    results = [
+        Finding("clones", "ok", "", "a.py", 1, name="get_clones"),
+        Finding("Encoder", "wrong", "Bad.", "作业.py", 7),
+    ]
     command.report(results, as_json=False)
     console.seek(0)
     assert console.read().splitlines() == [
@@ -56,7 +59,7 @@ def test_a_noisy_script_leaves_only_json_on_stdout_and_no_file_behind(tmp_path, 
     assert check_command(".", as_json=True) == 1
     out, err = capfd.readouterr()
     norm, file = map(json.loads, out.splitlines())
-    assert list(norm) == ["piece", "verdict", "message", "name", "file", "line", "cell", "changes_answers"]
+    assert set(norm) >= {"piece", "verdict", "message", "name", "file", "line", "cell", "changes_answers", "copied"}
     assert (norm["name"], norm["file"], norm["line"]) == ("LayerNorm", "作业.py", 10)
     assert (norm["piece"], norm["verdict"]) == ("LayerNorm", "wrong")
     assert "作业.py:9: EOFError" in file["message"]

@@ -11,7 +11,7 @@ from lab_helpers import ROOT, TINY, contents
 import dm_labs
 from dm_labs import LabError
 from dm_labs.data.labels import label_key
-from dm_labs.homework.results import Result
+from dm_labs.homework.findings import Finding
 from dm_labs.reporting.outputs import CHECKSUMS, csv_text
 from dm_labs.training.trainer import Trainer
 
@@ -44,7 +44,7 @@ WRITTEN = [
 @pytest.fixture
 def run(cli, monkeypatch):
     """Run a command beside a model, a table and a class. The checker itself is tested elsewhere."""
-    found = [Result("LayerNorm", "wrong", "its mean is not 0.", "a.py:1", "", "a.py", 1)]
+    found = [Finding("LayerNorm", "wrong", "its mean is not 0.", "a.py", 1)]
     monkeypatch.setattr("dm_labs.homework.classroom.grading.results_and_note", lambda *_: (list(found), ""))
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, file, **__: file.write(b"a quick picture"))
     shutil.copytree(MODEL.with_name("translate"), "translate")

@@ -14,8 +14,8 @@ from itertools import combinations
 
 from dm_labs.homework.bundling.files import Variable
 from dm_labs.homework.bundling.program import Program
+from dm_labs.homework.findings import at
 from dm_labs.homework.language import tr
-from dm_labs.homework.results import at
 
 
 def settle_names(program: Program) -> list[Variable]:

@@ -15,9 +15,9 @@ from typing import Iterator
 
 from dm_labs.homework.bundling.constants import fixed_value
 from dm_labs.homework.bundling.files import File, Import, Statement, Use
+from dm_labs.homework.findings import at
 from dm_labs.homework.language import tr
 from dm_labs.homework.pieces import LESSONS_FOLDER
-from dm_labs.homework.results import at
 from dm_labs.homework.running.sources import read_chunks
 
 COURSE_MODULE = re.compile(r"dm\d\d_|dm_projects\b")

@@ -18,11 +18,12 @@ from dm_labs.homework.checking.definitions import Definition
 from dm_labs.homework.checking.lesson_parts import for_the_unwritten
 from dm_labs.homework.checking.loading import Homework
 from dm_labs.homework.checking.probes.wiring import own_wiring
+from dm_labs.homework.checking.results import Inexact, LengthFirst, Misfit, Miswired, Unchecked, Wrong, is_plain_slip
 from dm_labs.homework.checking.roles import PARTS
 from dm_labs.homework.checking.values import global_values, own_sizes, real_sizes, replaced
 from dm_labs.homework.language import tr
 from dm_labs.homework.pieces import PIECES
-from dm_labs.homework.results import Inexact, LengthFirst, Misfit, Miswired, Stopped, Unchecked, Wrong, is_plain_slip
+from dm_labs.homework.running.limits import Stopped
 
 MOST_ATTEMPTS = 48
 

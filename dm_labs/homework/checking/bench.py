@@ -11,7 +11,8 @@ import torch.nn as nn
 from dm_labs.homework.checking import roles
 from dm_labs.homework.checking.calls import Calls
 from dm_labs.homework.checking.definitions import Definition
-from dm_labs.homework.results import Inexact, Result
+from dm_labs.homework.checking.results import Inexact
+from dm_labs.homework.findings import Finding
 
 T = TypeVar("T")
 PICTURE = {"image_size": 32, "patch_size": 8, "patches": 16, "colours": 3}
@@ -58,7 +59,7 @@ class Findings:
     unbound: dict[str, str] = field(default_factory=dict)  # global names that the student's own run would have
     live: nn.Module | None = None  # a model that the student built
     calls: Calls = field(default_factory=dict)  # what the student's own scripts and demos passed
-    results: dict[Definition, Result] = field(default_factory=dict)
+    results: dict[Definition, Finding] = field(default_factory=dict)
     errors: dict[Definition, BaseException] = field(default_factory=dict)  # why a piece did not pass
     notes: dict[Definition, list[str]] = field(default_factory=dict)
     choices: dict[Any, int] = field(default_factory=dict)  # those with which a piece passed

@@ -21,10 +21,10 @@ from dm_labs.homework.checking.bench import Bench, Way
 from dm_labs.homework.checking.calls import arguments_of, recording
 from dm_labs.homework.checking.definitions import Definition
 from dm_labs.homework.checking.lesson_parts import lessons_part
+from dm_labs.homework.checking.results import Misfit, Unchecked
 from dm_labs.homework.checking.values import MISSING, Config
 from dm_labs.homework.language import tr
 from dm_labs.homework.pieces import BY_NAME, Piece
-from dm_labs.homework.results import Misfit, Unchecked
 
 STREAMS = ("x", "query", "key", "value", "memory", "source", "target", "labels")
 IN_ANY_CONSTRUCTOR = ["config", "norm_first", "as_passed", "flag", *roles.NUMBERS]

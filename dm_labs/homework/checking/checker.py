@@ -14,18 +14,18 @@ from dm_labs.homework.checking.recognition import recognise
 from dm_labs.homework.checking.values import literals_in
 from dm_labs.homework.checking.verdicts import judge
 from dm_labs.homework.classroom.exercises import EXERCISE_MARK
+from dm_labs.homework.findings import Finding, at
 from dm_labs.homework.language import tr
 from dm_labs.homework.pieces import PIECES
-from dm_labs.homework.results import Result, at
 from dm_labs.homework.running.sources import Chunk, homework_files
 
 
-def check(path: Path, guard: Guard = unguarded) -> list[Result]:
+def check(path: Path, guard: Guard = unguarded) -> list[Finding]:
     """Check a file or folder in this process: the pieces in the lessons' order, then all that was not judged."""
     path = Path(os.path.abspath(path))
     files = homework_files(path)
     root = path if path.is_dir() else path.parent
-    results: dict[tuple[str, str], Result] = {}
+    results: dict[tuple[str, str], Finding] = {}
     parsed: dict[Path, list[tuple[Chunk, ast.Module]]] = {}
     for folder in dict.fromkeys(file.parent for file in files):
         homework = Homework(folder, root, guard)
@@ -49,12 +49,12 @@ def check(path: Path, guard: Guard = unguarded) -> list[Result]:
     return judged + unjudged_modules([pair for pairs in parsed.values() for pair in pairs], judged)
 
 
-def in_order(results: list[Result]) -> list[Result]:
+def in_order(results: list[Finding]) -> list[Finding]:
     order = {piece.name: number for number, piece in enumerate(PIECES)}
     return sorted(results, key=lambda result: order.get(result.piece, len(order)))
 
 
-def judge_all(findings: Findings, homework: Homework, known: dict[tuple[str, str], Result]) -> None:
+def judge_all(findings: Findings, homework: Homework, known: dict[tuple[str, str], Finding]) -> None:
     """Each after those that it uses. A file that another folder imports too is not judged again."""
     recognise(findings.definitions)
     pieces = [definition for definition in findings.definitions if definition.piece.name]
@@ -84,7 +84,7 @@ def run_finished_exercises(homework: Homework, findings: Findings) -> None:
                     return
 
 
-def unjudged_modules(parsed: list[tuple[Chunk, ast.Module]], results: list[Result]) -> list[Result]:
+def unjudged_modules(parsed: list[tuple[Chunk, ast.Module]], results: list[Finding]) -> list[Finding]:
     """Every other nn.Module, so that silence never looks like a pass. Found in the text, as not every file is run."""
     classes = [(chunk, node) for chunk, tree in parsed for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
     modules = {name for name, value in vars(nn).items() if isinstance(value, type)} - {"Parameter"}
@@ -103,6 +103,6 @@ def unjudged_modules(parsed: list[tuple[Chunk, ast.Module]], results: list[Resul
     ]
 
 
-def not_judged(chunk: Chunk, node: ast.ClassDef | ast.FunctionDef) -> Result:
+def not_judged(chunk: Chunk, node: ast.ClassDef | ast.FunctionDef) -> Finding:
     why = tr("`{name}` was not judged: the checker did not recognise it as one of the lessons' pieces.", name=node.name)
     return chunk.result(node.name, "unchecked", at(chunk.where(node.lineno), why), node.lineno, node.name)

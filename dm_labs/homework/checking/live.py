@@ -18,8 +18,8 @@ from dm_labs.homework.checking.checker import in_order, judge_all, not_judged
 from dm_labs.homework.checking.definitions import Definition
 from dm_labs.homework.checking.loading import Homework
 from dm_labs.homework.checking.values import literals_in
+from dm_labs.homework.findings import Finding
 from dm_labs.homework.language import tr
-from dm_labs.homework.results import Result
 from dm_labs.homework.running.in_place import in_scratch_copy
 from dm_labs.homework.running.notebooks import read_cell
 from dm_labs.homework.running.sources import Chunk
@@ -27,7 +27,7 @@ from dm_labs.system.console import cell_name, ipython
 from dm_labs.system.errors import LabError
 
 
-def check_object(subject: Any) -> list[Result]:
+def check_object(subject: Any) -> list[Finding]:
     """A class or function; or a model as it was built, and each class inside it. And any faulty piece that they use."""
     is_model = isinstance(subject, nn.Module)
     values = [type(module) for module in subject.modules()] if is_model else [subject]

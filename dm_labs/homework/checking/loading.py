@@ -18,9 +18,11 @@ from typing import Any, Callable, ContextManager, Iterator
 
 from dm_labs.homework.checking.calls import Calls, TrainingBegan, recording
 from dm_labs.homework.checking.definitions import Definition
+from dm_labs.homework.checking.results import is_plain_slip
+from dm_labs.homework.findings import Finding, at, sentences
 from dm_labs.homework.language import tr
 from dm_labs.homework.pieces import LESSON_MODULES
-from dm_labs.homework.results import Result, Stopped, at, is_plain_slip, sentences
+from dm_labs.homework.running.limits import Stopped
 from dm_labs.homework.running.notebooks import offer_ipythons_names
 from dm_labs.homework.running.sources import Chunk, Unreadable, label_of, pieces_named, read_chunks
 
@@ -50,7 +52,7 @@ class Homework(MetaPathFinder, Loader):
         self.chunks: dict[str, Chunk] = {}
         self.definitions: dict[tuple[Path, str], Definition] = {}
         self.parsed: dict[Path, list[tuple[Chunk, ast.Module]]] = {}
-        self.troubles: dict[Path, list[Result]] = {}
+        self.troubles: dict[Path, list[Finding]] = {}
         self.unbound: dict[str, str] = {}  # a name that a script might have had ("*": any) -> why it is missing here
         self.demo_seconds = 0.0
         self.calls: Calls = {}
@@ -152,10 +154,10 @@ class Homework(MetaPathFinder, Loader):
                     for name, piece in pieces_named(lost).items():
                         self.note_trouble(path, chunk.result(piece.name, "unchecked", reason, line, name))
         except Unreadable as error:
-            self.note_trouble(path, Result(label, "wrong", str(error), file=label))
+            self.note_trouble(path, Finding(label, "wrong", str(error), file=label))
         return parsed
 
-    def note_trouble(self, path: Path, trouble: Result) -> None:
+    def note_trouble(self, path: Path, trouble: Finding) -> None:
         """Only the first for each name: the later ones usually follow from it."""
         troubles = self.troubles.setdefault(path, [])
         if all(other.name != trouble.name for other in troubles):

@@ -6,8 +6,8 @@ import math
 import time
 from pathlib import Path
 
+from dm_labs.homework.findings import Finding, at, sentences
 from dm_labs.homework.language import tr
-from dm_labs.homework.results import Result, at, sentences
 from dm_labs.homework.running.child import run_in_child
 from dm_labs.system.errors import LabError
 
@@ -17,7 +17,7 @@ MOST_CHILDREN = 4
 
 def check_in_child(
     path: Path, limits: dict[str, float] = LIMITS, seconds: float = math.inf, is_graded: bool = False
-) -> list[Result]:
+) -> list[Finding]:
     """`limits` are for each step, and `seconds` for the whole."""
     end = time.monotonic() + seconds
     fatal: dict[str, str] = {}
@@ -27,10 +27,10 @@ def check_in_child(
             "dm_labs.homework.checking.worker.work", path, options, True, is_graded, end - time.monotonic()
         )
         if "result" in last:
-            return [Result(*fields) for fields in last["result"]]
+            return [Finding(*fields) for fields in last["result"]]
         if time.monotonic() > end:
             return [
-                Result(path.name, "unchecked", tr("was stopped after {seconds:g} seconds in all.", seconds=seconds))
+                Finding(path.name, "unchecked", tr("was stopped after {seconds:g} seconds in all.", seconds=seconds))
             ]
         if last["status"] is None:
             ending = tr("was stopped at the time limit, and would not be interrupted (an endless loop?)")
@@ -40,4 +40,4 @@ def check_in_child(
             raise LabError(tr("the checker could not start: {cause}", cause=last["said"] or ending))
         fatal[last["step"]] = ending
     endings = [at(step.split(" ", 1)[1], ending) for step, ending in fatal.items()]
-    return [Result(path.name, "unchecked", sentences(endings))]
+    return [Finding(path.name, "unchecked", sentences(endings))]

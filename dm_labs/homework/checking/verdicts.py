@@ -14,9 +14,11 @@ from dm_labs.homework.checking.attempts import Attempt, best_way, is_own_slip, n
 from dm_labs.homework.checking.bench import Bench, Findings
 from dm_labs.homework.checking.definitions import Definition
 from dm_labs.homework.checking.loading import Homework
+from dm_labs.homework.checking.results import Misfit, Unchecked, Wrong
 from dm_labs.homework.checking.roles import PARTS
+from dm_labs.homework.findings import at, sentences
 from dm_labs.homework.language import tr
-from dm_labs.homework.results import Misfit, Stopped, Unchecked, Wrong, at, sentences
+from dm_labs.homework.running.limits import Stopped
 
 ABLATION = r"No[A-Z]|Without|Ablat|(^|_)(no|without)_"
 

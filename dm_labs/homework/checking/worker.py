@@ -20,8 +20,8 @@ from torch.utils.data import DataLoader
 
 from dm_labs.homework.checking.checker import check
 from dm_labs.homework.language import tr
-from dm_labs.homework.results import Stopped
 from dm_labs.homework.running.child import Child
+from dm_labs.homework.running.limits import Stopped
 from dm_labs.homework.running.linux import limit_memory
 from dm_labs.system.patching import patched
 

@@ -11,11 +11,11 @@ from contextvars import copy_context
 from pathlib import Path
 from typing import NamedTuple, Sequence
 
-from dm_labs.homework.checking.command import report_lines, results_and_note
+from dm_labs.homework.checking.command import CheckReport, results_and_note
+from dm_labs.homework.findings import VERDICTS, Finding, at, place
 from dm_labs.homework.language import tr
 from dm_labs.homework.pieces import BY_NAME, piece_called
-from dm_labs.homework.results import VERDICTS, Result, at
-from dm_labs.homework.running.sources import SUFFIXES, is_clutter, place
+from dm_labs.homework.running.sources import SUFFIXES, is_clutter
 from dm_labs.reporting.outputs import BOM, Output, csv_text
 from dm_labs.system.console import say, some
 from dm_labs.system.encodings import decode_name
@@ -27,7 +27,7 @@ MOST_AT_ONCE = 4  # each child may take gigabytes
 
 class Grade(NamedTuple):
     student: str
-    results: list[Result]
+    results: list[Finding]
 
     def verdict(self, piece: str) -> str:
         """The worst, if the student wrote the piece more than once. Empty if they have none."""
@@ -59,7 +59,7 @@ def grade(folder: Path, out: Path, require: Sequence[str] = (), overwrite: bool 
         try:
             for done, job in enumerate(as_completed(jobs), start=1):
                 one = job.result()
-                letters[one.student].write(BOM + "\n".join([one.student, "", *report_lines(one.results), ""]))
+                letters[one.student].write(BOM + "\n".join([one.student, "", *CheckReport(one.results).lines(), ""]))
                 say(tr("{done} of {total}  {student}", done=done, total=len(jobs), student=one.student))
         finally:
             for job in jobs:
@@ -136,7 +136,7 @@ def grade_one(student: str, path: Path, required: list[str]) -> Grade:
             )
     except Exception as error:  # whatever one submission does, it costs only its own row
         cause = str(error) if isinstance(error, LabError) else tr("the checker failed: {error!r}", error=error)
-        results = [Result(path.name, "unchecked", cause.replace(str(path), path.name))]
+        results = [Finding(path.name, "unchecked", cause.replace(str(path), path.name))]
         note = ""
     was_read = not results or any(result.file for result in results)
     notes = (
@@ -144,11 +144,11 @@ def grade_one(student: str, path: Path, required: list[str]) -> Grade:
         if results
         else [tr("It defines none of the lessons' pieces: {pieces}.", pieces=", ".join(BY_NAME)), note]
     )
-    results += [Result("note", "unchecked", text) for text in notes if text]
+    results += [Finding("note", "unchecked", text) for text in notes if text]
     for piece in required:
         if all(result.piece != piece for result in results):
-            missing = Result(piece, "unwritten", tr("it is required, and was not found."))
-            unread = Result(piece, "unchecked", tr("it is required, and could not be looked for."))
+            missing = Finding(piece, "unwritten", tr("it is required, and was not found."))
+            unread = Finding(piece, "unchecked", tr("it is required, and could not be looked for."))
             results.append(missing if was_read else unread)
     return Grade(student, results)
 
@@ -187,7 +187,7 @@ def summary(grades: list[Grade]) -> str:
     return "\n".join(lines)
 
 
-def fault_of(result: Result) -> tuple[str, str]:
+def fault_of(result: Finding) -> tuple[str, str]:
     """What two students with the same fault have in common: the piece, and the message less its place."""
     if result.piece not in BY_NAME:
         return "", tr("a file cannot be read as Python.")

@@ -38,7 +38,7 @@ REREAD = {
     "first_loss": DM08,
     "loss_trend": P2,
 }
-VERDICTS = ("wrong", "suspect", "ok", "unchecked")
+ORDER = ("wrong", "suspect", "ok", "unchecked")  # of the report
 
 
 class Seen(NamedTuple):
@@ -48,17 +48,6 @@ class Seen(NamedTuple):
     verdict: str
     message: str = ""
     stack: Stack = ()
-
-
-class Finding(NamedTuple):
-    finding: str
-    verdict: str
-    message: str
-    file: str | None = None
-    line: int | None = None
-    cell: int | None = None  # in a notebook, lines are counted within a cell
-    code: str = ""
-    called_from: tuple[str, ...] = ()  # the lines that led there, the nearest first
 
 
 def unchecked(why: str, *names: str) -> list[Seen]:

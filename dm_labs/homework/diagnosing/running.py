@@ -7,16 +7,15 @@ from typing import Any, Iterator, Sequence
 
 import torch
 
-from dm_labs.homework.diagnosing.findings import REREAD, VERDICTS, Finding, Seen
+from dm_labs.homework.diagnosing.findings import ORDER, REREAD, Seen
 from dm_labs.homework.diagnosing.watching import Watcher
+from dm_labs.homework.findings import Finding, place
 from dm_labs.homework.language import tr
-from dm_labs.homework.results import Stopped
 from dm_labs.homework.running.guard import Guard
 from dm_labs.homework.running.in_place import all_that_trains, in_scratch_copy, restored
-from dm_labs.homework.running.limits import limit_note
+from dm_labs.homework.running.limits import Stopped, limit_note
 from dm_labs.homework.running.locations import crash_message, locate
 from dm_labs.homework.running.script import Script
-from dm_labs.homework.running.sources import place
 from dm_labs.homework.tracing.listing import Listing
 from dm_labs.homework.tracing.mismatch import explain
 from dm_labs.homework.tracing.rows import Row
@@ -29,7 +28,7 @@ from dm_labs.system.console import some
 
 def worded(seen: Seen) -> Finding:
     message = seen.message
-    if seen.verdict in VERDICTS[:2] and seen.name in REREAD:
+    if seen.verdict in ORDER[:2] and seen.name in REREAD:
         message = tr("{message} Reread {lesson}.", message=message, lesson=REREAD[seen.name])
     # A fault that shows inside one of the course's own files was made by the line that called it.
     stack = tuple(where for where in seen.stack if not is_course(where.file)) or seen.stack
@@ -39,7 +38,7 @@ def worded(seen: Seen) -> Finding:
     callers = tuple(
         place(locate(where.file)[0], where.line, locate(where.file)[1]) for where in list(dict.fromkeys(stack))[1:]
     )
-    return Finding(seen.name, seen.verdict, message, file, stack[0].line, cell, stack[0].code, callers)
+    return Finding(seen.name, seen.verdict, message, file, stack[0].line, cell, code=stack[0].code, called_from=callers)
 
 
 def steps_before(watcher: Watcher, error: BaseException) -> list[Row]:
@@ -75,7 +74,7 @@ def conclude(
         notes.append(
             tr("These files were written only to a scratch folder, and not kept: {files}", files=some(written))
         )
-    results.sort(key=lambda seen: VERDICTS.index(seen.verdict))
+    results.sort(key=lambda seen: ORDER.index(seen.verdict))
     findings = list(map(worded, results))
     return {"findings": findings, "passes": len(watcher.passes), "notes": notes, "rows": rows, "limit": limit}
 

@@ -15,7 +15,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from dm_labs.homework.diagnosing import losses, progress, reading, steps, validation
 from dm_labs.homework.diagnosing.answers import find_answers
-from dm_labs.homework.diagnosing.findings import REREAD, VERDICTS, Seen, unchecked
+from dm_labs.homework.diagnosing.findings import ORDER, REREAD, Seen, unchecked
 from dm_labs.homework.diagnosing.layout import Layout, Stream, find_padding
 from dm_labs.homework.diagnosing.progress import nan_at, nan_in_weights
 from dm_labs.homework.diagnosing.validation import Side
@@ -133,7 +133,7 @@ class Watcher(TrainingRecorder):
         """Of several tests of one thing, the gravest stands."""
         for seen in results:
             old = self.seen.get(seen.name)
-            if old is None or VERDICTS.index(seen.verdict) < VERDICTS.index(old.verdict):
+            if old is None or ORDER.index(seen.verdict) < ORDER.index(old.verdict):
                 self.seen[seen.name] = seen
 
     def probe(self, loss: Tensor, graph: Graph) -> None:

@@ -8,14 +8,18 @@ import subprocess
 from pathlib import Path
 from typing import Sequence
 
+from dm_labs.homework.findings import place
 from dm_labs.homework.language import tr
 from dm_labs.homework.running.guard import Guard
 from dm_labs.homework.running.locations import crash_message, locate
 from dm_labs.homework.running.notebooks import NeedsIPython
-from dm_labs.homework.running.sources import place
 
 # How Python, compiled libraries and the systems say that a write was refused.
 REFUSAL = r"(?i)^Refused|permission denied|read-?only (file|database)|unable to open database|(os |Win)error (5|32)\b"
+
+
+class Stopped(BaseException):
+    """The student's code was cut short. Not an Exception, so that their `except Exception` can't swallow it."""
 
 
 def limit_note(guard: Guard, error: BaseException, skipped: Sequence[str] = ()) -> str:

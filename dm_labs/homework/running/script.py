@@ -12,8 +12,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn, Sequence
 
+from dm_labs.homework.findings import at
 from dm_labs.homework.language import tr
-from dm_labs.homework.results import at
 from dm_labs.homework.running.child import Child, run_in_child
 from dm_labs.homework.running.notebooks import NeedsIPython, offer_ipythons_names
 from dm_labs.homework.running.sources import SUFFIXES, Chunk, Unreadable, homework_files, read_chunks

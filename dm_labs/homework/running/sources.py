@@ -10,9 +10,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from dm_labs.homework.findings import Finding, place
 from dm_labs.homework.language import tr
 from dm_labs.homework.pieces import Piece, piece_called
-from dm_labs.homework.results import Result
 from dm_labs.homework.running.notebooks import Line, WrittenFile, read_cell, without_magics
 from dm_labs.system.encodings import decode_name, detect_encoding
 from dm_labs.system.errors import LabError
@@ -24,10 +24,6 @@ CLUTTER = ("__pycache__", "__MACOSX", "node_modules", "site-packages", "Thumbs.d
 
 class Unreadable(Exception):
     """A file that holds no Python to run."""
-
-
-def place(file: str, line: object, cell: object = None) -> str:
-    return f"{file}:{line}" if cell is None else tr("{file}, cell {cell}, line {line}", file=file, cell=cell, line=line)
 
 
 @dataclass
@@ -51,8 +47,8 @@ class Chunk:
     def where(self, line: int) -> str:
         return place(self.label, line, self.cell)
 
-    def result(self, piece: str, verdict: str, message: str, line: int, name: str = "") -> Result:
-        return Result(piece, verdict, message, self.where(line), name, self.label, line, self.cell)
+    def result(self, piece: str, verdict: str, message: str, line: int, name: str = "") -> Finding:
+        return Finding(piece, verdict, message, self.label, line, self.cell, name)
 
     def may_hold_pieces(self) -> bool:
         """Told from the text, as a file is only run if it may."""

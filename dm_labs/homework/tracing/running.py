@@ -11,12 +11,12 @@ from typing import Any, Callable, Sequence
 import torch
 import torch.nn as nn
 
+from dm_labs.homework.findings import place
 from dm_labs.homework.language import tr
 from dm_labs.homework.running.in_place import restored
 from dm_labs.homework.running.limits import limit_note
 from dm_labs.homework.running.locations import crash_message, locate
 from dm_labs.homework.running.script import Script
-from dm_labs.homework.running.sources import place
 from dm_labs.homework.tracing.labels import Labels
 from dm_labs.homework.tracing.listing import Listing
 from dm_labs.homework.tracing.mismatch import explain

@@ -26,8 +26,8 @@ from dm_labs.homework.checking.probes.masking import (
     without_mask,
 )
 from dm_labs.homework.checking.probes.measure import changed_at, close, gap
+from dm_labs.homework.checking.results import Inexact, Unchecked, Wrong
 from dm_labs.homework.language import tr
-from dm_labs.homework.results import Inexact, Unchecked, Wrong
 
 
 class Attend(NamedTuple):

@@ -14,8 +14,8 @@ from dm_labs.homework.checking.building import Caller
 from dm_labs.homework.checking.probes import masking, measure
 from dm_labs.homework.checking.probes.masking import LENGTH, Style, attempt, causal, padded, styles
 from dm_labs.homework.checking.probes.measure import changed_at, close, unmoved
+from dm_labs.homework.checking.results import Unchecked, Wrong
 from dm_labs.homework.language import tr
-from dm_labs.homework.results import Unchecked, Wrong
 
 
 class TwoInputs:

@@ -15,8 +15,8 @@ from dm_labs.homework.checking.probes import measure
 from dm_labs.homework.checking.probes.measure import close, unmoved
 from dm_labs.homework.checking.probes.norms import NORMS, Map, on_vectors
 from dm_labs.homework.checking.recognition import NORM
+from dm_labs.homework.checking.results import Inexact, Misfit, Unchecked, Wrong
 from dm_labs.homework.language import tr
-from dm_labs.homework.results import Inexact, Misfit, Unchecked, Wrong
 
 
 def clones(bench: Bench) -> None:

@@ -17,9 +17,9 @@ from dm_labs.homework.checking.probes.attention import Attend, departure, formul
 from dm_labs.homework.checking.probes.masking import LENGTH, attempt, hides_future, sees_others, without_mask
 from dm_labs.homework.checking.probes.measure import close, unmoved
 from dm_labs.homework.checking.recognition import CAUSAL, POSITIONAL
+from dm_labs.homework.checking.results import Unchecked, Wrong
 from dm_labs.homework.language import tr
 from dm_labs.homework.pieces import BY_NAME
-from dm_labs.homework.results import Unchecked, Wrong
 
 
 def any_attention(bench: Bench) -> None:

@@ -14,8 +14,8 @@ from dm_labs.homework.checking.probes import measure
 from dm_labs.homework.checking.probes.masking import attempt
 from dm_labs.homework.checking.probes.measure import close, short, unmoved
 from dm_labs.homework.checking.recognition import NORM
+from dm_labs.homework.checking.results import Inexact, Misfit, Unchecked, Wrong
 from dm_labs.homework.language import tr
-from dm_labs.homework.results import Inexact, Misfit, Unchecked, Wrong
 
 
 def embedding(bench: Bench) -> None:

@@ -21,8 +21,8 @@ from dm_labs.homework.checking.probes.masking import LENGTH, sees_others, withou
 from dm_labs.homework.checking.probes.measure import close, is_matrix, unmoved
 from dm_labs.homework.checking.probes.norms import NORMS, Map, normalise
 from dm_labs.homework.checking.recognition import PICTURES, POSITIONAL
+from dm_labs.homework.checking.results import Inexact, Miswired, Wrong
 from dm_labs.homework.language import tr
-from dm_labs.homework.results import Inexact, Miswired, Wrong
 
 Runner = Callable[[nn.Module], Map]  # for a module like the one under test, a way to run it on words alone
 

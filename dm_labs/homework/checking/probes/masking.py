@@ -12,8 +12,8 @@ from torch import Tensor
 from dm_labs.homework.checking.bench import Bench
 from dm_labs.homework.checking.probes.masks import not_ours, own_masks
 from dm_labs.homework.checking.probes.measure import changed_at, close, unmoved
+from dm_labs.homework.checking.results import Unchecked, Wrong
 from dm_labs.homework.language import tr
-from dm_labs.homework.results import Unchecked, Wrong
 
 LENGTH = 5
 MAKES_MASKS = (

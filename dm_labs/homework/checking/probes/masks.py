@@ -11,8 +11,8 @@ from dm_labs.homework.checking.bench import Bench
 from dm_labs.homework.checking.building import Caller
 from dm_labs.homework.checking.definitions import Definition
 from dm_labs.homework.checking.probes.measure import short
+from dm_labs.homework.checking.results import Misfit, Unchecked, Wrong
 from dm_labs.homework.language import tr
-from dm_labs.homework.results import Misfit, Unchecked, Wrong
 
 IDS = [[5, 6, 7, 8, 9], [4, 9, 7, 0, 0]]
 

@@ -10,8 +10,8 @@ import torch
 import torch.nn as nn
 from torch import Tensor
 
+from dm_labs.homework.checking.results import LengthFirst, Wrong
 from dm_labs.homework.language import tr
-from dm_labs.homework.results import LengthFirst, Wrong
 
 Run = Callable[[], Tensor]
 

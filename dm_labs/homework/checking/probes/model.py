@@ -19,9 +19,9 @@ from dm_labs.homework.checking.probes.masking import LENGTH
 from dm_labs.homework.checking.probes.measure import close, unmoved
 from dm_labs.homework.checking.probes.stacks import DEPTH, check_parts_are_used, check_stack, is_classifier
 from dm_labs.homework.checking.recognition import POSITIONAL
+from dm_labs.homework.checking.results import Unchecked, Wrong
 from dm_labs.homework.language import tr
 from dm_labs.homework.pieces import BY_NAME
-from dm_labs.homework.results import Unchecked, Wrong
 
 
 def sums_to_one(x: Tensor) -> bool:

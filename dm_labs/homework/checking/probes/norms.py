@@ -13,8 +13,8 @@ from dm_labs.homework.checking.building import Caller, build
 from dm_labs.homework.checking.probes import measure
 from dm_labs.homework.checking.probes.masking import attempt
 from dm_labs.homework.checking.probes.measure import close
+from dm_labs.homework.checking.results import Inexact, Wrong
 from dm_labs.homework.language import tr
-from dm_labs.homework.results import Inexact, Wrong
 
 Map = Callable[[Tensor], Tensor]
 

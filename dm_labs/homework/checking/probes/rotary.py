@@ -9,8 +9,8 @@ from dm_labs.homework.checking.bench import Bench
 from dm_labs.homework.checking.building import Caller, as_passed, build
 from dm_labs.homework.checking.probes.masking import LENGTH
 from dm_labs.homework.checking.probes.measure import close, unmoved
+from dm_labs.homework.checking.results import Misfit, Unchecked, Wrong
 from dm_labs.homework.language import tr
-from dm_labs.homework.results import Misfit, Unchecked, Wrong
 
 
 def rotary_positions(bench: Bench) -> None:

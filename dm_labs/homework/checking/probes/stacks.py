@@ -28,8 +28,8 @@ from dm_labs.homework.checking.probes.masking import LENGTH, Masked, padded, sty
 from dm_labs.homework.checking.probes.measure import close, is_matrix, unmoved
 from dm_labs.homework.checking.probes.norms import NORMS, Map
 from dm_labs.homework.checking.recognition import CAUSAL
+from dm_labs.homework.checking.results import Miswired, Wrong
 from dm_labs.homework.language import tr
-from dm_labs.homework.results import Miswired, Wrong
 
 DEPTH = 3
 

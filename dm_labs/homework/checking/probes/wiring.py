@@ -22,8 +22,8 @@ from dm_labs.homework.checking.probes.layers import check_no_sharing, check_resi
 from dm_labs.homework.checking.probes.masking import LENGTH
 from dm_labs.homework.checking.probes.norms import Map
 from dm_labs.homework.checking.probes.stacks import DEPTH, check_depth
+from dm_labs.homework.checking.results import Miswired
 from dm_labs.homework.language import tr
-from dm_labs.homework.results import Miswired
 from dm_labs.system.patching import patched
 
 
