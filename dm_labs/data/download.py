@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Iterator, NamedTuple
 
 from dm_labs.system.atomic import replacing
-from dm_labs.system.console import ProgressLine, answer, quoted, say
+from dm_labs.system.console import answer, progress_line, quoted, say
 from dm_labs.system.errors import LabError
 from dm_labs.system.folders import user_path
 
@@ -124,21 +124,18 @@ def algorithm(checksum: str) -> str:
 
 
 def blocks(address: str, path: Path) -> Iterator[bytes]:
-    line = ProgressLine()
-    received = 0
     try:
         with urllib.request.urlopen(address, timeout=30) as response:
             total = int(response.headers.get("Content-Length") or 0)
-            while block := response.read(2**16):
-                received += len(block)
-                line.update(f"{path.name}: {received / 1e6:.1f}" + (f" of {total / 1e6:.1f} MB" if total else " MB"))
-                yield block
+            form = "{desc}: {n_fmt}B" + (" of {total_fmt}B" if total else "")
+            with progress_line(form, desc=path.name, total=total, unit_scale=True) as line:
+                while block := response.read(2**16):
+                    line.update(len(block))
+                    yield block
     except (OSError, http.client.HTTPException) as error:
         raise LabError(
             f"cannot download {address}: {error}\nCheck the network, or fetch it by hand as {path}"
         ) from error
-    finally:
-        line.clear()
 
 
 def fetch(address: str, path: Path, checksum: str) -> None:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import errno
 import json
 import os
-import shutil
 import sys
-import time
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any, ContextManager, Iterator, Sequence, TextIO, TypeVar
+from typing import Any, ContextManager, Iterable, Sequence, TextIO, TypeVar
 
 from dm_labs.system.context import set_variable
+from dm_labs.system.errors import dependency
 
 T = TypeVar("T")
 IS_QUIET = ContextVar("is_quiet", default=False)
@@ -108,37 +107,34 @@ def quoted(path: object) -> str:
     return f'"{path}"' if " " in str(path) else str(path)
 
 
-class ProgressLine:
-    """One line that rewrites itself on a terminal or in a notebook; elsewhere, a plain line every ten seconds."""
+class LogLines:
+    """A stream for tqdm where a line cannot rewrite itself, as in a file. Each update becomes a line."""
 
-    def __init__(self) -> None:
-        self.live = (sys.stderr.isatty() or in_notebook()) and is_leader()
-        self.shown_at = time.monotonic()
-        self.width = 0
-
-    def update(self, text: str) -> None:
-        if time.monotonic() - self.shown_at < (0.2 if self.live else 10):
-            return
-        self.shown_at = time.monotonic()
-        if self.live:
-            text = showable(text, sys.stderr)[: None if in_notebook() else shutil.get_terminal_size().columns - 1]
-            write_progress("\r" + text.ljust(self.width))
-            self.width = len(text)
-        elif is_leader():
-            write_progress(text + "\n")
-
-    def clear(self) -> None:
-        if self.width:
-            write_progress("\r" + " " * self.width + "\r")
-            self.width = 0
+    def write(self, text: str) -> None:
+        if text.strip():
+            write_progress(text.strip() + "\n")
 
 
-def counting(batches: Sequence[T]) -> Iterator[T]:
+def progress_line(form: str, items: Iterable[Any] | None = None, **options: Any) -> Any:
+    """A tqdm whose `bar_format` is `form`. It shows only if the work takes long, and is cleared at the end."""
+    is_terminal = sys.stderr.isatty() and not in_notebook()
+    seconds = 0.2 if is_terminal or in_notebook() else 10
+    return dependency("tqdm").tqdm(
+        items,
+        bar_format=form,
+        file=sys.stderr if is_terminal else sys.stdout if in_notebook() else LogLines(),
+        disable=not is_leader(),
+        delay=seconds,
+        mininterval=seconds,
+        miniters=0,
+        ncols=200,
+        dynamic_ncols=is_terminal,
+        position=0,  # a validation's line takes the place of the training's
+        leave=False,
+        **options,
+    )
+
+
+def counting(batches: Sequence[T]) -> Iterable[T]:
     """The batches, with a progress line if they take long."""
-    line = ProgressLine()
-    try:
-        for done, batch in enumerate(batches, start=1):
-            yield batch
-            line.update(f"{done:,} of {len(batches):,} batches done, the shortest first")
-    finally:
-        line.clear()
+    return progress_line("{n:,} of {total:,} batches done, the shortest first", batches)

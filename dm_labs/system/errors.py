@@ -23,6 +23,14 @@ class Diverged(LabError):
     """The loss stopped being finite."""
 
 
+def dependency(module: str) -> Any:
+    """A library that comes with the labs. A student who installed only the lessons' three packages may lack it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise LabError(f"{module} is not installed. In the course folder, run: python -m pip install .") from None
+
+
 def missing_extra(package: str, extra: str) -> str:
     """The message for an optional package that is not installed."""
     return f'{package} is not installed. In the course folder, run: python -m pip install ".[{extra}]"'

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import errno
 import os
-import sys
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, Iterator
+from typing import Any, Iterator
 
 from dm_labs.system.console import is_leader
-from dm_labs.system.errors import LabError
+from dm_labs.system.errors import LabError, dependency
 
 LOCK_FILE = ".lock"
 
@@ -34,35 +32,27 @@ def claimed(folder: Path) -> Iterator[None]:
                 for new in [parent for parent in (folder, *folder.absolute().parents) if not parent.exists()][::-1]:
                     new.mkdir(exist_ok=True)
                     undo.callback(quietly, new.rmdir)
-                file = undo.enter_context(open(folder / LOCK_FILE, "ab"))
-                if not locked(file):
-                    raise LabError(f"another run is writing in {folder}. Wait for it, or give another --out")
-                undo.callback(release, file)
+                undo.enter_context(locking(folder))
         except OSError as error:
             raise LabError(f"cannot write in {folder}: {error.strerror}. Give another --out") from error
         yield
 
 
-def locked(file: BinaryIO) -> bool:
+@contextmanager
+def locking(folder: Path) -> Iterator[None]:
+    filelock = dependency("filelock")
+    lock = filelock.FileLock(str(folder / LOCK_FILE))
     try:
-        if sys.platform == "win32":
-            import msvcrt
-
-            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
-
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return os.path.samestat(os.fstat(file.fileno()), os.stat(file.name))  # else its holder has just removed it
-    except OSError as error:
-        return error.errno not in (errno.EACCES, errno.EAGAIN, errno.ENOENT)  # some network drives have no locks
-    return True
-
-
-def release(file: BinaryIO) -> None:
-    if sys.platform == "win32":
-        file.close()  # there an open file cannot be removed; elsewhere it must go while it is still locked
-    quietly(Path(file.name).unlink)
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        raise LabError(f"another run is writing in {folder}. Wait for it, or give another --out") from None
+    except (NotImplementedError, OSError):  # some network drives have no locks
+        (folder / LOCK_FILE).touch()  # but the folder must be writable
+    try:
+        yield
+    finally:
+        quietly((folder / LOCK_FILE).unlink)  # while it is locked. Windows refuses that, and there filelock removes it
+        lock.release()
 
 
 def quietly(action: Any) -> None:

@@ -20,7 +20,7 @@ from dm_labs.data.corpora import Example
 from dm_labs.reporting.metrics import Pairs
 from dm_labs.reporting.reports import RunFolder, validation_text, write_curves
 from dm_labs.settings.config import Config
-from dm_labs.system.console import ProgressLine, in_notebook, quoted, say
+from dm_labs.system.console import in_notebook, progress_line, quoted, say
 from dm_labs.system.errors import Diverged
 from dm_labs.system.hardware import computing_in
 from dm_labs.tasks.base import Task
@@ -115,7 +115,6 @@ class Trainer:
         self.optimisers = make_optimisers(task.model, config, world.device)
         self.progress = Progress()
         self.out = Path(config.out or "")
-        self.line = ProgressLine()
 
     def restore(self, state: dict[str, Any]) -> None:
         self.progress = Progress(**state["progress"])
@@ -159,7 +158,6 @@ class Trainer:
 
     def check_finite(self, loss: float) -> None:
         if not math.isfinite(loss):
-            self.line.clear()
             kept = f"The last good model is kept in {self.out}" if self.progress.best >= 0 else "Nothing was saved"
             raise Diverged(
                 f"the loss stopped being finite at step {self.progress.steps + 1}. {kept}.\n"
@@ -183,7 +181,7 @@ class Trainer:
         config, progress = self.config, self.progress
         began = time.monotonic()
         minutes_before = progress.minutes
-        first = validated = share = progress.share(config.totals)
+        validated = share = progress.share(config.totals)
         sums = [0.0, 0.0, 0.0]
         tokens = 0
 
@@ -191,7 +189,8 @@ class Trainer:
             """The first process's time, so that all agree on when to stop."""
             return self.world.total((minutes_before + (time.monotonic() - began) / 60) * (self.world.rank == 0))[0]
 
-        with polite_interrupt() as interrupt:
+        line = progress_line("{desc}  {remaining} left{postfix}", total=1, initial=share, smoothing=0)
+        with line, polite_interrupt() as interrupt:
             untrained = None if progress.steps else self.evaluate_untrained(clock)
             if untrained:
                 progress.minutes = clock()
@@ -208,17 +207,15 @@ class Trainer:
                 progress.minutes = clock()
                 before = share
                 share = progress.share(config.totals)
-                seconds = time.monotonic() - began
-                left = seconds * max(0, 1 - share) / max(share - first, 1e-9)
-                self.line.update(
-                    f"step {progress.steps}  epoch {progress.epochs:.1f}  loss {sums[0] / sums[1]:.3f}  "
-                    f"{tokens / max(seconds, 1e-3):,.0f} tokens/s  {int(left // 60)}:{int(left % 60):02} left"
-                    + (f"  {validation_text(progress.history[-1])}" if in_notebook() else "")
-                )
+                speed = tokens / max(time.monotonic() - began, 1e-3)
+                line.desc = f"{self.status(sums[0] / sums[1])}  {speed:,.0f} tokens/s"
+                line.postfix = validation_text(progress.history[-1]) if in_notebook() else None
+                line.update(min(share, 1) - line.n)
                 stopping = self.world.total(interrupt.is_set())[0] > 0
                 if stopping:
                     self.save()  # at once: a second Ctrl-C may not wait for the validation
                 if stopping or share >= 1 or self.is_due(validated, before, share):
+                    line.clear()
                     self.validate(sums)
                     sums = [0.0, 0.0, 0.0]
                     paused = progress.minutes
@@ -262,7 +259,6 @@ class Trainer:
         return self.valid[(len(self.valid) - 1) % stride // 2 :: stride]
 
     def evaluate(self) -> Evaluation:
-        self.line.clear()
         ours = evaluate(self.task, self.validation_batches()[self.world.rank :: self.world.size])
         result = sum(self.world.gather(ours), Evaluation())
         self.check_finite(result.total_loss)
@@ -291,8 +287,11 @@ class Trainer:
             progress.best = len(progress.history) - 1
             progress.best_pairs = dict(result.pairs)
         if not in_notebook():  # there the progress line says it, and the curves follow
-            when = f"step {progress.steps}  epoch {progress.epochs:.1f}  loss {row['train_loss']:.3f}"
-            say(f"{when}  {validation_text(row)}" + ("  (best so far)" if progress.is_at_best else ""))
+            best = "  (best so far)" if progress.is_at_best else ""
+            say(f"{self.status(row['train_loss'])}  {validation_text(row)}{best}")
+
+    def status(self, loss: float) -> str:
+        return f"step {self.progress.steps}  epoch {self.progress.epochs:.1f}  loss {loss:.3f}"
 
     def save(self) -> None:
         """The state goes first, so that there is never a model that cannot be resumed."""

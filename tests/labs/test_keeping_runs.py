@@ -18,6 +18,8 @@ from dm_labs import LabError
 from dm_labs.reporting import reports
 from dm_labs.settings.options import Options
 from dm_labs.system import atomic, hardware
+from dm_labs.system.console import counting
+from dm_labs.system.folders import claimed
 from dm_labs.tasks import LABS, lab_class, losses
 from dm_labs.tasks.classify import Classify
 from dm_labs.training import checkpoint
@@ -98,6 +100,41 @@ def test_a_second_run_in_one_folder_is_refused_until_the_first_is_dead(tmp_path)
         process.kill()
         process.communicate()
     assert train(tmp_path, steps=1).labels
+
+
+def test_a_claim_shuts_out_a_second_one_and_leaves_nothing_behind(tmp_path):
+    with claimed(tmp_path / "new/run"), pytest.raises(LabError, match="another run"), claimed(tmp_path / "new/run"):
+        pass
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.filterwarnings("ignore:flock not supported")
+@pytest.mark.parametrize("number", [errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP])
+def test_a_drive_without_locks_can_be_used(tmp_path, monkeypatch, number):
+    def refuse(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
+    with claimed(tmp_path):
+        pass
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("library", ["tqdm", "filelock"])
+def test_a_missing_dependency_is_named_with_its_install_command(cli, monkeypatch, library):
+    monkeypatch.setitem(sys.modules, library, None)
+    status, _, progress = cli("train", "tag", "--steps", 1, *FLAGS)
+    assert status == 2
+    assert progress.endswith(f"{library} is not installed. In the course folder, run: python -m pip install .\n")
+    assert not Path("runs").exists()
+
+
+def test_in_a_log_file_progress_is_a_whole_line_every_ten_seconds(monkeypatch, capsys):
+    clock = SimpleNamespace(seconds=0)
+    monkeypatch.setattr("tqdm.std.time", lambda: clock.seconds)
+    for _ in counting(range(7)):
+        clock.seconds += 4
+    assert capsys.readouterr() == ("", "".join(f"{done} of 7 batches done, the shortest first\n" for done in (3, 6)))
 
 
 def test_a_folder_that_cannot_be_written_is_named_at_once(tmp_path):
