@@ -18,7 +18,7 @@ from matplotlib.text import Text
 from running_notebooks import assert_notebook_prints
 from wordless import CHINESE, without_words
 
-from dm_labs.homework.classroom.passages import columns
+from dm_labs.homework.course.passages import columns
 
 ROOT = Path(__file__).parent.parent
 ENGLISH = {path.stem: path for path in [*sorted(ROOT.glob("dm0*.py")), ROOT / "dm_projects" / "p0_reverse.py"]}

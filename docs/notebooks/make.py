@@ -14,7 +14,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any, Iterator
 
-from dm_labs.homework.classroom.passages import (
+from dm_labs.homework.course.passages import (
     by_mark,
     chinese_code,
     chinese_script,

@@ -14,8 +14,8 @@ import torch.nn.functional as F
 from dm02_encoder_element import LayerNorm, padding_mask, subsequent_mask
 from dm03_encoder_sublayer import SublayerConnection
 from dm09_transformer import EncoderDecoder, make_model
+from dm_labs.homework.shapes.listing import trace_call
 from dm_labs.homework.tracing.paging import PassData
-from dm_labs.homework.tracing.running import trace_call
 from dm_labs.recording.lines import Call, Step, Value
 from dm_labs.reporting.page import packed, web_page
 from dm_projects.p1_text import Vocabulary, make_loader, tokenize, toy_pairs

@@ -1,8 +1,9 @@
-"""The folders of dm_labs form layers, as the table in docs/inside.md says. Imports for typing count too."""
+"""The folders of dm_labs form layers, as the tables in docs/inside.md say. Imports for typing count too."""
 
 import ast
 import re
 
+import pytest
 from lab_helpers import ROOT
 
 PACKAGE = ROOT / "dm_labs"
@@ -32,27 +33,38 @@ def imports_of(path):
 IMPORTS = {name: imports_of(path) for name, path in MODULES.items()}
 
 
-def folder_of(module):
-    parts = MODULES[module].relative_to(PACKAGE).parts
+MAPS = [PACKAGE, PACKAGE / "homework"]  # in the order of their tables
+
+
+def folder_of(module, root=PACKAGE):
+    parts = MODULES[module].relative_to(root).parts
     return parts[0] if len(parts) > 1 else TOP
 
 
-def documented_rows():
+def modules_in(root):
+    return {name for name, path in MODULES.items() if root in path.parents}
+
+
+def documented_rows(root):
     """Each folder's row in the table, counted from the top."""
-    table = (ROOT / "docs/inside.md").read_text(encoding="utf-8").split("|---|---|---|")[1].split("\n\n")[0]
-    cells = re.findall(r"(?m)^\| (.*?) \|", table)
+    tables = (ROOT / "docs/inside.md").read_text(encoding="utf-8").split("|---|---|---|")[1:]
+    cells = re.findall(r"(?m)^\| (.*?) \|", tables[MAPS.index(root)].split("\n\n")[0])
     return {name: row for row, cell in enumerate(cells) for name in re.findall(r"\[(\w+)/\]", cell) or [cell]}
 
 
-def test_the_map_lists_every_folder():
-    assert set(documented_rows()) == set(map(folder_of, MODULES))
+@pytest.mark.parametrize("root", MAPS, ids=lambda root: root.name)
+def test_the_map_lists_every_folder(root):
+    assert set(documented_rows(root)) == {folder_of(module, root) for module in modules_in(root)}
 
 
-def test_a_folder_imports_only_from_the_rows_below_it():
-    rows = documented_rows()
-    pairs = [(user, used) for user in IMPORTS for used in IMPORTS[user] if folder_of(user) != folder_of(used)]
+@pytest.mark.parametrize("root", MAPS, ids=lambda root: root.name)
+def test_a_folder_imports_only_from_the_rows_below_it(root):
+    rows = documented_rows(root)
+    folders = {module: folder_of(module, root) for module in modules_in(root)}
+    pairs = [(user, used) for user in folders for used in IMPORTS[user] if used in folders]
+    pairs = [(user, used) for user, used in pairs if folders[user] != folders[used]]
     assert len(pairs) > 100
-    assert [(user, used) for user, used in pairs if rows[folder_of(user)] >= rows[folder_of(used)]] == []
+    assert [(user, used) for user, used in pairs if rows[folders[user]] >= rows[folders[used]]] == []
 
 
 def test_the_homework_tools_need_no_lab():

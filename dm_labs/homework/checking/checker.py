@@ -13,7 +13,7 @@ from dm_labs.homework.checking.loading import Guard, Homework, unguarded
 from dm_labs.homework.checking.recognition import recognise
 from dm_labs.homework.checking.values import literals_in
 from dm_labs.homework.checking.verdicts import judge
-from dm_labs.homework.classroom.exercises import EXERCISE_MARK
+from dm_labs.homework.course.scripts import EXERCISE_MARK
 from dm_labs.homework.findings import Finding, at
 from dm_labs.homework.language import tr
 from dm_labs.homework.pieces import PIECES

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import ast
 import re
 from typing import Iterator, Sequence
 
-from dm_labs.homework.classroom.passages import chinese_script, mark, translations
+from dm_labs.homework.course.scripts import EXERCISE_MARK, core_bodies, definitions_in, script_text
 from dm_labs.homework.language import LANGUAGE, tr
 from dm_labs.homework.pieces import BY_NAME, LESSON_MODULES, LESSONS_FOLDER
 from dm_labs.system.console import answer, quoted
 from dm_labs.system.errors import LabError
 from dm_labs.system.folders import user_path
 
-GIVEN = ("align_mask", "look_up")  # they only check their input
-EXERCISE_MARK = "# Once the pieces above pass, `check` runs this demo too."
 NUMBERS = range(1, len(LESSON_MODULES) + 1)
 
 
@@ -28,7 +25,8 @@ def exercises_command(directory: str, lessons: Sequence[int] | None = None) -> i
         folder.mkdir(parents=True, exist_ok=True)
         for number, module in enumerate(LESSON_MODULES[: max(lessons)], start=1):
             path = folder / f"{module}.py"
-            text = exercise_from(lesson_text(module)) if number in lessons else lesson_text(module)
+            lesson = script_text(module, LANGUAGE.get())
+            text = exercise_from(lesson) if number in lessons else lesson
             try:
                 with open(path, "x", encoding="utf-8") as file:
                     file.write(text)
@@ -49,15 +47,6 @@ def exercises_command(directory: str, lessons: Sequence[int] | None = None) -> i
     answer(tr("Or, from inside that folder:"))
     answer(f"    python {quoted(LESSONS_FOLDER / 'dm_labs')} check .")
     return 0
-
-
-def lesson_text(module: str) -> str:
-    """In the current language. A passage that has no translation stays in English."""
-    lesson = (LESSONS_FOLDER / f"{module}.py").read_text(encoding="utf-8")
-    if LANGUAGE.get() != "zh":
-        return lesson
-    chinese = translations(module)
-    return chinese_script(lesson, lambda english: chinese.get(mark(english), english))
 
 
 def hints() -> dict[str, list[str]]:
@@ -104,7 +93,8 @@ def hints() -> dict[str, list[str]]:
 def exercise_from(lesson: str) -> str:
     """Replace each core body with its hints, its shapes and a `raise NotImplementedError`."""
     lines = lesson.split("\n")
-    for name, body in reversed(list(core_bodies(ast.parse(lesson)))):
+    bodies = [body for node in definitions_in(lesson) if node.name in BY_NAME for body in core_bodies(node)]
+    for name, body in reversed(bodies):
         start = body[0].lineno - 1
         end = body[-1].end_lineno
         while lines[start - 1].strip().startswith("#") or not lines[start - 1].strip():
@@ -117,29 +107,6 @@ def exercise_from(lesson: str) -> str:
         ]
         lines[start:end] = [" " * body[0].col_offset + line for line in blank]
     return "\n".join(lines).replace("\nif __name__ ==", f"\n{EXERCISE_MARK}\nif __name__ ==")
-
-
-def core_bodies(tree: ast.Module) -> Iterator[tuple[str, list[ast.stmt]]]:
-    """The statements that a student writes, in the file's order."""
-    for node in tree.body:
-        if isinstance(node, ast.FunctionDef) and node.name in BY_NAME:
-            yield node.name, after_docstring(node)
-        elif isinstance(node, ast.ClassDef) and node.name in BY_NAME:
-            for method in node.body:
-                if isinstance(method, ast.FunctionDef) and method.name not in GIVEN:
-                    body = after_docstring(method)
-                    if method.name == "__init__":  # its attributes are given; what it computes (a table) is not
-                        body = [statement for statement in body if sets_a_local(statement)]
-                    if body:
-                        yield f"{node.name}.{method.name}", body
-
-
-def after_docstring(function: ast.FunctionDef) -> list[ast.stmt]:
-    return function.body[1:] if ast.get_docstring(function) else function.body
-
-
-def sets_a_local(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.Assign) and not isinstance(statement.targets[0], ast.Attribute)
 
 
 def shape_hints(lines: list[str]) -> Iterator[str]:

@@ -10,7 +10,7 @@ from dm_labs.homework.findings import Finding
 from dm_labs.homework.language import speaking, tr
 from dm_labs.homework.report import Report
 from dm_labs.homework.running.script import observe_in_child, require_torch
-from dm_labs.homework.tracing.rows import Row, text_lines
+from dm_labs.homework.shapes.rows import Row, text_lines
 from dm_labs.reporting import notebook
 from dm_labs.system.console import answer, say
 from dm_labs.system.errors import LabError

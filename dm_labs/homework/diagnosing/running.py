@@ -16,10 +16,9 @@ from dm_labs.homework.running.in_place import all_that_trains, in_scratch_copy, 
 from dm_labs.homework.running.limits import Stopped, limit_note
 from dm_labs.homework.running.locations import crash_message, locate
 from dm_labs.homework.running.script import Script
-from dm_labs.homework.tracing.listing import Listing
-from dm_labs.homework.tracing.mismatch import explain
-from dm_labs.homework.tracing.rows import Row
-from dm_labs.homework.tracing.running import trace_call
+from dm_labs.homework.shapes.listing import Listing, trace_call
+from dm_labs.homework.shapes.mismatch import explain
+from dm_labs.homework.shapes.rows import Row
 from dm_labs.recording.observer import unobserved
 from dm_labs.recording.places import is_course
 from dm_labs.recording.statements import Statement

@@ -8,7 +8,7 @@ from typing import Any, List, Sequence
 
 from dm_labs.homework.language import LANGUAGE, speaking, tr
 from dm_labs.homework.running.script import observe_in_child, require_torch
-from dm_labs.homework.tracing.rows import Row, text_lines
+from dm_labs.homework.shapes.rows import Row, text_lines
 from dm_labs.reporting import notebook, page
 from dm_labs.reporting.outputs import Output
 from dm_labs.system.console import answer, in_notebook, say
@@ -90,7 +90,8 @@ def trace_model(model: Any, args: Any, kwargs: Any, output: Output | None, token
     from torch.nn import Module
 
     from dm_labs.homework.running.in_place import in_scratch_copy
-    from dm_labs.homework.tracing.running import gather, trace_call
+    from dm_labs.homework.shapes.listing import trace_call
+    from dm_labs.homework.tracing.running import gather
 
     if not isinstance(model, Module):
         raise LabError(tr("trace takes a model and its inputs, or a script's path: not {name}", name=repr(model)[:60]))

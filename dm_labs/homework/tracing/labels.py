@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Sequence
 
 from dm_labs.homework.language import tr
-from dm_labs.homework.tracing.axes import Axes
+from dm_labs.homework.shapes.axes import Axes
 from dm_labs.recording.lines import LineRecorder
 from dm_labs.recording.origins import Input
 

@@ -10,9 +10,9 @@ import torch
 import torch.nn as nn
 
 from dm_labs.homework.running.locations import locate
-from dm_labs.homework.tracing.axes import LENGTHS
+from dm_labs.homework.shapes.axes import LENGTHS
+from dm_labs.homework.shapes.listing import Listing
 from dm_labs.homework.tracing.labels import Labels
-from dm_labs.homework.tracing.listing import Listing
 from dm_labs.recording.lines import CORNER, Call, LineRecorder, Step, Value
 from dm_labs.recording.tensors import MOST_TOKENS, Heads
 from dm_labs.reporting.page import packed, packed_weights

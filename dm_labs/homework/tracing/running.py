@@ -8,18 +8,16 @@ import sys
 import weakref
 from typing import Any, Callable, Sequence
 
-import torch
 import torch.nn as nn
 
 from dm_labs.homework.findings import place
 from dm_labs.homework.language import tr
-from dm_labs.homework.running.in_place import restored
 from dm_labs.homework.running.limits import limit_note
 from dm_labs.homework.running.locations import crash_message, locate
 from dm_labs.homework.running.script import Script
+from dm_labs.homework.shapes.listing import Listing
+from dm_labs.homework.shapes.mismatch import explain
 from dm_labs.homework.tracing.labels import Labels
-from dm_labs.homework.tracing.listing import Listing
-from dm_labs.homework.tracing.mismatch import explain
 from dm_labs.homework.tracing.paging import PassData
 from dm_labs.recording import places
 from dm_labs.recording.lines import MOST_STEPS, Call, LineRecorder
@@ -130,14 +128,3 @@ def trace_script(script: Script, tokens: list[list[str]], with_page: bool) -> No
     shown = seeker if seeker.best is None or seeker.roots[-1].has_failed else seeker.best
     shown.failure = seeker.failure
     finish(shown, error)
-
-
-def trace_call(model: nn.Module, args: Any, kwargs: Any) -> tuple[LineRecorder, Exception | None]:
-    """The random state, the weights and the buffers are put back, and no gradient is kept."""
-    record = LineRecorder()
-    with torch.random.fork_rng([]), torch.no_grad(), restored(model.modules()), record.observing():
-        try:
-            model(*args, **kwargs)
-        except Exception as error:
-            return record, error
-    return record, None

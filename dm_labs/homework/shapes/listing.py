@@ -1,13 +1,17 @@
-"""Turn a recorded pass into rows."""
+"""Record one call of a model, and turn a recorded pass into rows."""
 
 from __future__ import annotations
 
 import functools
 from typing import Any, Iterator, Sequence
 
+import torch
+import torch.nn as nn
+
+from dm_labs.homework.running.in_place import restored
 from dm_labs.homework.running.locations import locate
-from dm_labs.homework.tracing.axes import Axes
-from dm_labs.homework.tracing.rows import Row, folded
+from dm_labs.homework.shapes.axes import Axes
+from dm_labs.homework.shapes.rows import Row, folded
 from dm_labs.recording.lines import Call, LineRecorder, Step
 
 
@@ -64,3 +68,14 @@ class Listing:
             if self.form(child) not in self.shown:
                 self.shown.add(self.form(child))
                 yield from self.of_modules(child, depth + 1)
+
+
+def trace_call(model: nn.Module, args: Any, kwargs: Any) -> tuple[LineRecorder, Exception | None]:
+    """The random state, the weights and the buffers are put back, and no gradient is kept."""
+    record = LineRecorder()
+    with torch.random.fork_rng([]), torch.no_grad(), restored(model.modules()), record.observing():
+        try:
+            model(*args, **kwargs)
+        except Exception as error:
+            return record, error
+    return record, None

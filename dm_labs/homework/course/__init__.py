@@ -1,0 +1,1 @@
+"""Our own lessons and projects as text, in English and in Chinese."""
