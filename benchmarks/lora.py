@@ -16,7 +16,7 @@ from dm_labs.tasks import lab_class
 from dm_labs.tasks.lab import Item
 from dm_labs.tokenization.batching import pad
 from dm_labs.training.parallel import join_world
-from dm_labs.training.runs import prepare
+from dm_labs.training.preparing import new_trainer
 
 RANK, CPU = 16, torch.device("cpu")
 
@@ -46,7 +46,7 @@ def measure(side: str) -> dict[str, Any]:
     given = {"start_from": str(arguments.model), "data": [arguments.data], "lora_layers": arguments.layers}
     with join_world(CPU) as world:
         options = Options(lora_rank=RANK, precision="float32", **given)
-        trainer = prepare(lab_class("chat"), options, {}, world)[0]
+        trainer = new_trainer(lab_class("chat"), options, world)
         first, *batches = itertools.islice(trainer.batches(), 1 + arguments.steps)
         items, step = sorted(itertools.chain(*batches), key=trainer.task.length), trainer.step
         if side == "peft":  # sorted by length, it has next to no padding

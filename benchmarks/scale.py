@@ -12,10 +12,10 @@ import torch
 from benchmarks.harness import make_parser, peak_megabytes, run_sides, spread
 from dm_labs.data.corpora import count_characters
 from dm_labs.data.text import lines_of, read_text
-from dm_labs.settings.config import resolve
 from dm_labs.settings.options import Options
+from dm_labs.settings.resolving import RunInfo, resolve
 from dm_labs.tasks import lab_class
-from dm_labs.training import runs
+from dm_labs.training.preparing import read_data
 
 
 def measure(side: str) -> dict[str, float]:
@@ -28,9 +28,10 @@ def measure(side: str) -> dict[str, float]:
         before, start = peak_megabytes(), time.perf_counter()
         options = Options(data=paths, seed=0)
         lab = lab_class("translate")
-        examples = runs.read_data(lab, options).train
-        config = resolve(lab, options, examples, count_characters(examples), torch.device("cpu"), None)
-        task = lab.new(examples, config)
+        examples = read_data(lab, options).train
+        run = RunInfo(options, examples, count_characters(examples), torch.device("cpu"))
+        settings, config, _ = resolve(lab.defaults, run)
+        task = lab.new(examples, settings, config)
         task.batches(task.encode(examples), config.batch_tokens, random.Random(0))
         return {"seconds": time.perf_counter() - start, "added megabytes": peak_megabytes() - before}
 

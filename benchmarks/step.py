@@ -13,7 +13,7 @@ from dm02_encoder_element import subsequent_mask
 from dm09_transformer import make_model
 from dm_labs.models.fast import make_fast
 from dm_labs.models.networks import make_translator
-from dm_labs.settings.design import Settings
+from dm_labs.settings.config import ModelConfig
 from dm_labs.system.hardware import native_bfloat16, tune_process
 
 
@@ -33,7 +33,7 @@ def measure(side: str) -> dict[str, float]:
     elif side == "lessons":
         model = make_model(4, 4, 3, 256, 512, 4, 0.1)
     else:
-        model = make_translator(Settings(width=256, heads=4, layers=3, ff=512, max_length=16, dropout=0.1), 4, 4)
+        model = make_translator(ModelConfig(width=256, heads=4, layers=3, ff=512, max_length=16, dropout=0.1), 4, 4)
         make_fast(model)
     if side == "labs-default":
         tune_process()

@@ -20,8 +20,8 @@ from benchmarks.torch_translator import TorchTranslator
 from dm01_input import Embedding, PositionEncoding
 from dm_labs.data.corpora import count_characters
 from dm_labs.reporting.bleu import bleu
-from dm_labs.settings.config import resolve
 from dm_labs.settings.options import Options, ReadOptions
+from dm_labs.settings.resolving import RunInfo, resolve
 from dm_labs.system.hardware import tune_process
 from dm_labs.tasks import lab_class
 from dm_labs.tokenization.batching import pad
@@ -37,8 +37,9 @@ def usual_recipe(minutes: float) -> float | None:
     tune_process()
     lab = lab_class("translate")
     examples = lab.read(files("train"), ReadOptions())
-    config = resolve(lab, Options(minutes=minutes), examples, count_characters(examples), torch.device("cpu"), None)
-    task: Any = lab.new(examples, config)
+    run = RunInfo(Options(minutes=minutes), examples, count_characters(examples), torch.device("cpu"))
+    settings, config, _ = resolve(lab.defaults, run)
+    task: Any = lab.new(examples, settings, config)
     torch.manual_seed(0)
     embeds = [nn.Sequential(Embedding(len(v), 256), PositionEncoding(256)) for v in (task.source, task.target)]
     core = nn.Transformer(256, 4, 3, 3, 512, batch_first=True)

@@ -18,7 +18,7 @@ from dm_labs.system.console import quiet
 from dm_labs.system.hardware import tune_process
 from dm_labs.tasks import lab_class
 from dm_labs.training.parallel import join_world
-from dm_labs.training.runs import prepare
+from dm_labs.training.preparing import new_trainer
 
 Work = Callable[[], object]
 
@@ -67,7 +67,7 @@ def replying() -> None:
 def tuning() -> None:
     options = Options(start_from=str(arguments.chat), data=[arguments.questions], precision="float32")
     with quiet(), join_world(torch.device("cpu")) as world:
-        trainer = prepare(lab_class("chat"), options, {}, world)[0]
+        trainer = new_trainer(lab_class("chat"), options, world)
     batches = list(itertools.islice(trainer.batches(), 4))
 
     def work() -> None:

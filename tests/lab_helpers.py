@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from dm_labs.data.corpora import count_characters
-from dm_labs.settings.config import resolve
 from dm_labs.settings.options import Options, ReadOptions
+from dm_labs.settings.resolving import RunInfo, resolve
 from dm_labs.tasks import lab_class
 from dm_labs.training.parallel import World
 
@@ -26,10 +26,9 @@ def untrained(lab, **options):
     """A small random model on a little of the built-in set, its examples, and its config."""
     examples = lab_class(lab).built_in()[:60]
     examples = [(examples[0][0][:2000], "")] if lab == "generate" else examples
-    config = resolve(
-        lab_class(lab), Options(**{**TINY, **options}), examples, count_characters(examples), CPU.device, None
-    )
-    return lab_class(lab).new(examples, config).eval(), examples, config
+    run = RunInfo(Options(**{**TINY, **options}), examples, count_characters(examples), CPU.device)
+    settings, config, _ = resolve(lab_class(lab).defaults, run)
+    return lab_class(lab).new(examples, settings, config).eval(), examples, config
 
 
 def read(lab, *paths, **options):

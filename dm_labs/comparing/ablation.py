@@ -16,7 +16,6 @@ from dm_labs.comparing.variants import Variant, variants_of
 from dm_labs.data.corpora import Example
 from dm_labs.data.splitting import MOST_HELD_OUT, without_copies
 from dm_labs.reporting import notebook
-from dm_labs.settings import tuning
 from dm_labs.settings.options import Options, RunOptions, flag, merge
 from dm_labs.system.console import quiet, say
 from dm_labs.system.errors import Diverged, LabError
@@ -24,7 +23,7 @@ from dm_labs.system.folders import claimed, user_path
 from dm_labs.system.hardware import pick_device
 from dm_labs.tasks import lab_class
 from dm_labs.tasks.base import Task
-from dm_labs.training import checkpoint, resuming, runs
+from dm_labs.training import checkpoint, preparing, resuming, runs
 from dm_labs.training.parallel import World
 
 FIGURES = ("accuracy", "precision", "recall", "f1", "bleu", "exact_match", "loss", "examples")
@@ -46,11 +45,11 @@ def compare(
     variants = variants_of(vary, shared)
     (examples, valid, notes), held_out = shared_split(lab, variants)
     test_paths = Options(data=test).data or []
-    scored = runs.read_beside(lab, test_paths, shared, examples, notes) if test else valid
+    scored = preparing.read_beside(lab, test_paths, shared, examples, notes) if test else valid
     scored = scored if shared.as_is or not test else without_copies(scored, examples, "--test", "--data")
-    scored_on = runs.fingerprint_of(scored)
+    scored_on = preparing.fingerprint_of(scored)
     given_options = {"lab": name, **replace(shared, device=None).given()}
-    settled = {**given_options, "data": runs.fingerprint_of(examples + valid), "valid": None}
+    settled = {**given_options, "data": preparing.fingerprint_of(examples + valid), "valid": None}
     plan = ComparisonPlan(out, settled, [variant.options for variant in variants])
     table, page, picture = summary.outputs(out, bool(given.overwrite))
     again = "the same command without --overwrite" if given.overwrite else "the same command"
@@ -113,19 +112,19 @@ def without_other_word_order(lab: type[Task], shared: Options, variants: list[Va
     return shared
 
 
-def shared_split(lab: type[Task], variants: list[Variant]) -> tuple[runs.Data, int]:
+def shared_split(lab: type[Task], variants: list[Variant]) -> tuple[preparing.Data, int]:
     """The training and validation examples that all will use, and the most that may be held out."""
     for variant in variants:
         runs.check_options(lab, variant.options)
-    starts = (runs.model_to_start_from(lab, variant.options) for variant in variants if variant.options.start_from)
-    held_out = tuning.HELD_OUT if any(start.settings.imported for start in starts) else MOST_HELD_OUT
-    return runs.read_data(lab, variants[0].options, held_out), held_out
+    starts = (preparing.model_to_start_from(lab, one.options) for one in variants if one.options.start_from)
+    held_out = preparing.HELD_OUT_IF_IMPORTED if any(start.settings.imported for start in starts) else MOST_HELD_OUT
+    return preparing.read_data(lab, variants[0].options, held_out), held_out
 
 
 def check_can_run(lab: type[Task], options: Options, held_out: int, scored: list[Example]) -> None:
     """Prepare a run without starting it, so that a refusal comes now, and not after an hour."""
     with quiet(), torch.random.fork_rng(devices=[]):
-        trainer, _ = runs.prepare(lab, options, {}, World(pick_device(options.device)), held_out)
+        trainer = preparing.new_trainer(lab, options, World(pick_device(options.device)), held_out)
         trainer.task.encode(scored)
 
 

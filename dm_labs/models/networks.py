@@ -19,7 +19,7 @@ from dm08_output import Generator
 from dm09_transformer import EncoderDecoder
 from dm_labs.models import variants
 from dm_labs.models.attention import Attention, torch_is_at_least
-from dm_labs.settings.design import Settings
+from dm_labs.settings.config import ModelConfig
 from dm_projects.p3_sentiment import MeanPooling
 from dm_projects.p4_gpt import LearnedPositions
 from dm_projects.p5_llama import RMSNorm, SwiGLU
@@ -36,7 +36,7 @@ UNBIASED = {  # for each `bias` setting, a stack's linear layers that have none
 }
 
 
-def make_attention(s: Settings, rotary: bool) -> Attention:
+def make_attention(s: ModelConfig, rotary: bool) -> Attention:
     # Dropout falls on embeddings and residuals only: on a CPU its random numbers cost more than it helps elsewhere.
     attn = Attention(s.width, s.heads, 0.0, s.kv_heads, s.rotary_base if rotary else 0.0, s.head_width, s.qk_norm)
     if rotary and s.rotary_scaling:
@@ -51,14 +51,14 @@ def gelu_tanh(x: torch.Tensor) -> torch.Tensor:
     return 0.5 * x * (1 + torch.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
 
 
-def make_feed_forward(s: Settings) -> FeedForward:
+def make_feed_forward(s: ModelConfig) -> FeedForward:
     if s.activation == "swiglu":
         return SwiGLU(s.width, s.ff, 0.0)
     activations: dict[str, Any] = {"relu": F.relu, "gelu": F.gelu, "gelu_tanh": gelu_tanh}
     return FeedForward(s.width, s.ff, 0.0, activation=activations[s.activation])
 
 
-def make_embed(s: Settings, vocab_size: int, kind: type[Embedding] = Embedding) -> nn.Sequential:
+def make_embed(s: ModelConfig, vocab_size: int, kind: type[Embedding] = Embedding) -> nn.Sequential:
     kind = kind if s.scale_embedding else variants.UnscaledEmbedding
     words = (
         variants.NgramEmbedding(vocab_size, s.width, s.ngrams, s.ngram_rows)
@@ -77,13 +77,13 @@ def make_embed(s: Settings, vocab_size: int, kind: type[Embedding] = Embedding) 
     return nn.Sequential(words, positions(s.width, s.dropout, s.max_length))
 
 
-def scale_embedding_init(embed: Any, s: Settings, scale: float = 0.1) -> None:
+def scale_embedding_init(embed: Any, s: ModelConfig, scale: float = 0.1) -> None:
     """No position vectors are added, so the embeddings can start small. Then a rare word adds little noise."""
     if s.positions in NOT_ADDED:
         embed[0].embed.weight.data *= scale
 
 
-def finished(stack: nn.Module, s: Settings) -> Any:
+def finished(stack: nn.Module, s: ModelConfig) -> Any:
     """Cloned layers start with equal numbers: draw new ones. And the lessons' layers have no choice of norm or bias."""
     for name, module in list(stack.named_modules()):
         if s.normalization == "rms" and isinstance(getattr(module, "norm", None), LayerNorm):
@@ -97,7 +97,7 @@ def finished(stack: nn.Module, s: Settings) -> Any:
     return stack
 
 
-def make_encoder(s: Settings) -> Encoder:
+def make_encoder(s: ModelConfig) -> Encoder:
     attn = make_attention(s, s.positions == "rotary")
     layer = EncoderLayer(s.width, attn, make_feed_forward(s), s.dropout, norm_first=s.norm == "pre")
     encoder = finished(Encoder(layer, s.layers), s)
@@ -106,7 +106,7 @@ def make_encoder(s: Settings) -> Encoder:
     return encoder
 
 
-def make_translator(s: Settings, source_size: int, target_size: int) -> EncoderDecoder:
+def make_translator(s: ModelConfig, source_size: int, target_size: int) -> EncoderDecoder:
     self_attn, src_attn = make_attention(s, s.positions == "rotary"), make_attention(s, False)
     layer = DecoderLayer(s.width, self_attn, src_attn, make_feed_forward(s), s.dropout, norm_first=s.norm == "pre")
     target_embed = make_embed(s, target_size)
@@ -127,7 +127,7 @@ def tied_generator(embed: Any) -> Generator:
 class Classifier(nn.Module):
     """Encoder only: a score for each label, for a whole text."""
 
-    def __init__(self, s: Settings, vocab_size: int, labels: int, pad_id: int = 0) -> None:
+    def __init__(self, s: ModelConfig, vocab_size: int, labels: int, pad_id: int = 0) -> None:
         super().__init__()
         self.pad_id = pad_id
         self.embed = make_embed(s, vocab_size)
@@ -164,7 +164,7 @@ class MaskedWords(Classifier):
 
     word_scores: Any = Bert.word_scores
 
-    def __init__(self, s: Settings, vocab_size: int, labels: int, pad_id: int = 0) -> None:
+    def __init__(self, s: ModelConfig, vocab_size: int, labels: int, pad_id: int = 0) -> None:
         super().__init__(s, vocab_size, labels, pad_id)
         self.transform = nn.Sequential(nn.Linear(s.width, s.width), nn.GELU(), LayerNorm(s.width, s.eps))
         self.word_bias = nn.Parameter(torch.zeros(vocab_size))
@@ -177,7 +177,7 @@ class MaskedWords(Classifier):
 class Tagger(nn.Module):
     """Encoder only: a score for each tag, for each word."""
 
-    def __init__(self, s: Settings, features: int, tags: int, pad_id: int = 0) -> None:
+    def __init__(self, s: ModelConfig, features: int, tags: int, pad_id: int = 0) -> None:
         super().__init__()
         self.pad_id = pad_id
         self.embed = make_embed(s, features, variants.FeatureEmbedding)
@@ -193,7 +193,7 @@ class Tagger(nn.Module):
 class LanguageModel(nn.Module):
     """Decoder only. With no source to attend to, a decoder layer is lesson 4's layer under a causal mask."""
 
-    def __init__(self, s: Settings, vocab_size: int) -> None:
+    def __init__(self, s: ModelConfig, vocab_size: int) -> None:
         super().__init__()
         self.embed = make_embed(s, vocab_size)
         self.decoder = make_encoder(s)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from dm_labs.pretrained.source import ModelSource
-from dm_labs.settings.design import Settings
+from dm_labs.settings.config import ModelConfig
 from dm_labs.system.console import say, some
 from dm_labs.system.errors import LabError
 
@@ -82,7 +82,7 @@ class Family:
 
     # The rest is shared.
 
-    def settings(self) -> Settings:
+    def settings(self) -> ModelConfig:
         values = {**self.design, **{ours: self.config[theirs] for ours, theirs in self.sizes.items()}}
         if values["activation"] not in self.activations:
             supported = ", ".join(self.activations)
@@ -90,7 +90,7 @@ class Family:
                 f"{self.name} has {self.sizes['activation']}={values['activation']!r}; supported: {supported}"
             )
         values.update(self.own_settings(), activation=self.activations[values["activation"]])
-        return Settings(imported=True, family=self.model_type, scale_embedding=False, **values)
+        return ModelConfig(imported=True, family=self.model_type, scale_embedding=False, **values)
 
     def renamed(self, theirs: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """Every weight under our name for it. One that is neither used nor knowingly ignored is an error."""

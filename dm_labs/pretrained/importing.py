@@ -10,7 +10,7 @@ from dm_labs.pretrained.families import FAMILIES
 from dm_labs.pretrained.family import Family
 from dm_labs.pretrained.source import ModelSource
 from dm_labs.pretrained.tokenizing import read_tokenizer
-from dm_labs.settings.design import Settings
+from dm_labs.settings.config import ModelConfig
 from dm_labs.system.console import answer, quoted, say
 from dm_labs.system.errors import LabError
 from dm_labs.system.folders import claimed
@@ -52,7 +52,7 @@ def family_of(source: ModelSource) -> Family:
     return family
 
 
-def memory_needed(s: Settings, vocabulary: int) -> float:
+def memory_needed(s: ModelConfig, vocabulary: int) -> float:
     """Roughly, in bytes: four for each weight, and two for its copy in their file."""
     attention = 2 * s.width * (s.head_width or s.width // s.heads) * (s.heads + (s.kv_heads or s.heads))
     feed_forward = (3 if s.activation == "swiglu" else 2) * s.width * s.ff

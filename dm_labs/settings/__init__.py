@@ -1,1 +1,1 @@
-"""The options, and the settings of a run that they resolve to."""
+"""The options, and the configs of a run that they resolve to."""

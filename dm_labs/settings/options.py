@@ -256,6 +256,11 @@ class Options(ReadOptions):
     def has_total(self) -> bool:
         return any(getattr(self, name) for name in TOTALS)
 
+    def fill(self, config: Any) -> Any:
+        """Make a ModelConfig or a TrainConfig from the options that it has a field for."""
+        names = {each.name for each in fields(config)}
+        return config(**{name: value for name, value in self.given().items() if name in names})
+
 
 def merge(first: SomeOptions, *others: SomeOptions) -> SomeOptions:
     """Each option comes from the first of the arguments that gives it."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from dm_labs.data.corpora import Example
 from dm_labs.data.labels import label_key
-from dm_labs.settings.config import Config
+from dm_labs.settings.config import ModelConfig, TrainConfig
 from dm_labs.system.console import say
 from dm_labs.system.errors import LabError
 from dm_labs.tasks.building import from_state_dict
@@ -17,12 +17,11 @@ EXTEND_ABOVE = 0.2  # the share of the new text that the vocabulary does not kno
 REFUSE_ABOVE = 0.5  # the same share, for an imported vocabulary, which cannot grow
 
 
-def adapt(start: SomeLab, examples: list[Example], config: Config) -> SomeLab:
+def adapt(start: SomeLab, examples: list[Example], settings: ModelConfig, config: TrainConfig) -> SomeLab:
     """Return a copy of `start` that can be trained on these examples."""
-    settings = config.design
     weights = start.model.state_dict()
     info = start.dataset_info(examples)
-    vocabulary = {**info, **extend_vocabulary(start, examples, config)}
+    vocabulary = {**info, **extend_vocabulary(start, examples, settings, config)}
     labels = info.get("labels", [])
     known = set(map(label_key, vocabulary.get("labels", [])))
     has_new_head = not known.issuperset(map(label_key, labels)) or settings.pooling != start.settings.pooling
@@ -46,7 +45,9 @@ def adapt(start: SomeLab, examples: list[Example], config: Config) -> SomeLab:
     return task
 
 
-def extend_vocabulary(start: Lab, examples: list[Example], config: Config) -> dict[str, Any]:
+def extend_vocabulary(
+    start: Lab, examples: list[Example], settings: ModelConfig, config: TrainConfig
+) -> dict[str, Any]:
     """Return the model's vocabulary. If it lacks many of the new text's tokens, they are added at its end."""
     share = start.unknown_share(examples)
     if share <= EXTEND_ABOVE:
@@ -59,7 +60,7 @@ def extend_vocabulary(start: Lab, examples: list[Example], config: Config) -> di
         return start.vocabulary
     say(f"{problem}, so its vocabulary is extended")
     vocabulary = dict(start.vocabulary)
-    for name, fresh in start.new(examples, config).vocabulary.items():
+    for name, fresh in start.new(examples, settings, config).vocabulary.items():
         if isinstance(fresh, dict):
             tokens = vocabulary[name]["tokens"]
             known = set(tokens)

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
-from dm_labs.settings.design import Settings
+from dm_labs.settings.config import ModelConfig
 from dm_labs.system.console import some
 from dm_labs.tasks.lab import SomeLab
 
 
 def from_state_dict(
-    lab: type[SomeLab], settings: Settings, vocabulary: dict[str, Any], weights: dict[str, torch.Tensor]
+    lab: type[SomeLab], settings: ModelConfig, vocabulary: dict[str, Any], weights: dict[str, torch.Tensor]
 ) -> SomeLab:
     """A large model is built empty and then given the weights, to save time and memory.
 

@@ -15,8 +15,9 @@ from dm_labs.data.corpora import Example
 from dm_labs.data.splitting import MOST_HELD_OUT, hold_out
 from dm_labs.models.packing import hidden_states
 from dm_labs.reporting.bleu import bleu
-from dm_labs.settings.config import Config
+from dm_labs.settings.config import ModelConfig, TrainConfig
 from dm_labs.settings.options import Checked, Options, ReadOptions, RunOptions, from_keywords
+from dm_labs.settings.resolving import RunInfo
 from dm_labs.system.console import quiet, say
 from dm_labs.system.errors import LabError
 from dm_labs.tasks.base import Task
@@ -58,18 +59,12 @@ class Chat(Replying):
     def built_in() -> list[Example]:
         return dialogues.asked(toy.sample(toy.translation))
 
-    @staticmethod
-    def suggested_options(characters: int, minutes: float) -> Options:
-        return Options(max_length=1024)
-
-    @staticmethod
-    def options_for_imported(suggested: Options, given: Options) -> Options:
-        suggested = replace(suggested, batch_tokens=300, swap_words=0.0)
-        if given.lora_rank == 0:
-            return suggested
-        optimizer = given.optimizer or "muon"
-        lr = 3e-3 if optimizer == "muon" else 1e-3
-        return replace(suggested, lora_rank=16, optimizer=optimizer, lr=lr)
+    @classmethod
+    def defaults(cls, run: RunInfo) -> Options:
+        usual = Options(max_length=1024, batch_tokens=300, swap_words=0.0)
+        if run.given.lora_rank == 0:
+            return usual
+        return replace(usual, lora_rank=16, optimizer="muon", lr=1e-3 if run.given.optimizer == "adamw" else 3e-3)
 
     @classmethod
     def check_takes(cls, options: Checked) -> None:
@@ -84,7 +79,7 @@ class Chat(Replying):
         return start
 
     @classmethod
-    def new(cls, examples: list[Example], config: Config) -> Chat:
+    def new(cls, examples: list[Example], settings: ModelConfig, config: TrainConfig) -> Chat:
         raise LabError(NEEDS_A_MODEL)
 
     @staticmethod
@@ -117,7 +112,7 @@ class Chat(Replying):
             say("  every row has the same system prompt, which the model keeps for `run`")
         return notes
 
-    def augment(self, examples: list[Example], config: Config) -> list[Example]:
+    def augment(self, examples: list[Example], config: TrainConfig) -> list[Example]:
         share = config.swap_words
         if share is None:  # a resumed run of an earlier release, which chose the share from the data
             share = 0.5 if swapping.copied_share(examples) > 1 / 3 else 0

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections import Counter
 from dataclasses import replace
 from typing import Any, Iterator, Mapping, Sequence
@@ -16,17 +15,18 @@ from dm_labs.data.corpora import Example, cells_of
 from dm_labs.data.pairs import Pair, as_pair
 from dm_labs.data.remembering import read_like
 from dm_labs.data.splitting import MOST_HELD_OUT, hold_out
-from dm_labs.data.vectors import read_vectors, vector_width
+from dm_labs.data.vectors import read_vectors
 from dm_labs.models.networks import Classifier, MaskedWords, scale_embedding_init
 from dm_labs.reporting import notebook, reports
 from dm_labs.reporting.figures import draw_confusion
 from dm_labs.reporting.metrics import Pairs
-from dm_labs.settings.config import Config
-from dm_labs.settings.design import Settings
-from dm_labs.settings.options import Options, ReadOptions, RunOptions, merge
+from dm_labs.settings.config import ModelConfig, TrainConfig
+from dm_labs.settings.options import Options, ReadOptions, RunOptions
+from dm_labs.settings.resolving import RunInfo
 from dm_labs.system.console import answer, counting, in_notebook
 from dm_labs.system.errors import LabError
 from dm_labs.system.folders import user_path
+from dm_labs.tasks import classify_defaults
 from dm_labs.tasks.base import Task
 from dm_labs.tasks.filling import fill_masks
 from dm_labs.tasks.lab import EVALUATION_TOKENS, Item
@@ -36,20 +36,6 @@ from dm_labs.tokenization.batching import length_batches, pad
 from dm_labs.tokenization.published import origin_of
 from dm_labs.tokenization.saved import open_tokens
 from dm_labs.tokenization.tokens import Joined, Vocabulary, split_words
-
-CHARACTERS_A_TOKEN, STEPS_A_MINUTE = 4, 1500  # roughly, on two cores
-
-
-def lr_against_overfitting(options: Options, characters: int, labels: int) -> float:
-    """The rate at which a run goes about as far as 400 steps at 0.001, or 1.5 passes if that is further.
-
-    That is for two labels; more need more. Going further only fits the training texts' accidents.
-    A rough guess at the number of steps is enough.
-    """
-    a_pass = max(1, characters / CHARACTERS_A_TOKEN / (options.batch_tokens or 1))
-    totals = [(options.steps, 1), (options.epochs, a_pass), (options.minutes, STEPS_A_MINUTE)]
-    steps = min(total * steps_in_one for total, steps_in_one in totals if total)
-    return float(f"{0.001 * max(400, 1.5 * a_pass) * math.log2(labels) / steps:.2g}")
 
 
 def are_pairs(examples: list[Example]) -> bool:
@@ -67,7 +53,7 @@ class Classify(Labelling):
     accuracy_unit = ""
     mistake_columns = ("text", "label", "predicted", "confidence")
 
-    def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
+    def __init__(self, settings: ModelConfig, vocabulary: dict[str, Any]) -> None:
         super().__init__(settings, vocabulary)
         self.words = open_tokens(vocabulary["words"])
         self.labels = vocabulary["labels"]
@@ -118,56 +104,35 @@ class Classify(Labelling):
     def built_in() -> list[Example]:
         return toy.sample(toy.review)
 
-    @staticmethod
-    def suggested_options(characters: int, minutes: float) -> Options:
-        large = characters > 5_000_000
-        return Options(
-            width=64,
-            heads=2,
-            layers=1,
-            ff=128,
-            dropout=0.2,
-            positions="rotary",
-            max_length=512,
-            vocab_size=30_000,
-            ngrams=2,
-            word_dropout=0.5 if large else 0.4,
-            smoothing=0.1,
-            lr=2e-3,
-            batch_tokens=8000 if large else 2000,
-        )
+    @classmethod
+    def defaults(cls, run: RunInfo) -> Options:
+        if run.imported:
+            return classify_defaults.for_fine_tuning(run, run.imported)
+        return classify_defaults.from_scratch(run, len(set(cls.labels_in(run.examples))))
 
     @classmethod
-    def refine_options(cls, suggested: Options, given: Options, examples: list[Example]) -> Options:
-        characters = corpora.count_characters(examples)
-        labels = len(set(cls.labels_in(examples)))
-        lr = min(suggested.lr or math.inf, lr_against_overfitting(merge(given, suggested), characters, labels))
-        width = vector_width(user_path(given.vectors)) if given.vectors else suggested.width
-        if given.vectors and given.width not in (None, width):
-            raise LabError(f"--width {given.width} differs from the width of the vectors, {width}; leave it out")
-        return replace(suggested, lr=lr, width=width)
-
-    @staticmethod
-    def split(examples: list[Example], seed: int, most: int = MOST_HELD_OUT) -> tuple[list[Example], list[Example]]:
-        return hold_out(examples, seed, by_label=True, most=most)
+    def split(
+        cls, examples: list[Example], seed: int, most: int = MOST_HELD_OUT
+    ) -> tuple[list[Example], list[Example]]:
+        return hold_out(examples, seed, by_label=not cls.several_labels, most=most)
 
     @classmethod
-    def new(cls, examples: list[Example], config: Config) -> Classify:
+    def new(cls, examples: list[Example], settings: ModelConfig, config: TrainConfig) -> Classify:
         # A word seen once would only be overfitted, unless there is so little data that every word counts.
         least = 2 if len(examples) >= 500 and not config.vectors else 1
         texts = [part for text, _ in examples for part in cells_of(text)]
         words = Vocabulary.count((word for text in texts for word in split_words(text)), least, config.vocab_size)
-        runs = common_runs(map(words.framed, texts), config.design.ngrams)
+        runs = common_runs(map(words.framed, texts), settings.ngrams)
         vocabulary = {"words": words.saved(), **cls.dataset_info(examples)}
-        task = cls(replace(config.design, ngram_rows=len(runs), segments=are_pairs(examples)), vocabulary)
+        task = cls(replace(settings, ngram_rows=len(runs), segments=are_pairs(examples)), vocabulary)
         embedding = task.model.embed[0]
-        scale_embedding_init(task.model.embed, config.design)
+        scale_embedding_init(task.model.embed, settings)
         if len(runs):
             embedding.known.copy_(runs)
         if config.vectors:
             vectors = read_vectors(user_path(config.vectors), words.ids)
             table = torch.stack(list(vectors.values()))
-            scale = config.design.width**-0.5 / table.square().mean().sqrt().clamp(min=1e-12)  # to lesson 1's size
+            scale = settings.width**-0.5 / table.square().mean().sqrt().clamp(min=1e-12)  # to lesson 1's size
             embedding.embed.weight.data[words.numbers(vectors)] = table * scale
         task.start_head(examples)
         return task

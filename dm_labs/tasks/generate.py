@@ -17,9 +17,9 @@ from dm_labs.models.cache import Stepper
 from dm_labs.models.networks import LanguageModel, scale_embedding_init
 from dm_labs.reporting.metrics import Pairs
 from dm_labs.reporting.reports import RunFolder
-from dm_labs.settings.config import Config
-from dm_labs.settings.design import Settings
+from dm_labs.settings.config import ModelConfig, TrainConfig
 from dm_labs.settings.options import Options, ReadOptions, RunOptions
+from dm_labs.settings.resolving import RunInfo
 from dm_labs.system.console import answer
 from dm_labs.system.errors import LabError
 from dm_labs.tasks.base import Task
@@ -37,7 +37,7 @@ class Generate(Task):
     own_options = ("ngrams", "temperature", "top_k", "top_p", "repetition_penalty", "stop", "max_new_tokens")
     unit = "characters"
 
-    def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
+    def __init__(self, settings: ModelConfig, vocabulary: dict[str, Any]) -> None:
         super().__init__(settings, vocabulary)
         self.tokens = open_tokens(vocabulary["tokens"])
         self.model = LanguageModel(settings, len(self.tokens))
@@ -50,22 +50,26 @@ class Generate(Task):
     def built_in() -> list[Example]:
         return [("".join(english + "\n" for english, _ in toy.sample(toy.translation)), "")]
 
-    @staticmethod
-    def suggested_options(characters: int, minutes: float) -> Options:
-        small = characters < 200_000
+    @classmethod
+    def defaults(cls, run: RunInfo) -> Options:
+        small = run.characters < 200_000
+        max_length = 128 if small else 256
+        batch_tokens = min(2048, run.largest_batch)
+        if run.imported:
+            return Options(max_length=max_length, batch_tokens=batch_tokens)
         return Options(
             width=64 if small else 128,
             layers=2 if small else 3,
-            dropout=0.1 if minutes > 4 * characters / 1e6 or small else 0.0,  # a few passes over the text need none
+            dropout=0.1 if run.minutes > 4 * run.characters / 1e6 or small else 0.0,  # a few passes need none
             positions="rotary",
-            max_length=128 if small else 256,
+            max_length=max_length,
             ngrams=3,
             optimizer="muon",
             lr=1e-2,
             warm_up=0.03,
             hold=0.4,
             weight_decay=0.2,
-            batch_tokens=2048,
+            batch_tokens=batch_tokens,
         )
 
     @staticmethod
@@ -81,11 +85,11 @@ class Generate(Task):
         return len(examples[0][0])
 
     @classmethod
-    def new(cls, examples: list[Example], config: Config) -> Generate:
+    def new(cls, examples: list[Example], settings: ModelConfig, config: TrainConfig) -> Generate:
         tokens = Characters.count(examples[0][0])
-        runs = common_runs([tokens.encode(examples[0][0])], config.design.ngrams)
-        task = cls(replace(config.design, ngram_rows=len(runs)), {"tokens": tokens.saved()})
-        scale_embedding_init(task.model.embed, config.design, 0.3)
+        runs = common_runs([tokens.encode(examples[0][0])], settings.ngrams)
+        task = cls(replace(settings, ngram_rows=len(runs)), {"tokens": tokens.saved()})
+        scale_embedding_init(task.model.embed, settings, 0.3)
         if len(runs):
             task.model.embed[0].known.copy_(runs)
         return task

@@ -22,9 +22,9 @@ from dm_labs.models.int8 import available_precision
 from dm_labs.models.linear import PRECISION, one_token_product
 from dm_labs.reporting import reports
 from dm_labs.reporting.metrics import Pairs
-from dm_labs.settings.config import Config
-from dm_labs.settings.design import Settings
+from dm_labs.settings.config import ModelConfig, TrainConfig
 from dm_labs.settings.options import Options, ReadOptions, RunOptions
+from dm_labs.settings.resolving import RunInfo
 from dm_labs.system.console import say
 from dm_labs.system.context import set_variable
 from dm_labs.system.errors import LabError
@@ -55,7 +55,7 @@ class Lab(nn.Module, ABC):
     own_figures: tuple[str, ...] = ()  # the files that its `report` draws
     model: Any  # a lab's `__init__(settings, vocabulary)` builds it
 
-    def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
+    def __init__(self, settings: ModelConfig, vocabulary: dict[str, Any]) -> None:
         super().__init__()
         self.settings = settings
         self.vocabulary = vocabulary
@@ -74,15 +74,15 @@ class Lab(nn.Module, ABC):
     def built_in() -> list[Example]:
         """A small data set, made by code."""
 
-    @staticmethod
+    @classmethod
     @abstractmethod
-    def suggested_options(characters: int, minutes: float) -> Options:
-        """Options for this much training text, and this many minutes of two cores in float32."""
+    def defaults(cls, run: RunInfo) -> Options:
+        """The lab's value for each option that the user does not give. `Options()` leaves them all to config.py."""
 
     @classmethod
     @abstractmethod
-    def new(cls: type[SomeLab], examples: list[Example], config: Config) -> SomeLab:
-        """An untrained model of `config.design`, with a vocabulary from these examples."""
+    def new(cls: type[SomeLab], examples: list[Example], settings: ModelConfig, config: TrainConfig) -> SomeLab:
+        """An untrained model of `settings`, with a vocabulary from these examples."""
 
     @abstractmethod
     def encode(self, examples: list[Example]) -> list[Item]:
@@ -111,16 +111,6 @@ class Lab(nn.Module, ABC):
         """Run one text through the model. Return the query and key tokens of each "stack.attention"."""
 
     # 2. A lab may override these. First, for setting up a run:
-
-    @classmethod
-    def refine_options(cls, suggested: Options, given: Options, examples: list[Example]) -> Options:
-        """Adjust the suggested options to those that the user gave, and to the examples."""
-        return suggested
-
-    @staticmethod
-    def options_for_imported(suggested: Options, given: Options) -> Options:
-        """Adjust the suggested options for fine-tuning an imported model."""
-        return suggested
 
     @staticmethod
     def split(examples: list[Example], seed: int, most: int = MOST_HELD_OUT) -> tuple[list[Example], list[Example]]:
@@ -170,7 +160,7 @@ class Lab(nn.Module, ABC):
 
     # For training and validation:
 
-    def augment(self, examples: list[Example], config: Config) -> list[Example]:
+    def augment(self, examples: list[Example], config: TrainConfig) -> list[Example]:
         """The examples to train on."""
         return examples
 

@@ -11,10 +11,10 @@ import torch.nn.functional as F
 
 from dm_labs.data.corpora import Example
 from dm_labs.data.labels import class_weights
-from dm_labs.data.splitting import MOST_HELD_OUT, hold_out
 from dm_labs.reporting import reports
 from dm_labs.reporting.metrics import MEASURES, Pairs, label_scores
 from dm_labs.settings.options import Options, RunOptions
+from dm_labs.settings.resolving import RunInfo
 from dm_labs.tasks.classify import Classify
 from dm_labs.tasks.lab import Item
 
@@ -36,13 +36,9 @@ class MultiLabel(Classify):
         return [(text, (label, *["negated"] * (" not " in text))) for text, label in super().built_in()]
 
     @classmethod
-    def refine_options(cls, suggested: Options, given: Options, examples: list[Example]) -> Options:
+    def defaults(cls, run: RunInfo) -> Options:
         """Most answers are no, and smoothing would bury a rare label's few yeses."""
-        return replace(super().refine_options(suggested, given, examples), smoothing=0.0)
-
-    @staticmethod
-    def split(examples: list[Example], seed: int, most: int = MOST_HELD_OUT) -> tuple[list[Example], list[Example]]:
-        return hold_out(examples, seed, most=most)
+        return replace(super().defaults(run), smoothing=0.0)
 
     @staticmethod
     def labels_in(examples: list[Example]) -> list[str]:

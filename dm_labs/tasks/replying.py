@@ -10,7 +10,7 @@ import torch
 from dm_labs.inference.sampling import Completion, Sampler
 from dm_labs.models.cache import Stepper
 from dm_labs.models.networks import LanguageModel
-from dm_labs.settings.design import Settings
+from dm_labs.settings.config import ModelConfig
 from dm_labs.settings.options import RunOptions
 from dm_labs.system.console import counting, quiet, say
 from dm_labs.system.errors import LabError
@@ -36,7 +36,7 @@ def cuts_in(asked: Sequence[Message], kept: Sequence[Message]) -> list[str]:
 class Replying(Task):
     """The half of the chat lab that answers. chat.py has the half that trains."""
 
-    def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
+    def __init__(self, settings: ModelConfig, vocabulary: dict[str, Any]) -> None:
         super().__init__(settings, vocabulary)
         self.tokens = open_tokens(vocabulary["tokens"])
         self.template = Template(vocabulary["template"], vocabulary["named_tokens"], self.tokens)

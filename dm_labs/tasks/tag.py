@@ -13,9 +13,9 @@ from dm_labs.data import tagged, toy
 from dm_labs.data.corpora import Example
 from dm_labs.data.entities import Scheme, entities_in, entity_pairs, marks_entities, parts, start_with_inside
 from dm_labs.models.networks import Tagger, scale_embedding_init
-from dm_labs.settings.config import Config
-from dm_labs.settings.design import Settings
+from dm_labs.settings.config import ModelConfig, TrainConfig
 from dm_labs.settings.options import Options, ReadOptions, RunOptions
+from dm_labs.settings.resolving import RunInfo, fine_tuning_lr
 from dm_labs.system.console import counting
 from dm_labs.tasks.base import Task
 from dm_labs.tasks.lab import EVALUATION_TOKENS, Item
@@ -40,7 +40,7 @@ class Tag(Labelling):
     unit = "sentences"
     mistake_columns = ("sentence", "word", "tag", "predicted", "confidence")
 
-    def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
+    def __init__(self, settings: ModelConfig, vocabulary: dict[str, Any]) -> None:
         super().__init__(settings, vocabulary)
         self.features = open_tokens(vocabulary["features"])
         self.labels = vocabulary["labels"]
@@ -65,10 +65,13 @@ class Tag(Labelling):
     def built_in() -> list[Example]:
         return toy.sample(toy.tagged)
 
-    @staticmethod
-    def suggested_options(characters: int, minutes: float) -> Options:
+    @classmethod
+    def defaults(cls, run: RunInfo) -> Options:
+        if run.imported:  # every word is an example, so a small batch is enough, and leaves time for more steps
+            lr = 2 * fine_tuning_lr(run.imported)
+            return Options(max_length=256, lr=lr, batch_tokens=min(300, run.largest_batch))
         return Options(
-            width=128 if characters > 100_000 else 64,
+            width=128 if run.characters > 100_000 else 64,
             layers=2,
             dropout=0.3,
             positions="rotary",
@@ -76,23 +79,18 @@ class Tag(Labelling):
             word_dropout=0.3,
             smoothing=0.1,
             lr=4e-3,
-            batch_tokens=1000,
+            batch_tokens=min(1000, run.largest_batch),
         )
 
-    @staticmethod
-    def options_for_imported(suggested: Options, given: Options) -> Options:
-        """Every word is an example, so a small batch is enough, and leaves time for more steps."""
-        return replace(suggested, batch_tokens=min(suggested.batch_tokens or 300, 300), lr=2 * (suggested.lr or 0))
-
     @classmethod
-    def new(cls, examples: list[Example], config: Config) -> Tag:
+    def new(cls, examples: list[Example], settings: ModelConfig, config: TrainConfig) -> Tag:
         rows = (row for words, _ in examples for row in features(list(map(folded, words)), config.features))
         counts = Counter(itertools.chain.from_iterable(rows))
         found = Vocabulary.count(counts.elements(), most=100_000)
         first_rare = len(SPECIALS) + sum(count > 2 for count in counts.values())
         vocabulary = {"features": found.saved(), "feature_kind": config.features, "first_rare": first_rare}
-        task = cls(config.design, {**vocabulary, **cls.dataset_info(examples)})
-        scale_embedding_init(task.model.embed, config.design)
+        task = cls(settings, {**vocabulary, **cls.dataset_info(examples)})
+        scale_embedding_init(task.model.embed, settings)
         return task
 
     @classmethod

@@ -19,9 +19,9 @@ from dm_labs.models.fast import is_cpu_autocast, is_untouched
 from dm_labs.models.networks import make_translator, scale_embedding_init
 from dm_labs.models.sampled_softmax import SampledSoftmax
 from dm_labs.reporting.bleu import bleu
-from dm_labs.settings.config import Config
-from dm_labs.settings.design import Settings
+from dm_labs.settings.config import ModelConfig, TrainConfig
 from dm_labs.settings.options import Options, ReadOptions, RunOptions
+from dm_labs.settings.resolving import RunInfo
 from dm_labs.system.console import counting, say
 from dm_labs.tasks.base import Task
 from dm_labs.tasks.lab import Item
@@ -39,7 +39,7 @@ class Translate(Task):
     own_options = ("vocab_size", "negatives", "beam", "length_penalty", "max_new_tokens", "mistakes")
     mistake_columns = ("source", "reference", "output", "confidence")
 
-    def __init__(self, settings: Settings, vocabulary: dict[str, Any]) -> None:
+    def __init__(self, settings: ModelConfig, vocabulary: dict[str, Any]) -> None:
         super().__init__(settings, vocabulary)
         self.source, self.target = open_tokens(vocabulary["source"]), open_tokens(vocabulary["target"])
         self.model = make_translator(settings, len(self.source), len(self.target))
@@ -52,14 +52,15 @@ class Translate(Task):
     def built_in() -> list[Example]:
         return toy.sample(toy.translation)
 
-    @staticmethod
-    def suggested_options(characters: int, minutes: float) -> Options:
-        width = 64 if characters < 200_000 else 128 if minutes < 8 else 192 if minutes < 60 else 256
+    @classmethod
+    def defaults(cls, run: RunInfo) -> Options:
+        minutes = run.minutes
+        width = 64 if run.characters < 200_000 else 128 if minutes < 8 else 192 if minutes < 60 else 256
         return Options(
             width=width,
             layers=2 if minutes < 20 or width == 64 else 3,
             ff=2 * width,
-            dropout=0.1 if minutes > characters / 2e6 else 0.0,  # a few passes over the data need none
+            dropout=0.1 if minutes > run.characters / 2e6 else 0.0,  # a few passes over the data need none
             positions="rotary",
             max_length=200,
             vocab_size=4000,
@@ -69,20 +70,20 @@ class Translate(Task):
             warm_up=0.03,
             hold=0.4,
             weight_decay=0.1,
-            batch_tokens=1500,
+            batch_tokens=min(1500, run.largest_batch),
             negatives=300,
         )
 
     @classmethod
-    def new(cls, examples: list[Example], config: Config) -> Translate:
+    def new(cls, examples: list[Example], settings: ModelConfig, config: TrainConfig) -> Translate:
         source = Subwords.learn((text for text, _ in examples), 2 * config.vocab_size, lower=True)
         target = Subwords.learn((text for _, text in examples), config.vocab_size)  # smaller: each costs an output row
         written = [[*target.encode(text), END] for _, text in examples]
         surplus = max(len(ids) - 1 - len(source.split(text)) for ids, (text, _) in zip(written, examples))
-        task = cls(config.design, {"source": source.saved(), "target": target.saved(), "surplus": surplus})
+        task = cls(settings, {"source": source.saved(), "target": target.saved(), "surplus": surplus})
         for embed in (task.model.source_embed, task.model.target_embed):
-            scale_embedding_init(embed, config.design, 0.3)
-        if not config.options.paper:  # start from the words' frequencies, which would take many steps to learn
+            scale_embedding_init(embed, settings, 0.3)
+        if not config.paper:  # start from the words' frequencies, which would take many steps to learn
             counts = (task.word_counts(written) + 1.0).log()
             task.model.generator.linear.bias.data = counts - counts.mean()
         return task

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from dm_labs.settings.design import Settings
+from dm_labs.settings.config import ModelConfig
 from dm_labs.system.atomic import replacing
 from dm_labs.system.errors import LabError
 from dm_labs.system.folders import user_path
@@ -94,7 +94,7 @@ def unpack(content: dict[str, Any], path: Path) -> Task:
         adapter = content.get("adapter")
         weights = content["weights"]
         lab = lab_class(content["lab"], content["vocabulary"].get("multi_label"))
-        settings = Settings(**content["settings"])
+        settings = ModelConfig(**content["settings"])
         task = from_state_dict(
             lab, settings, content["vocabulary"], base_weights(adapter["base"], path) if adapter else weights
         )

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 import torch.nn as nn
 
-from dm_labs.settings.config import Config
+from dm_labs.settings.config import TrainConfig
 from dm_labs.system.hardware import native_bfloat16
+from dm_labs.tasks.base import Task
 
 QUINTIC = (3.4445, -4.775, 2.0315)  # Jordan's: repeated, it takes any small singular value to about 1
 
@@ -68,16 +69,16 @@ def orthogonalised(x: torch.Tensor, steps: int) -> torch.Tensor:
     return x
 
 
-def make_optimisers(model: nn.Module, config: Config, device: torch.device) -> list[torch.optim.Optimizer]:
+def make_optimisers(task: Task, config: TrainConfig) -> list[torch.optim.Optimizer]:
     """A resumed run takes their settings from its saved state."""
-    trained = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+    trained = {name: parameter for name, parameter in task.model.named_parameters() if parameter.requires_grad}
     optimisers: list[torch.optim.Optimizer] = []
     settings: dict[str, Any] = {"lr": config.lr, "weight_decay": config.weight_decay}
     if config.optimizer == "muon":
         hidden = [trained.pop(name) for name in list(trained) if ".layers." in name and trained[name].dim() == 2]
-        dtype = torch.bfloat16 if config.precision == "bfloat16" and native_bfloat16(device) else torch.float32
+        dtype = torch.bfloat16 if config.precision == "bfloat16" and native_bfloat16(task.device) else torch.float32
         # A small model changes fast, so old gradients soon mislead; and five iterations would be a quarter of its step.
-        small: dict[str, Any] = {} if config.design.imported else {"momentum": 0.85, "ns_steps": 3}
+        small: dict[str, Any] = {} if task.settings.imported else {"momentum": 0.85, "ns_steps": 3}
         optimisers.append(Muon(hidden, dtype=dtype, **settings, **small))
     last = [name for name in trained if name.startswith("head.")][-2:] if config.head_lr else []
     head = [trained.pop(name) for name in last]  # the layer that scores the labels
@@ -85,8 +86,8 @@ def make_optimisers(model: nn.Module, config: Config, device: torch.device) -> l
         {"params": [parameter for parameter in trained.values() if parameter.dim() > 1]},
         {"params": [parameter for parameter in trained.values() if parameter.dim() <= 1], "weight_decay": 0.0},
     ]
-    if head:
+    if head and config.head_lr:
         groups.append({"params": head, "lr_factor": config.head_lr / config.lr})
-    if torch.__version__ >= "2.4" and device.type != "mps":
+    if torch.__version__ >= "2.4" and task.device.type != "mps":
         settings["fused"] = True
     return [*optimisers, torch.optim.AdamW(groups, betas=(0.9, 0.98), **settings)]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from dm_labs.settings.config import TrainConfig
 from dm_labs.settings.options import TOTALS, Options, flag, merge
 from dm_labs.system.console import say
 from dm_labs.system.errors import LabError
@@ -19,6 +20,12 @@ from dm_labs.training.trainer import Progress
 
 MAY_CHANGE = (*TOTALS, "data", "valid", "encoding", "out", "device", "resume", "overwrite", "precision", "plain", "lr")
 READERS = 4  # counts the corrections to how files are read
+
+
+def record_of(options: Options, config: TrainConfig, asked: list[str], data: str, held_out: int) -> dict[str, Any]:
+    """What resume.pt keeps of how a run began. It has every default, so a later release cannot change the run."""
+    options = merge(options, Options(**asdict(config)))
+    return {"data": data, "held_out": held_out, "asked": asked, "readers": READERS, "options": options.given()}
 
 
 def reopen(lab: str, out: Path, base: str | None = None) -> dict[str, Any]:
@@ -95,8 +102,7 @@ def are_untouched(state: dict[str, Any], options: Options) -> bool:
 
 def has_finished(options: Options, state: dict[str, Any]) -> bool:
     progress = Progress(**state["progress"])
-    totals = {name: value for name, value in options.given().items() if name in TOTALS}
-    return progress.is_validated and progress.share(totals) >= 1
+    return progress.is_validated and progress.share(options.fill(TrainConfig).totals) >= 1
 
 
 def absolute(options: Options) -> Options:

@@ -1,8 +1,7 @@
-"""One run from start to end: check the options, read the data, build or reopen the model, train, and report."""
+"""One run from start to end: check the options, train, and report."""
 
 from __future__ import annotations
 
-import hashlib
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -10,23 +9,18 @@ from typing import Any, Iterator, NamedTuple
 
 import torch
 
-from dm_labs.data.corpora import Example, count_characters
-from dm_labs.data.labels import check_labels, check_split
-from dm_labs.data.remembering import notes_of
-from dm_labs.data.splitting import MOST_HELD_OUT, without_copies
+from dm_labs.data.corpora import Example
 from dm_labs.reporting import notebook, reports
-from dm_labs.settings import tuning
-from dm_labs.settings.config import Config, resolve
 from dm_labs.settings.options import TOTALS, Options, flag
 from dm_labs.system.console import answer, in_notebook, is_leader, quoted, say
 from dm_labs.system.errors import Diverged, LabError
 from dm_labs.system.folders import claimed, user_path
 from dm_labs.system.hardware import pick_device
 from dm_labs.tasks import lab_class
-from dm_labs.tasks.adapting import adapt
 from dm_labs.tasks.base import Task
-from dm_labs.training import adapters, checkpoint, resuming
-from dm_labs.training.parallel import World, join_world
+from dm_labs.training import checkpoint, resuming
+from dm_labs.training.parallel import join_world
+from dm_labs.training.preparing import new_trainer, resumed_trainer
 from dm_labs.training.trainer import Progress, Trainer
 
 
@@ -34,12 +28,6 @@ class Finished(NamedTuple):
     task: Task  # the best model; under torchrun, the other processes have their last one
     progress: Progress
     valid: list[Example]  # empty if there was nothing left to train
-
-
-class Data(NamedTuple):
-    train: list[Example]
-    valid: list[Example]
-    notes: dict[str, Any]  # on how the file was read
 
 
 def train(name: str, options: Options) -> Task:
@@ -73,30 +61,28 @@ def run(name: str, options: Options, held_out: int = 0) -> Finished:
         if options.resume:
             state = resuming.reopen(name, out, options.start_from)
             options = resuming.options_for(options, state, device)
-            lab = lab_class(name, options.multi_label)
             if resuming.has_finished(options, state):
                 return finished_before(state, out)
         else:
             check_outputs(lab, folder, options)
-            state = {}
         with join_world(device) as world:
-            trainer, valid = prepare(lab, options, state, world, held_out)
-            if state and is_leader() and not resuming.is_merged(state, out):
-                resuming.update_model_file(trainer.task, trainer.progress, out)
-            del state
+            if options.resume:
+                trainer = resumed_trainer(lab_class(name, options.multi_label), options, state, world)
+                del state
+            else:
+                trainer = new_trainer(lab, options, world, held_out)
             describe(trainer)
             with making_whole(trainer.task, out):
                 try:
                     trainer.run()
                 finally:
                     reports.write_curves(trainer.progress.history, folder, trainer.progress.best)
+        config, progress, valid = trainer.config, trainer.progress, trainer.valid_examples
         if world.rank > 0:
-            return Finished(trainer.task, trainer.progress, valid)
-        progress = trainer.progress
-        plain = trainer.config.plain
+            return Finished(trainer.task, progress, valid)
         del trainer  # a large model may not fit twice
         best = checkpoint.load_task(out).to(device)
-    if not plain:
+    if not config.plain:
         best.use_fast_path()
     return Finished(best, progress, valid)
 
@@ -156,98 +142,6 @@ def check_options(lab: type[Task], options: Options) -> None:
         raise LabError("--train-layers needs --start-from")
     if options.valid and not (options.data or options.resume):
         raise LabError("--valid needs --data")
-
-
-def prepare(
-    lab: type[Task], options: Options, state: dict[str, Any], world: World, held_out: int = 0
-) -> tuple[Trainer, list[Example]]:
-    """A trainer for a new run, or for the one in `state`; and the validation examples."""
-    start = model_to_start_from(lab, options) if options.start_from and not state else None
-    held_out = state.get("held_out", held_out) or (
-        tuning.HELD_OUT if start and start.settings.imported else MOST_HELD_OUT
-    )
-    torch.manual_seed(options.seed or 0)
-    examples, valid, notes = read_data(lab, options, held_out)
-    record: dict[str, Any] = {
-        "data": fingerprint_of(examples + valid),
-        "held_out": held_out,
-        "asked": list(options.given()),
-    }
-    record["readers"] = resuming.READERS
-    if state:
-        resuming.check_data(record["data"], state, options)
-        task = checkpoint.unpack(state, Path(options.out or "", checkpoint.STATE_FILE))
-        config = Config(options, task.settings)
-        record["asked"] = state["asked"]
-        say(f"resuming at step {state['progress']['steps']}")
-    else:
-        design = start.settings if start else None
-        config = resolve(lab, resuming.absolute(options), examples, count_characters(examples), world.device, design)
-        task = adapt(start, examples, config) if start else lab.new(examples, config)
-        task.vocabulary = {**task.vocabulary, **notes, **task.training_notes(examples + valid, options)}
-        if config.lora_rank:
-            adapters.attach(task, config.lora_rank, config.lora_layers, user_path(options.start_from))
-    if config.train_layers is not None:
-        freeze_lower_layers(task.model, config.train_layers)
-    if not config.plain:
-        task.use_fast_path()
-    task.to(world.device)
-    trainer = Trainer(task, examples, valid, config, world, record)
-    if state:
-        trainer.restore(state)
-    return trainer, valid
-
-
-def freeze_lower_layers(model: Any, learning: int) -> None:
-    """The backward pass then stops at the lowest layer that learns."""
-    layers = model.encoder.layers
-    if learning < len(layers):
-        model.requires_grad_(False)
-        for part in (*layers[len(layers) - learning :], model.encoder.norm, model.pooling, model.head):
-            part.requires_grad_(True)
-
-
-def model_to_start_from(lab: type[Task], options: Options) -> Task:
-    start = lab.starting_from(checkpoint.load_task(options.start_from or ""))
-    tuning.check_design(start.settings, options)
-    return start
-
-
-def read_data(lab: type[Task], options: Options, held_out: int = MOST_HELD_OUT) -> Data:
-    if options.data:
-        examples = lab.read(options.data, options)
-    else:
-        say(f"no --data given: using a small built-in {lab.lab} set, made by code")
-        examples = lab.built_in()
-    notes = notes_of(examples, options)
-    name = " and ".join(options.data or [])
-    if (labels := lab.labels_in(examples)) or options.multi_label:
-        check_labels(labels, name)
-    if options.valid:
-        valid = read_beside(lab, options.valid, options, examples, notes)
-        examples = examples if options.as_is else without_copies(examples, valid, "--data", "--valid")
-    else:
-        seed = options.seed if options.split_seed is None else options.split_seed
-        examples, valid = lab.split(examples, seed or 0, held_out)
-        say(f"training on {lab.count(examples):,} {lab.unit}, with {lab.count(valid):,} held out for validation")
-    if labels:
-        check_split(lab.labels_in(examples), lab.labels_in(valid), name)
-    return Data(examples, valid, notes)
-
-
-def read_beside(
-    lab: type[Task], paths: list[str], options: Options, train: list[Example], notes: dict[str, Any]
-) -> list[Example]:
-    """A validation or test file, read as a model of these training examples would read it."""
-    labels = sorted(set(lab.labels_in(train)))
-    return lab.read_later(paths, replace(options, columns=None), {**notes, "labels": labels} if labels else notes)
-
-
-def fingerprint_of(examples: list[Example]) -> str:
-    digest = hashlib.sha256()
-    for example in examples:
-        digest.update(ascii(example).encode())
-    return digest.hexdigest()
 
 
 def describe(trainer: Trainer) -> None:

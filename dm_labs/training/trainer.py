@@ -19,7 +19,7 @@ import torch
 from dm_labs.data.corpora import Example
 from dm_labs.reporting.metrics import Pairs
 from dm_labs.reporting.reports import RunFolder, validation_text, write_curves
-from dm_labs.settings.config import Config
+from dm_labs.settings.config import TrainConfig
 from dm_labs.system.console import in_notebook, progress_line, quoted, say
 from dm_labs.system.errors import Diverged
 from dm_labs.system.hardware import computing_in
@@ -88,18 +88,32 @@ def polite_interrupt() -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
+def freeze_lower_layers(model: Any, learning: int) -> None:
+    """The backward pass then stops at the lowest layer that learns."""
+    layers = model.encoder.layers
+    if learning < len(layers):
+        model.requires_grad_(False)
+        for part in (*layers[len(layers) - learning :], model.encoder.norm, model.pooling, model.head):
+            part.requires_grad_(True)
+
+
 class Trainer:
     def __init__(
         self,
         task: Task,
         train: list[Example],
         valid: list[Example],
-        config: Config,
+        config: TrainConfig,
         world: World,
         record: dict[str, Any] | None = None,
     ) -> None:
-        """The task is on the world's device. `record` is saved with the run."""
-        self.task = task
+        """`record` is saved with the run."""
+        if config.train_layers is not None:
+            freeze_lower_layers(task.model, config.train_layers)
+        if not config.plain:
+            task.use_fast_path()
+        self.task = task.to(world.device)
+        self.valid_examples = valid
         self.config = config
         self.world = world
         self.record = record or {}
@@ -112,9 +126,9 @@ class Trainer:
         self.sampled = task.sampled_softmax(self.train, config.negatives)
         loss = TrainingLoss(task, config.smoothing, config.word_dropout, weights, self.sampled)
         self.network = world.wrap(loss)
-        self.optimisers = make_optimisers(task.model, config, world.device)
+        self.optimisers = make_optimisers(task, config)
         self.progress = Progress()
-        self.out = Path(config.out or "")
+        self.out = Path(config.out)
 
     def restore(self, state: dict[str, Any]) -> None:
         self.progress = Progress(**state["progress"])
@@ -235,7 +249,7 @@ class Trainer:
 
     def evaluate_untrained(self, clock: Callable[[], float]) -> Evaluation:
         """Also find how long a validation takes. If it is slow, one batch tells that, and stands for them all."""
-        minutes = self.config.totals.get("minutes")
+        minutes = self.config.minutes
         if minutes and len(self.valid) > 2:
             began = clock()
             sample = evaluate(self.task, [self.valid[len(self.valid) // 2]])
@@ -301,7 +315,6 @@ class Trainer:
         progress = self.progress
         state = {
             **self.record,
-            "options": self.config.options.given(),
             "progress": asdict(progress),
             "optimisers": [optimiser.state_dict() for optimiser in self.optimisers],
         }

@@ -125,7 +125,7 @@ def test_the_page_names_its_task_and_its_example_gets_an_answer():
 def test_the_example_is_in_the_language_that_the_model_learnt(lab, words):
     task, _, config = untrained(lab)
     example = (words.split(), ["A", "B", "A", "B"]) if lab == "tag" else (words, "a")
-    task = task.new([example] * 4, config)
+    task = task.new([example] * 4, task.settings, config)
     (text,) = example_for(task)
     assert text and set(text) <= set(words)
 

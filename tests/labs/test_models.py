@@ -8,7 +8,7 @@ from dm_labs.models import variants
 from dm_labs.models.attention import Attention
 from dm_labs.models.fast import CheapDropout, make_fast
 from dm_labs.models.networks import gelu_tanh, make_translator
-from dm_labs.settings.design import Settings
+from dm_labs.settings.config import ModelConfig
 from dm_labs.system.hardware import computing_in
 from dm_labs.tasks.lab import Item
 from dm_labs.tasks.losses import TrainingLoss
@@ -137,7 +137,7 @@ def test_swiglu_gives_the_numbers_worked_by_hand_in_the_docs():
 
 
 def test_eps_reaches_every_norm():
-    model = make_translator(Settings(8, 2, 2, 8, 10, eps=0.1), 9, 9)
+    model = make_translator(ModelConfig(8, 2, 2, 8, 10, eps=0.1), 9, 9)
     assert {module.eps for module in model.modules() if isinstance(module, LayerNorm)} == {0.1}
 
 

@@ -13,7 +13,7 @@ from dm_labs.data.splitting import hold_out
 from dm_labs.reporting import reports
 from dm_labs.settings.options import Options
 from dm_labs.tasks import lab_class
-from dm_labs.training.runs import read_data
+from dm_labs.training.preparing import read_data
 
 ROWS = [
     dict(

@@ -144,8 +144,8 @@ def test_tuning_on_shorter_texts_keeps_the_models_context(cli, monkeypatch):
     make("GPT2LMHeadModel")
     imported(cli)
     Path("a.txt").write_text(f"{TEXTS[0]}\n" * 60)
-    lengths, logits, suggested = set(), Generate.logits, Generate.suggested_options
-    monkeypatch.setattr(Generate, "suggested_options", lambda *sizes: replace(suggested(*sizes), max_length=8))
+    lengths, logits, defaults = set(), Generate.logits, Generate.defaults
+    monkeypatch.setattr(Generate, "defaults", lambda run: replace(defaults(run), max_length=8))
     monkeypatch.setattr(
         Generate, "logits", lambda task, batch, *more: lengths.add(len(batch[-1].inputs)) or logits(task, batch, *more)
     )

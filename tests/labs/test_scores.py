@@ -206,7 +206,7 @@ def test_the_model_line_names_the_additions_and_paper_removes_them():
     assert all(part in ours for part in ("bigram embeddings", "mean pooling", "rotary", "pre-norm"))
     assert "gram" not in paper and all(part in paper for part in ("post-norm", "relu", "sinusoidal", "forward 64"))
     task, examples, config = untrained("tag", paper=True, norm="pre")
-    assert len(task.ids(["we"])[0]) == 1 and (config.optimizer, config.word_dropout, config.design.norm) == (
+    assert len(task.ids(["we"])[0]) == 1 and (config.optimizer, config.word_dropout, task.settings.norm) == (
         "adamw",
         0,
         "pre",

@@ -17,7 +17,7 @@ from dm_labs.models.fast import make_fast
 from dm_labs.models.linear import PRECISION, FastLinear, shared_out
 from dm_labs.models.networks import LanguageModel
 from dm_labs.models.sampled_softmax import SampledSoftmax
-from dm_labs.settings.design import Settings
+from dm_labs.settings.config import ModelConfig
 from dm_labs.system.context import set_variable
 from dm_labs.training.optimisers import schedule
 from dm_projects.p5_llama import RMSNorm
@@ -174,7 +174,9 @@ def test_int8_says_so_where_it_does_not_help(monkeypatch, capsys, speed):
 
 def llama(**changes):
     design = dict(width=32, heads=4, kv_heads=2, layers=2, ff=48, max_length=40, bias="none", positions="rotary")
-    model = LanguageModel(Settings(**{**design, "normalization": "rms", "activation": "swiglu", **changes}), 20).eval()
+    model = LanguageModel(
+        ModelConfig(**{**design, "normalization": "rms", "activation": "swiglu", **changes}), 20
+    ).eval()
     for weight in model.parameters():
         weight.data += 0.03 * torch.randn_like(weight)  # or the norms' weights would all be 1
     return model

@@ -15,9 +15,9 @@ import dm_labs
 from dm_labs import LabError
 from dm_labs.data.splitting import hold_out
 from dm_labs.reporting import reports
-from dm_labs.settings.design import Settings
+from dm_labs.settings.config import ModelConfig
 from dm_labs.settings.options import Options
-from dm_labs.settings.tuning import for_classifier
+from dm_labs.settings.resolving import RunInfo, resolve
 from dm_labs.system import hardware
 from dm_labs.tasks import lab_class
 from dm_labs.tasks.losses import predictions
@@ -134,8 +134,10 @@ def test_a_run_ends_on_time_however_slow_its_validation(tmp_path, monkeypatch, c
 
 
 def test_the_less_time_a_classifier_has_the_less_it_reads_and_tunes():
-    model, usual = Settings(384, heads=12, layers=12, ff=1536, max_length=512), Options(lr=1e-4, max_length=384)
-    chosen = [for_classifier(model, usual, ["word " * 200] * 1000, minutes) for minutes in (60, 6, 1)]
+    model = ModelConfig(384, heads=12, layers=12, ff=1536, max_length=512, imported=True)
+    examples = [("word " * 200, "label")] * 1000
+    runs = [RunInfo(Options(minutes=n, precision="float32"), examples, 10**6, CPU.device, model) for n in (60, 6, 1)]
+    chosen = [resolve(lab_class("classify").defaults, run)[1] for run in runs]
     assert [(one.train_layers, one.max_length) for one in chosen] == [(None, 384), (6, 384), (6, 128)]
 
 
