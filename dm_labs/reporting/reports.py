@@ -45,7 +45,7 @@ def write_curves(history: list[dict[str, float]], folder: RunFolder, best: int, 
     """While the run goes on, only the table is written, and a failure is not yet worth a line."""
     if not (history and is_leader()):
         return
-    names = history[0]  # a run resumed from an earlier release has more in its later rows
+    names = history[0]  # the first row decides the columns
     lines = [",".join(names), *(",".join(str(round(row[name], 5)) for name in names) for row in history)]
     with dispensable("curves.csv") if is_final else suppress(LabError, OSError):
         folder.output("curves.csv").write("\n".join(lines) + "\n")

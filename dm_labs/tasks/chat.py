@@ -114,8 +114,6 @@ class Chat(Replying):
 
     def augment(self, examples: list[Example], config: TrainConfig) -> list[Example]:
         share = config.swap_words
-        if share is None:  # a resumed run of an earlier release, which chose the share from the data
-            share = 0.5 if swapping.copied_share(examples) > 1 / 3 else 0
         if not share:
             return examples
         words = sorted(token[1:] for token in self.tokens.tokenizer.get_vocab() if re.fullmatch("[Ġ▁][a-z]{3,}", token))

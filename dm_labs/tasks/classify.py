@@ -283,9 +283,8 @@ class Classify(Labelling):
     def confusion(self, pairs: Pairs) -> dict[str, dict[str, int]]:
         """`confusion[right label][chosen label]` counts the examples; pairs that never occur are left out."""
         confusion: dict[str, dict[str, int]] = {}
-        for pair, count in pairs.items():
-            right, chosen = (self.labels[label] if isinstance(label, int) else str(label) for label in pair)
-            confusion.setdefault(right, {})[chosen] = count
+        for (right, chosen), count in pairs.items():
+            confusion.setdefault(str(right), {})[str(chosen)] = count
         return confusion
 
     def score_lines(self, figures: dict[str, Any]) -> Iterator[str]:

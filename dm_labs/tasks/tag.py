@@ -44,11 +44,10 @@ class Tag(Labelling):
         super().__init__(settings, vocabulary)
         self.features = open_tokens(vocabulary["features"])
         self.labels = vocabulary["labels"]
-        self.kind = vocabulary.get("feature_kind", "spelling")
         self.words: WordFeatures | WordPieces = (
             WordPieces(self.features)
             if settings.imported
-            else WordFeatures(self.features, self.kind, vocabulary.get("first_rare"))
+            else WordFeatures(self.features, vocabulary["feature_kind"], vocabulary.get("first_rare"))
         )
         self.whole_words = set(vocabulary.get("whole_words", ()))
         self.scheme = Scheme(self.labels, vocabulary.get("inside_starts")) if marks_entities(self.labels) else None
@@ -119,7 +118,10 @@ class Tag(Labelling):
         return self.vocabulary["features"] if self.settings.imported else None
 
     def describe_parts(self) -> list[str]:
-        reads = "word pieces, each word tagged at its first" if self.settings.imported else FEATURES[self.kind]
+        words = self.words
+        reads = (
+            FEATURES[words.kind] if isinstance(words, WordFeatures) else "word pieces, each word tagged at its first"
+        )
         head = f"a linear head for {len(self.labels)} tags"
         return [reads, head, *(["Viterbi decoding of legal sequences"] if self.scheme else [])]
 

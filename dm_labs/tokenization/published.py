@@ -29,8 +29,9 @@ class PublishedTokens:
 
     def __init__(self, saved: dict[str, Any]) -> None:
         self.tokenizer = extra("tokenizers").Tokenizer.from_str(saved["tokenizer"])
-        self.size, self.pad_id, self.end_id = saved["size"], saved["pad_id"], saved["end_id"]
-        self.end_ids = saved.get("end_ids") or ([] if self.end_id is None else [self.end_id])
+        self.size = saved["size"]
+        self.pad_id = saved["pad_id"]
+        self.end_ids = saved["end_ids"]
         self.unknown_id = self.tokenizer.token_to_id(getattr(self.tokenizer.model, "unk_token", None) or "<unk>")
         self.retries_unknown = saved.get("retries_unknown", False)
 

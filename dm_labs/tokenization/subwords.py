@@ -44,7 +44,7 @@ def join_pair(word: list[str], pair: tuple[str, str]) -> list[str]:
 class Subwords(Vocabulary):
     kind = "pieces"
 
-    def __init__(self, tokens: list[str], lower: bool = False, version: int = 1) -> None:
+    def __init__(self, tokens: list[str], version: int, lower: bool = False) -> None:
         super().__init__(tokens, version)
         self.lower = lower  # whether it reads all text in lower case
         self.known: dict[str, list[str]] = {}
@@ -88,7 +88,7 @@ class Subwords(Vocabulary):
             for pair in new_pairs:
                 if seen[pair] >= LEAST_SEEN:
                     heapq.heappush(heap, (-seen[pair], pair))
-        return cls(SPECIALS + list(tokens), lower, VERSION)
+        return cls(SPECIALS + list(tokens), VERSION, lower)
 
     def split_chunk(self, chunk: str) -> list[str]:
         """Repeat the joins in the order in which they were learnt."""

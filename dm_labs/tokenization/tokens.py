@@ -80,11 +80,11 @@ class Vocabulary:
 
     kind = "words"
     pad_id = PAD
-    end_id, end_ids = None, ()  # no token ends a generated text
+    end_ids = ()  # no token ends a generated text
     markers = Markers(START, END, [PAD, UNKNOWN, START])
     unwritable = len(SPECIALS)  # how many of the first ids a model must never write
 
-    def __init__(self, tokens: list[str], version: int = 1) -> None:
+    def __init__(self, tokens: list[str], version: int) -> None:
         self.tokens, self.version = tokens, version
         # A user's literal "<pad>" is text like any other, so the special tokens cannot be looked up.
         self.ids = {token: number for number, token in enumerate(tokens) if number >= len(SPECIALS)}

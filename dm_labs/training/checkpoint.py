@@ -20,6 +20,7 @@ from dm_labs.tasks.base import Task
 from dm_labs.tasks.building import from_state_dict
 from dm_labs.training import adapters
 from dm_labs.training.unpickling import load_plain_values
+from dm_labs.training.upgrading import upgrade
 from dm_projects.helpers import trained_weights
 
 FORMAT = 3
@@ -69,23 +70,8 @@ def read(path: Path) -> dict[str, Any]:
     if content["format"] > FORMAT:
         raise LabError(f"{path} has format {content['format']}, newer than this release's {FORMAT}; update dm_labs")
     with suppress(KeyError, TypeError, AttributeError):  # `unpack` says what is wrong with such a file
-        if content["format"] == 1:
-            from_format_1(content)
-        if content["format"] < 3 and "progress" in content:
-            content["progress"].pop("best_pairs", None)  # they counted numbers, not names; the report counts afresh
+        upgrade(content)
     return content
-
-
-def from_format_1(content: dict[str, Any]) -> None:
-    """Write down what format 1 left to be inferred."""
-    content["settings"]["imported"] = not content["settings"].get("scale_embedding", True)
-    if content["lab"] == "translate":
-        content["vocabulary"]["source"]["lower"] = True
-    if "options" in content:
-        options = content["options"]
-        content["vocabulary"]["columns"] = options.get("columns")
-        content["held_out"] = 10**9 if content["lab"] == "generate" else 500 if options.get("start_from") else 2000
-        content["asked"] = ["precision"] if options.get("precision") == "float32" else []  # that runs anywhere
 
 
 def unpack(content: dict[str, Any], path: Path) -> Task:

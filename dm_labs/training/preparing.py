@@ -17,12 +17,14 @@ from dm_labs.settings.config import TrainConfig
 from dm_labs.settings.options import Options
 from dm_labs.settings.resolving import RunInfo, check_design, resolve
 from dm_labs.system.console import is_leader, say
+from dm_labs.system.errors import LabError
 from dm_labs.system.folders import user_path
 from dm_labs.tasks.adapting import adapt
 from dm_labs.tasks.base import Task
 from dm_labs.training import adapters, checkpoint, resuming
 from dm_labs.training.parallel import World
 from dm_labs.training.trainer import Trainer
+from dm_labs.training.upgrading import upgrade_with_data
 
 HELD_OUT_IF_IMPORTED = 500  # examples: with more, each validation would take minutes
 
@@ -57,7 +59,9 @@ def resumed_trainer(lab: type[Task], options: Options, state: dict[str, Any], wo
     torch.manual_seed(options.seed or 0)
     train, valid, _ = read_data(lab, options, state["held_out"])
     fingerprint = fingerprint_of(train + valid)
-    resuming.check_data(fingerprint, state, options)
+    options = upgrade_with_data(state, path, options, train, fingerprint)
+    if fingerprint != state["data"]:
+        raise LabError(f"the data is not what the run in {options.out} began on. For new data, use --start-from")
     config = options.fill(TrainConfig)
 
     task = checkpoint.unpack(state, path)

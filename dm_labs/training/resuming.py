@@ -10,16 +10,15 @@ import torch
 
 from dm_labs.settings.config import TrainConfig
 from dm_labs.settings.options import TOTALS, Options, flag, merge
-from dm_labs.system.console import say
 from dm_labs.system.errors import LabError
 from dm_labs.system.folders import user_path
 from dm_labs.system.hardware import usual_precision
 from dm_labs.tasks.base import Task
 from dm_labs.training import checkpoint
 from dm_labs.training.trainer import Progress
+from dm_labs.training.upgrading import READERS
 
 MAY_CHANGE = (*TOTALS, "data", "valid", "encoding", "out", "device", "resume", "overwrite", "precision", "plain", "lr")
-READERS = 4  # counts the corrections to how files are read
 
 
 def record_of(options: Options, config: TrainConfig, asked: list[str], data: str, held_out: int) -> dict[str, Any]:
@@ -38,9 +37,6 @@ def reopen(lab: str, out: Path, base: str | None = None) -> dict[str, Any]:
         raise LabError(f"{path} is not a saved run; to go on from a model alone, use --start-from")
     if state["lab"] != lab:
         raise LabError(f"the run in {out} is of the {state['lab']} lab, not {lab}")
-    if state.get("readers", 1) < 4:  # it began with no question asked about its file, and goes on so
-        state["options"]["as_is"] = True
-        state["options"].setdefault("pairs", "yes" if state["vocabulary"].get("pairs") else "no")
     if base and "adapter" in state:
         state["adapter"]["base"] = str(user_path(base).absolute())
         state["options"]["start_from"] = base
@@ -75,29 +71,6 @@ def options_for(given: Options, state: dict[str, Any], device: torch.device) -> 
     elif "precision" not in state["asked"]:  # it was chosen for the hardware, which may be another now
         given = replace(given, precision=usual_precision(device))
     return merge(given, Options(**{name: value for name, value in saved.items() if name not in dropped}))
-
-
-def check_data(fingerprint: str, state: dict[str, Any], options: Options) -> None:
-    """A run goes on with the examples that it began on, unless an earlier release misread the same files."""
-    if fingerprint == state["data"]:
-        return
-    is_earlier = state.get("readers", 1) < READERS
-    if is_earlier and are_untouched(state, options):
-        say("the run began in an earlier release, which misread these files. It goes on with their right reading")
-        say("  the held-out part may differ too, so earlier and later validations cannot be compared")
-        return
-    cause = ", or this release reads it differently" if is_earlier else ""
-    raise LabError(f"the data is not what the run in {options.out} began on{cause}. For new data, use --start-from")
-
-
-def are_untouched(state: dict[str, Any], options: Options) -> bool:
-    """Whether the data are the same files, and none has been written since the run was saved."""
-    if any(getattr(options, name) != state["options"].get(name) for name in ("data", "valid")):
-        return False
-    saved = Path(options.out or "", checkpoint.STATE_FILE).stat().st_mtime_ns
-    paths = [Path(name) for name in [*(options.data or ()), *(options.valid or ())]]
-    paths += [inner for path in paths if path.is_dir() for inner in path.rglob("*")]
-    return bool(paths) and all(path.exists() and path.stat().st_mtime_ns < saved for path in paths)
 
 
 def has_finished(options: Options, state: dict[str, Any]) -> bool:

@@ -10,6 +10,7 @@ from lab_helpers import LABS, ROOT, untrained
 import dm_labs
 from dm_labs import LabError
 from dm_labs.training import checkpoint
+from dm_labs.training.upgrading import upgrade
 
 FIXTURES = ROOT / "tests/fixtures/format1"
 
@@ -64,8 +65,9 @@ def test_a_cut_changed_foreign_or_newer_file_gets_a_clear_message(tmp_path):
 
 
 def test_a_run_of_format_1_hands_its_columns_on_to_its_model():
-    state = {"lab": "tag", "settings": {}, "vocabulary": {}, "options": {"columns": ["2", "1"]}}
-    checkpoint.from_format_1(state)
+    state = torch.load(ROOT / "tests/fixtures/released/tag/resume.pt")
+    state["options"]["columns"] = ["2", "1"]
+    upgrade(state)
     assert state["vocabulary"]["columns"] == ["2", "1"]
 
 
