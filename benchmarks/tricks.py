@@ -61,7 +61,7 @@ def replying() -> None:
 
     compare("flat step", "100 tokens", reply("float32"), "dm_labs.models.cache.is_llama", lambda stack: False)
     compare("AMD product", "100 tokens", reply("float32"), "dm_labs.models.linear.leaves_cores_idle", lambda: False)
-    compare("int8", "100 tokens", reply("int8"), "dm_labs.tasks.lab.available_precision", lambda *_: "float32")
+    compare("int8", "100 tokens", reply("int8"), "dm_labs.tasks.standard.available_precision", lambda *_: "float32")
 
 
 def tuning() -> None:

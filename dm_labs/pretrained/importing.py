@@ -20,6 +20,7 @@ from dm_labs.tasks import lab_class
 from dm_labs.tasks.base import Task
 from dm_labs.tasks.building import from_state_dict
 from dm_labs.tasks.filling import mask_example
+from dm_labs.tasks.replying import Replying
 from dm_labs.tokenization.published import PublishedTokens
 from dm_labs.training import checkpoint
 
@@ -78,5 +79,6 @@ def converted(source: ModelSource, family: Family) -> Task:
         task = from_state_dict(lab, settings, vocabulary, {key: w.contiguous() for key, w in weights.items()})
     except ValueError as error:
         raise LabError(f"{source.name}: its weights do not fit its config.json, at {error}") from None
-    task.check_ready()
+    if isinstance(task, Replying):
+        task.check_template()
     return task

@@ -10,17 +10,18 @@ from dm_labs.data.labels import label_key
 from dm_labs.settings.config import ModelConfig, TrainConfig
 from dm_labs.system.console import say
 from dm_labs.system.errors import LabError
+from dm_labs.tasks.base import Task
 from dm_labs.tasks.building import from_state_dict
-from dm_labs.tasks.lab import Lab, SomeLab
+from dm_labs.tasks.labelling import Labelling
 
 EXTEND_ABOVE = 0.2  # the share of the new text that the vocabulary does not know
 REFUSE_ABOVE = 0.5  # the same share, for an imported vocabulary, which cannot grow
 
 
-def adapt(start: SomeLab, examples: list[Example], settings: ModelConfig, config: TrainConfig) -> SomeLab:
+def adapt(start: Task, examples: list[Example], settings: ModelConfig, config: TrainConfig) -> Task:
     """Return a copy of `start` that can be trained on these examples."""
     weights = start.model.state_dict()
-    info = start.dataset_info(examples)
+    info = start.dataset_info(examples) if isinstance(start, Labelling) else {}
     vocabulary = {**info, **extend_vocabulary(start, examples, settings, config)}
     labels = info.get("labels", [])
     known = set(map(label_key, vocabulary.get("labels", [])))
@@ -40,13 +41,13 @@ def adapt(start: SomeLab, examples: list[Example], settings: ModelConfig, config
         if name in weights:  # a table may have gained rows for new words, or lost those of late positions
             shared = tuple(slice(min(sizes)) for sizes in zip(new.shape, weights[name].shape))
             new[shared] = weights[name][shared]
-    if has_new_head:
+    if has_new_head and isinstance(task, Labelling):
         task.start_head(examples)
     return task
 
 
 def extend_vocabulary(
-    start: Lab, examples: list[Example], settings: ModelConfig, config: TrainConfig
+    start: Task, examples: list[Example], settings: ModelConfig, config: TrainConfig
 ) -> dict[str, Any]:
     """Return the model's vocabulary. If it lacks many of the new text's tokens, they are added at its end."""
     share = start.unknown_share(examples)

@@ -30,22 +30,16 @@ from dm_labs.system.errors import LabError
 from dm_labs.system.folders import user_path
 from dm_labs.tasks import LABS, lab_class, plotting
 from dm_labs.tasks.describing import describe_model
-from dm_labs.tasks.lab import EVALUATION_TOKENS, Lab
+from dm_labs.tasks.lab import EVALUATION_TOKENS
 from dm_labs.tasks.losses import Evaluation, evaluate
+from dm_labs.tasks.standard import StandardLab
 
 
-class Task(Lab):
+class Task(StandardLab):
     """A trained model, as `dm_labs.train` and `dm_labs.load` return it. Every lab is a subclass."""
 
-    def run(self, texts: Any = None, options: RunOptions | None = None, **keywords: Any) -> list[dict[str, Any]]:
+    def run(self, texts: Any = None, **options: Any) -> list[dict[str, Any]]:
         """Answer a text, a list of texts, or the file `input`. The keywords are the command's options, as in beam=1."""
-        if options is None:
-            return self.predict(texts, **keywords)
-        with self.inferring(options):  # the labs' own call, with options that are already checked
-            return self.answers(texts, options)
-
-    def predict(self, texts: Any = None, **options: Any) -> list[dict[str, Any]]:
-        """Answer each text, as `run --json` does. The keywords are `run`'s options."""
         path, column = options.pop("input", None), options.pop("column", None)
         reading = ReadOptions(**{name: options.pop(name, None) for name in READING})
         chosen = from_keywords(RunOptions, options)
@@ -63,10 +57,13 @@ class Task(Lab):
         if self.takes_pairs and (halves := sum(any(pair) and not all(pair) for pair in texts)):
             say(f"{counted(halves, 'pair')} with one text empty: the answer rests on the other alone")
         self.say_if_unknown([(text, "") for text in texts])
-        answers = self.run(texts, chosen)
+        with self.inferring(chosen):
+            answers = self.answers(texts, chosen)
         return notebook.shown(
             answers, functools.partial(notebook.answers_table, dict(zip(map(id, answers), map(str, texts))))
         )
+
+    predict = run
 
     def plot(
         self, text: str, out: Any = None, *, layer: Any = None, head: Any = None, overwrite: bool = False

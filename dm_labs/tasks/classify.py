@@ -30,7 +30,7 @@ from dm_labs.tasks import classify_defaults
 from dm_labs.tasks.base import Task
 from dm_labs.tasks.filling import fill_masks
 from dm_labs.tasks.lab import EVALUATION_TOKENS, Item
-from dm_labs.tasks.labelling import Labelling
+from dm_labs.tasks.labelling import Labelling, encoder_tokens
 from dm_labs.tasks.ngrams import common_runs
 from dm_labs.tokenization.batching import length_batches, pad
 from dm_labs.tokenization.published import origin_of
@@ -44,6 +44,7 @@ def are_pairs(examples: list[Example]) -> bool:
 
 class Classify(Labelling):
     lab = "classify"
+    tokens_key = "words"
     own_options = (
         *("pooling", "ngrams", "vocab_size", "vectors", "word_dropout", "class_weights", "mistakes"),
         *("multi_label", "pairs", "unlabelled", "train_layers", "head_lr"),
@@ -147,7 +148,7 @@ class Classify(Labelling):
 
     @classmethod
     def starting_from(cls, start: Task) -> Task:
-        if start.lab != cls.lab and (tokens := start.encoder_tokens()):  # a tagger's encoder
+        if start.lab != cls.lab and (tokens := encoder_tokens(start)):  # a tagger's encoder
             tagger, start = (
                 start.model,
                 cls(start.settings, {"words": tokens, "labels": [], **origin_of(start.vocabulary)}),
@@ -160,7 +161,7 @@ class Classify(Labelling):
             start.model = model
         if start.settings.imported and not start.vocabulary["labels"]:
             start.settings = replace(start.settings, pooling="cls")  # as in the published classifiers
-        if tokens := start.encoder_tokens():  # only now: an imported model answers just as the published one does
+        if tokens := encoder_tokens(start):  # only now: an imported model answers just as the published one does
             start.vocabulary = {**start.vocabulary, "words": {**tokens, "retries_unknown": True}}
             start.words = open_tokens(start.vocabulary["words"])
         return start
@@ -168,9 +169,6 @@ class Classify(Labelling):
     @staticmethod
     def labels_in(examples: list[Example]) -> list[str]:
         return [label for _, label in examples]
-
-    def encoder_tokens(self) -> dict[str, Any] | None:
-        return self.vocabulary["words"] if self.settings.imported else None
 
     def describe_parts(self) -> list[str]:
         hidden = f"a {self.settings.head_activation} layer and " if self.settings.head_activation else ""

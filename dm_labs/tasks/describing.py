@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dm_labs.tasks.lab import Lab
+from dm_labs.tasks.standard import StandardLab
 
 
-def describe_model(task: Lab) -> str:
+def describe_model(task: StandardLab) -> str:
     s = task.settings
-    reads, *rest = task.describe_parts() or ["embeddings"]
+    reads, *rest = task.describe_parts()
     stacks = " + ".join(f"{s.layers} {name}" for name in ("encoder", "decoder") if hasattr(task.model, name))
     parts = [f"width {s.width}", f"{s.heads} heads", f"{stacks} layer(s)", f"feed-forward {s.ff}", f"{s.norm}-norm"]
     extras = {

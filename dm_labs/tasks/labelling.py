@@ -1,4 +1,4 @@
-"""What the labs that choose among labels share: their scores, and their closing report."""
+"""What the labs that choose among labels share: their labels, their scores, and their closing report."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any, Iterator, Sequence
 import torch
 
 from dm_labs.data.corpora import Example
-from dm_labs.data.labels import UNKNOWN_LABEL, label_key, label_name, label_numbers
+from dm_labs.data.labels import UNKNOWN_LABEL, class_weights, label_key, label_name, label_numbers
 from dm_labs.reporting import notebook, reports
 from dm_labs.reporting.metrics import MEASURES, Pairs, label_scores
 from dm_labs.tasks.base import Task
@@ -16,8 +16,20 @@ from dm_labs.tasks.base import Task
 
 class Labelling(Task):
     labels: list[str]
+    tokens_key: str  # where the vocabulary has the tokenizer
     best_by = "accuracy"
     pooled = False  # whether the overall scores pool the labels' counts, or are the mean of theirs
+
+    @classmethod
+    def dataset_info(cls, examples: list[Example]) -> dict[str, Any]:
+        """What the vocabulary records about the training data, besides its tokens."""
+        return {"labels": sorted(set(cls.labels_in(examples)))}
+
+    def start_head(self, examples: list[Example]) -> None:
+        """Set a new head's first weights, if random ones are not the best."""
+
+    def label_weights(self, examples: list[Example], asked: Sequence[str] | None) -> Sequence[float]:
+        return class_weights(asked, self.labels_in(examples), self.labels) if asked else ()
 
     def key_of(self, label: str) -> Any:
         """The same for all spellings of a label."""
@@ -68,3 +80,8 @@ class Labelling(Task):
         figures = {**self.scores(pairs or self.evaluate(valid).pairs), "majority": majority}
         notebook.present(reports.scores_text(figures, self.pooled), notebook.figures_tables(figures))
         super().report(valid, pairs, out)
+
+
+def encoder_tokens(task: Task) -> dict[str, Any] | None:
+    """The model's saved tokenizer, if it is an imported encoder that another lab could put a head on."""
+    return task.vocabulary[task.tokens_key] if isinstance(task, Labelling) and task.settings.imported else None

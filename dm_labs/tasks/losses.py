@@ -13,7 +13,8 @@ import torch.nn.functional as F
 from dm_labs.data.corpora import Example
 from dm_labs.data.labels import UNKNOWN_LABEL
 from dm_labs.system.console import counting, quiet
-from dm_labs.tasks.lab import Item, Lab
+from dm_labs.tasks.lab import Item
+from dm_labs.tasks.standard import StandardLab
 from dm_labs.tokenization.batching import length_batches
 
 # From a batch and the smoothing: estimates of what `TrainingLoss` returns.
@@ -23,7 +24,7 @@ SampledLoss = Callable[[List[Item], float], Tuple[torch.Tensor, int, torch.Tenso
 class TrainingLoss(nn.Module):
     def __init__(
         self,
-        task: Lab,
+        task: StandardLab,
         smoothing: float = 0.0,
         word_dropout: float = 0.0,
         weights: Sequence[float] = (),
@@ -66,7 +67,7 @@ class Evaluation:
         return self.right / self.asked
 
 
-def predictions(task: Lab, batches: Iterable[list[Item]]) -> Iterator[tuple[float, torch.Tensor, torch.Tensor]]:
+def predictions(task: StandardLab, batches: Iterable[list[Item]]) -> Iterator[tuple[float, torch.Tensor, torch.Tensor]]:
     """For each batch: the summed loss, the model's choices and the right answers."""
     task.eval()
     for batch in batches:
@@ -75,7 +76,7 @@ def predictions(task: Lab, batches: Iterable[list[Item]]) -> Iterator[tuple[floa
         yield task.loss(logits.float(), targets).item(), task.choices(batch, logits), targets
 
 
-def evaluate(task: Lab, batches: list[list[Item]]) -> Evaluation:
+def evaluate(task: StandardLab, batches: list[list[Item]]) -> Evaluation:
     result = Evaluation()
     for (loss, chosen, targets), batch in zip(predictions(task, counting(batches)), batches):
         by_answer = (len(targets), -1)  # an answer may be a row of several labels
@@ -85,7 +86,7 @@ def evaluate(task: Lab, batches: list[list[Item]]) -> Evaluation:
     return result
 
 
-def confidences(task: Lab, written: list[Example]) -> list[float]:
+def confidences(task: StandardLab, written: list[Example]) -> list[float]:
     """For each input and the text that the model wrote for it: the geometric mean of its tokens' probabilities."""
     with quiet():
         items = task.encode(written)

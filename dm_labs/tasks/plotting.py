@@ -15,7 +15,7 @@ from dm_labs.reporting.page import IF_BLANK, attention_page, framed
 from dm_labs.system.console import in_notebook, quiet, say, some
 from dm_labs.system.errors import LabError
 from dm_labs.system.folders import user_path
-from dm_labs.tasks.lab import Lab
+from dm_labs.tasks.standard import StandardLab
 
 MOST_PANELS = 150  # in a figure, unless the user chooses the layers
 
@@ -29,7 +29,7 @@ class Selection(NamedTuple):
     prediction: str
 
 
-def plot(task: Lab, text: str, out: Any, layer: Any, head: Any, overwrite: bool) -> list[Path] | None:
+def plot(task: StandardLab, text: str, out: Any, layer: Any, head: Any, overwrite: bool) -> list[Path] | None:
     if task.vocabulary.get("pairs"):
         text = str(task.as_input(text))
     if not isinstance(text, str):
@@ -53,7 +53,9 @@ def plot(task: Lab, text: str, out: Any, layer: Any, head: Any, overwrite: bool)
     return [path]
 
 
-def draw_attention(task: Lab, text: str, output: Output, layers: Sequence[int], heads: Sequence[int]) -> list[Path]:
+def draw_attention(
+    task: StandardLab, text: str, output: Output, layers: Sequence[int], heads: Sequence[int]
+) -> list[Path]:
     """Draw these layers and heads, by default all; for a translation, its alignment too. Return the files."""
     if not layers and task.settings.layers * len(heads or range(task.settings.heads)) > MOST_PANELS:
         layers = [1 + round(part * (task.settings.layers - 1) / 3) for part in range(4)]
@@ -70,7 +72,7 @@ def draw_attention(task: Lab, text: str, output: Output, layers: Sequence[int], 
     return [path, alignment.path]
 
 
-def select(task: Lab, text: str, layers: Sequence[int] | None, heads: Sequence[int] | None) -> Selection:
+def select(task: StandardLab, text: str, layers: Sequence[int] | None, heads: Sequence[int] | None) -> Selection:
     layers = chosen(layers, task.settings.layers, "layer")
     heads = chosen(heads, task.settings.heads, "head")
     maps = {name: (weights[layers][:, heads], q, k) for name, (weights, q, k) in attention_maps(task, text).items()}
@@ -78,7 +80,7 @@ def select(task: Lab, text: str, layers: Sequence[int] | None, heads: Sequence[i
         return Selection(maps, layers, heads, task.prediction(text))
 
 
-def attention_maps(task: Lab, text: str) -> figures.AttentionMaps:
+def attention_maps(task: StandardLab, text: str) -> figures.AttentionMaps:
     """For each kind of attention: weights [layer, head, queries, keys], and the tokens of the last two axes."""
     if not text.strip():
         raise LabError("give some text to plot")

@@ -42,7 +42,7 @@ class Replying(Task):
         self.template = Template(vocabulary["template"], vocabulary["named_tokens"], self.tokens)
         self.model = LanguageModel(settings, len(self.tokens))
 
-    def check_ready(self) -> None:
+    def check_template(self) -> None:
         if not self.template.prompt([Message("user", "")]) + self.template.answer("")[:-1]:
             raise LabError("the model's chat template writes nothing")
 

@@ -19,7 +19,7 @@ from dm_labs.settings.resolving import RunInfo, fine_tuning_lr
 from dm_labs.system.console import counting
 from dm_labs.tasks.base import Task
 from dm_labs.tasks.lab import EVALUATION_TOKENS, Item
-from dm_labs.tasks.labelling import Labelling
+from dm_labs.tasks.labelling import Labelling, encoder_tokens
 from dm_labs.tokenization.batching import length_batches
 from dm_labs.tokenization.published import origin_of
 from dm_labs.tokenization.saved import open_tokens
@@ -36,6 +36,7 @@ FEATURES = {
 
 class Tag(Labelling):
     lab = "tag"
+    tokens_key = "features"
     own_options = ("word_dropout", "features", "class_weights", "mistakes", "at_spaces")
     unit = "sentences"
     mistake_columns = ("sentence", "word", "tag", "predicted", "confidence")
@@ -103,7 +104,7 @@ class Tag(Labelling):
 
     @classmethod
     def starting_from(cls, start: Task) -> Task:
-        if start.lab == cls.lab or not (tokens := start.encoder_tokens()):
+        if start.lab == cls.lab or not (tokens := encoder_tokens(start)):
             return super().starting_from(start)
         settings = replace(start.settings, head_activation="", segments=False, fills_masks=False, pooling="mean")
         task = cls(settings, {"features": tokens, "labels": [], **origin_of(start.vocabulary)})
@@ -113,9 +114,6 @@ class Tag(Labelling):
     @staticmethod
     def labels_in(examples: list[Example]) -> list[str]:
         return [tag for _, tags in examples for tag in tags]
-
-    def encoder_tokens(self) -> dict[str, Any] | None:
-        return self.vocabulary["features"] if self.settings.imported else None
 
     def describe_parts(self) -> list[str]:
         words = self.words

@@ -264,7 +264,6 @@ def test_the_closing_report_reuses_the_best_validation(tmp_path, monkeypatch, ca
 
 class Parity(Classify):
     lab = "parity"
-    suggested = staticmethod(lambda *_: Options())
     built_in = staticmethod(lambda: [(f"{n % 10} {n}", str(n % 2)) for n in range(100)])
 
 

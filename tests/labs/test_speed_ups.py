@@ -158,7 +158,7 @@ def test_without_a_kernel_int8_says_so_and_answers_in_float32(monkeypatch, capsy
     task.use_fast_path()
     monkeypatch.setattr(int8.Int8Product, "kernel", removed)
     monkeypatch.setattr(int8, "has_kernel", int8.has_kernel.__wrapped__)
-    monkeypatch.setattr("dm_labs.tasks.lab.available_precision", int8.available_precision.__wrapped__)
+    monkeypatch.setattr("dm_labs.tasks.standard.available_precision", int8.available_precision.__wrapped__)
     texts = [text for text, _ in examples]
     assert task.predict(texts, precision="int8") == task.predict(texts)
     assert "--precision int8 has no kernel" in capsys.readouterr().err
