@@ -17,7 +17,7 @@ from dm_labs.system.errors import LabError
 from dm_labs.system.folders import user_path
 
 if TYPE_CHECKING:
-    from dm_labs.homework.classroom.grading import Grade
+    from dm_labs.homework.classroom.marks import Grade
     from dm_labs.homework.findings import Finding
     from dm_labs.tasks.base import Task
 
@@ -125,10 +125,10 @@ def check(path: Any, *, lang: str | None = None) -> list[Finding]:
 
     with speaking(lang):
         if isinstance(path, (str, os.PathLike)):
-            return CheckReport(check_path(user_path(path)))
+            return CheckReport(check_path(user_path(path))).shown_at_once()
         from dm_labs.homework.checking.live import check_object
 
-        return CheckReport(check_object(path))
+        return CheckReport(check_object(path)).shown_at_once()
 
 
 def diagnose(
@@ -143,7 +143,7 @@ def diagnose(
     if script is None:
         return command.diagnose_block(steps, lang)
     with speaking(lang):
-        return command.diagnose_script(user_path(script), list(map(str, arguments)), steps)
+        return command.diagnose_script(user_path(script), list(map(str, arguments)), steps).shown_at_once()
 
 
 def trace(
@@ -185,15 +185,14 @@ def grade(
     folder: str | os.PathLike[str],
     *,
     out: str | os.PathLike[str],
-    require: Sequence[str] = (),
+    require: str | Sequence[str] | Mapping[str, float] = (),
     lang: str | None = None,
     overwrite: bool = False,
 ) -> list[Grade]:
-    """Check each entry of a folder, and write the table. Each grade has a `student` and their `results`."""
-    from dm_labs.homework.classroom import grading
+    """Check each entry of a folder, and write the table. Each grade has a `student`, their `results` and `points`."""
+    from dm_labs.homework.classroom import grading, marks
     from dm_labs.reporting import notebook
 
-    required = [require] if isinstance(require, str) else require
     with speaking(lang):
-        grades = grading.grade(user_path(folder), user_path(out), required, switch("overwrite", overwrite))
-    return notebook.shown(grades, lambda grades: notebook.table(grading.table(grades)))
+        grades = grading.grade(user_path(folder), user_path(out), require, switch("overwrite", overwrite))
+    return notebook.shown(grades, lambda grades: notebook.table(marks.table(grades)))

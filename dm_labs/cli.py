@@ -135,7 +135,7 @@ def make_parsers() -> tuple[Parser, dict[str, Parser]]:
     parser = command("grade", grade, "check a whole class, and write a table of verdicts (this runs their code)")
     parser.add_argument("folder", metavar="FOLDER", help="holds a file, notebook, folder or zip for each student")
     parser.add_argument("--out", metavar="FILE.csv", required=True, help="feedback and a summary are put beside it")
-    parser.add_argument("--require", metavar="PIECE", nargs="+", action="extend", help="if absent, it is unwritten")
+    parser.add_argument("--require", metavar="PIECE[=POINTS]", nargs="+", action="extend", help="mark only these")
     parser.add_argument("--overwrite", action="store_true", help="replace those files, even if they hold your own work")
 
     parser = command("bundle", bundle, "write your homework as one file, with the parts of the course that it uses")
@@ -277,12 +277,12 @@ def check(arguments: argparse.Namespace) -> int:
 
 
 def grade(arguments: argparse.Namespace) -> None:
-    from dm_labs.homework.classroom import grading
+    from dm_labs.homework.classroom import grading, marks
 
     with spoken(arguments):
         folder, out = user_path(arguments.folder), user_path(arguments.out)
         grades = grading.grade(folder, out, arguments.require or (), arguments.overwrite)
-        answer(grading.summary(grades))
+        answer(marks.summary(grades))
 
 
 def bundle(arguments: argparse.Namespace) -> None:

@@ -11,7 +11,8 @@ from dm_labs.homework.findings import Finding, at
 from dm_labs.homework.language import LANGUAGE, speaking, tr
 from dm_labs.homework.pieces import BY_NAME
 from dm_labs.reporting import notebook
-from dm_labs.system.console import some
+from dm_labs.system.cells import history
+from dm_labs.system.console import in_notebook, some
 
 NAME_WIDTH = 25
 INDENT = " " * 11  # past the verdict
@@ -25,6 +26,7 @@ class Report(List[Finding]):
     def __init__(self, findings: Iterable[Finding] = ()) -> None:
         super().__init__(findings)
         self.language = LANGUAGE.get()
+        self.shown_in: int | None = None  # the number of a notebook's cell
 
     def opening_lines(self) -> Iterable[str]:
         return ()
@@ -60,6 +62,21 @@ class Report(List[Finding]):
         with speaking(self.language):
             return "\n".join(self.lines()) if self else "[]"
 
+    def present(self) -> None:
+        notebook.present(repr(self), self._repr_html_())
+        self.shown_in = len(history())
+
+    def shown_at_once(self) -> Report:
+        """In a notebook, where only a cell's last line would show it."""
+        if in_notebook():
+            self.present()
+        return self
+
+    def _ipython_display_(self) -> None:
+        """A cell shows the value of its last line, which may have been presented just now."""
+        if self.shown_in != len(history()):
+            notebook.present(repr(self), self._repr_html_())
+
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(repr(self))
 
@@ -83,6 +100,10 @@ def explanation(one: Finding) -> str:
     text = advice(one)
     if one.where and not text.startswith(one.file):
         text = at(one.where, text) if text else one.where
+    if one.copied == "course":
+        text = tr("{message} (It is the course's own code.)", message=text)
+    elif one.copied == "torch":
+        text = tr("{message} (It only calls torch's own.)", message=text)
     return text if one.name in ("", one.piece) else tr("your {name}, {message}", name=one.name, message=text)
 
 

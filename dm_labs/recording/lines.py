@@ -88,8 +88,8 @@ class LineRecorder(TensorFollower):
             assert module is not None
             self.beginning(module, title, inputs)
             frame = caller or next(places.own_frames(), None)
-            file = frame.f_code.co_filename if frame else ""
-            self.roots.append(Step(file, statement_at(file, frame.f_lineno) if frame else Statement(0, title)))
+            file, line, _ = places.place_of(frame) if frame else places.Place("", 0)
+            self.roots.append(Step(file, statement_at(file, line) if frame else Statement(0, title)))
             self.is_following = True
         call = Call(
             title, self.names.get(module, "") if module is not None else "", module, next(tensors_held(inputs), None)
@@ -148,12 +148,12 @@ class LineRecorder(TensorFollower):
                 call, is_apart = self.enter(owner, f"{type(owner).__name__}.{code.co_name}", inputs, caller), True
             else:
                 return None
-        call.file = code.co_filename
+        call.file = places.place_of(frame).file
         return functools.partial(self.function_event, call, is_apart)
 
     def function_event(self, call: Call, is_apart: bool, frame: FrameType, event: str, given: Any) -> Any:
         step = call.steps[-1] if call.steps else None
-        statement = statement_at(call.file, frame.f_lineno) if event == "line" else None
+        statement = statement_at(call.file, places.place_of(frame).line) if event == "line" else None
         with unobserved():
             if event == "exception" and step:
                 step.has_failed = True

@@ -14,6 +14,8 @@ from typing import Iterable, Iterator, NamedTuple, Tuple
 
 import torch.nn as nn
 
+from dm_labs.system.cells import TypedCell, cell_of
+
 LABS = Path(__file__).resolve().parents[1]
 STANDARD_LIBRARY = Path(os.__file__).resolve().parent
 
@@ -46,9 +48,13 @@ def is_course(file: str) -> bool:
 @functools.lru_cache(maxsize=None)
 def is_own(file: str) -> bool:
     """Not a library's file. The lessons and projects count as the user's, as they are meant to be read."""
+    if file in linecache.cache and linecache.getline(file, 1).startswith("get_ipython().run_cell_magic("):
+        return False  # IPython's wrapping of a `%%time` cell
     if file.startswith("<"):
         return not file.startswith(("<frozen", "<string"))
     path = Path(os.path.realpath(file))
+    if "debugpy" in path.parts or path.name.startswith(("pydev", "_pydev")):  # an editor brings its own debugger
+        return False
     is_library = {"site-packages", "dist-packages"} & {*path.parts} or {LABS, STANDARD_LIBRARY} & {*path.parents}
     return is_course(file) or not is_library
 
@@ -76,7 +82,18 @@ def place_of(frame: FrameType, line: int | None = None) -> Place:
     code = frame.f_code
     if code not in IN_MODULE:
         IN_MODULE[code] = owner_of(frame) is not None
-    return Place(code.co_filename, line or frame.f_lineno or code.co_firstlineno, IN_MODULE[code])
+    line = line or frame.f_lineno or code.co_firstlineno
+    if cell := cell_of(code):
+        return Place(file_for(cell), line + cell.lines_above, IN_MODULE[code])
+    return Place(code.co_filename, line, IN_MODULE[code])
+
+
+def file_for(cell: TypedCell) -> str:
+    """A name such as <In[3]>, under which the cell's lines can be read, with the numbers that the notebook shows."""
+    file = f"<{cell.name}>"
+    text = "\n" * cell.lines_above + cell.python
+    linecache.cache.setdefault(file, (len(text), None, text.splitlines(True), file))
+    return file
 
 
 def stack() -> Stack:

@@ -12,10 +12,11 @@ from homework_samples import IMPORTS, source_of
 
 import dm_labs
 from dm_labs.homework.checking.runner import check_in_child
-from dm_labs.homework.classroom import grading
+from dm_labs.homework.classroom import grading, marks
+from dm_labs.homework.findings import Finding
 from dm_labs.homework.running import archives
 
-RIGHT = IMPORTS + source_of(2, "LayerNorm")
+RIGHT = IMPORTS + source_of(2, "LayerNorm").replace("(centred * centred)", "centred.square()")
 FAULTY = RIGHT.replace("dim=-1", "dim=0")
 
 
@@ -38,25 +39,25 @@ def test_each_entry_is_one_student_and_a_bad_one_costs_only_its_own_row(cli):
     gbk = write_zip("class/学生.zip", {"XXXX/hw.py": RIGHT, "__MACOSX/XXXX/._hw.py": "\0"})
     gbk.write_bytes(gbk.read_bytes().replace(b"XXXX", "作业".encode("gbk")))
 
-    status, output, progress = cli("grade", "class", "--out", "class/grades.csv", "--require", "clones")
+    status, output, progress = cli("grade", "class", "--out", "class/grades.csv", "--require", "clones", "LayerNorm=9")
     assert status == 0 and "6 of 6" in progress
     assert Path("class/grades.csv").read_bytes().startswith(b"\xef\xbb\xbf")
     with open("class/grades.csv", encoding="utf-8-sig", newline="") as file:
         rows = list(csv.reader(file))
-    assert [row[:4] for row in rows] == [
-        ["student", "clones", "LayerNorm", "passed"],
-        ["'=d.docx", "unchecked", "", "0"],
-        ["a", "unwritten", "wrong", "0"],
-        ["b", "unwritten", "wrong", "0"],
-        ["c", "ok", "ok", "2"],
-        ["e", "unchecked", "", "0"],
-        ["学生", "unwritten", "ok", "1"],
+    assert [",".join(row[:-1]) for row in rows] == [
+        "student,clones,LayerNorm,passed,failed,copied,unchecked,points,unchecked_points",
+        "'=d.docx,unchecked,unchecked,0,0,0,2,0,10",
+        "a,unwritten,wrong,0,2,0,0,0,0",
+        "b,unwritten,wrong,0,2,0,0,0,0",
+        "c,ok,ok,2,0,0,0,10,0",
+        "e,unchecked,unchecked,0,0,0,2,0,10",
+        "学生,unwritten,ok,1,1,0,0,9,0",
     ]
-    assert rows[1][5].startswith("'=d.docx is not a .py") and "cannot be unpacked" in rows[5][5]
-    assert "作业/hw.py:4" in Path("class/grades-feedback/学生.txt").read_text(encoding="utf-8")
-    assert "   2  LayerNorm: " in output and "   3  clones: not written" in output and "judged in 2" in output
+    assert rows[1][-1].startswith("'=d.docx is not a .py") and "cannot be unpacked" in rows[5][-1]
+    letter = Path("class/grades-feedback/学生.txt").read_text(encoding="utf-8")
+    assert "作业/hw.py:4" in letter and "Points: 9 of 10." in letter
+    assert "   2  LayerNorm: " in output and "earns no points: =d.docx, e" in output
     assert Path("class/grades-summary.txt").read_text(encoding="utf-8-sig") == output
-    assert [row[4] for row in rows] == ["failed", "0", "2", "2", "0", "0", "1"]
     assert len(grading.submissions_in(Path("class"), Path("again.csv"))) == 6
 
 
@@ -77,6 +78,45 @@ def test_a_submission_that_only_waits_is_stopped_at_the_limit_for_the_whole(tmp_
     (tmp_path / "hw.py").write_text(f"{RIGHT}import time\n" + "time.sleep(1)\n" * 100)
     (result,) = check_in_child(tmp_path, seconds=2)
     assert result.verdict == "unchecked" and "after 2 seconds" in result.message
+
+
+@pytest.fixture
+def graded(monkeypatch, tmp_path):
+    """Grade one student, for whom the checker finds these."""
+
+    def run(found, require):
+        monkeypatch.setattr(grading, "results_and_note", lambda *_: (found, ""))
+        (tmp_path / "ana.py").touch()
+        (grade,) = dm_labs.grade(tmp_path, out=tmp_path / "grades.csv", require=require)
+        return grade
+
+    return run
+
+
+def found(piece, verdict, message="", copied=""):
+    return Finding(piece, verdict, message, "ana.py", 1, copied=copied)
+
+
+@pytest.mark.parametrize("require", [{"attention": 2.5}, ["attention=2.5"], "attention=2.5"])
+def test_only_the_required_pieces_are_marked_and_summarised(graded, require):
+    others = [found("Embedding", "ok"), found("Encoder", "unwritten"), found("LayerNorm", "wrong", "Bad.")]
+    grade = graded([found("attention", "differs"), *others], require)
+    assert marks.table([grade])[1] == ["ana", "differs", 1, 0, 0, 0, 2.5, 0, ""]
+    assert marks.summary([grade]) == "1 submissions; 0 with something wrong or unwritten."
+    assert [one.piece for one in grade.results] == ["attention", "LayerNorm"]
+
+
+def test_a_copy_earns_nothing_but_costs_nothing_beside_the_students_own(graded):
+    pieces = [found("attention", "ok", copied="course"), found("attention", "ok")]
+    grade = graded([*pieces, found("LayerNorm", "ok", copied="torch")], {"attention": 30, "LayerNorm": 10})
+    assert marks.table([grade])[1] == ["ana", "ok", "ok (copied: torch)", 1, 0, 1, 0, 30, 0, ""]
+    assert "earns no points: ana" in marks.summary([grade])
+
+
+def test_the_summary_quotes_a_demos_crash_and_leaves_out_blanks(graded):
+    crash = found("ana.py", "wrong", "its pieces pass, but running the file fails: ana.py:9: RuntimeError.")
+    lines = marks.summary([graded([found("Encoder", "unwritten"), crash], ())]).splitlines()
+    assert lines[3:] == ["   1  its pieces pass, but running the file fails: RuntimeError."]
 
 
 def test_entries_of_one_name_stay_apart(tmp_path):
@@ -101,6 +141,9 @@ def test_a_name_left_in_gbk_is_read(tmp_path):
         ("class --out class/a.py/g.csv", "cannot write"),
         ("class --out marks.csv", "choose another --out"),
         ("class --out g.csv --require Atention", "no such piece"),
+        ("class --out g.csv --require attention = 30", "no such piece"),
+        *((f"class --out g.csv --require attention={n}", "must be a number") for n in ("", "-1", "nan", "inf", "30%")),
+        ("class --out g.csv --require attention=3 attention=4", "twice"),
     ],
 )
 def test_a_teachers_slip_gets_one_line_before_any_checking(cli, arguments, cause):

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch.nn as nn
 
 from dm_labs.homework.checking.bench import Findings
+from dm_labs.homework.checking.copies import copied_from
 from dm_labs.homework.checking.loading import Guard, Homework, unguarded
 from dm_labs.homework.checking.recognition import recognise
 from dm_labs.homework.checking.values import literals_in
@@ -63,7 +64,7 @@ def judge_all(findings: Findings, homework: Homework, known: dict[tuple[str, str
         if result is None or result.verdict == "unchecked":
             verdict, message, changes_answers = judge(found, findings, homework)
             result = found.chunk.result(found.piece.name, verdict, message, found.node.lineno, found.name)
-            result = result._replace(changes_answers=changes_answers)
+            result = result._replace(changes_answers=changes_answers, copied=copied_from(found))
         findings.results[found] = result
 
 

@@ -9,12 +9,13 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextvars import copy_context
 from pathlib import Path
-from typing import NamedTuple, Sequence
+from typing import Mapping, Sequence
 
 from dm_labs.homework.checking.command import CheckReport, results_and_note
-from dm_labs.homework.findings import VERDICTS, Finding, at, place
+from dm_labs.homework.classroom.marks import Grade, points_for, points_line, summary, table
+from dm_labs.homework.findings import Finding
 from dm_labs.homework.language import tr
-from dm_labs.homework.pieces import BY_NAME, piece_called
+from dm_labs.homework.pieces import BY_NAME
 from dm_labs.homework.running.sources import SUFFIXES, is_clutter
 from dm_labs.reporting.outputs import BOM, Output, csv_text
 from dm_labs.system.console import say, some
@@ -25,18 +26,11 @@ SECONDS_EACH = 90.0
 MOST_AT_ONCE = 4  # each child may take gigabytes
 
 
-class Grade(NamedTuple):
-    student: str
-    results: list[Finding]
-
-    def verdict(self, piece: str) -> str:
-        """The worst, if the student wrote the piece more than once. Empty if they have none."""
-        return max((result.verdict for result in self.results if result.piece == piece), key=VERDICTS.index, default="")
-
-
-def grade(folder: Path, out: Path, require: Sequence[str] = (), overwrite: bool = False) -> list[Grade]:
+def grade(
+    folder: Path, out: Path, require: str | Sequence[str] | Mapping[str, float] = (), overwrite: bool = False
+) -> list[Grade]:
     """Write the table as `out`, and beside it the summary and a folder of feedback."""
-    required = list(dict.fromkeys(map(lessons_name, require)))
+    required = points_for(require)
     if out.suffix.lower() != ".csv":
         raise LabError(tr("{out}: the table's name must end in .csv", out=out))
     _, feedback, summary_file = outputs(out)
@@ -59,7 +53,8 @@ def grade(folder: Path, out: Path, require: Sequence[str] = (), overwrite: bool 
         try:
             for done, job in enumerate(as_completed(jobs), start=1):
                 one = job.result()
-                letters[one.student].write(BOM + "\n".join([one.student, "", *CheckReport(one.results).lines(), ""]))
+                heading = [one.student, points_line(one)] if required else [one.student]
+                letters[one.student].write(BOM + "\n".join([*heading, "", *CheckReport(one.results).lines(), ""]))
                 say(tr("{done} of {total}  {student}", done=done, total=len(jobs), student=one.student))
         finally:
             for job in jobs:
@@ -93,16 +88,7 @@ def is_our_table(path: Path) -> bool:
     if path.suffix.lower() != ".csv" or not path.is_file():
         return False
     with open(path, encoding="utf-8-sig", errors="replace") as file:
-        return bool(re.fullmatch(r"student,(\w+,)*passed,failed,notes\n", file.readline(1000)))
-
-
-def lessons_name(name: str) -> str:
-    piece = BY_NAME.get(name) or piece_called(name)
-    if piece is None:
-        raise LabError(
-            tr("--require {name}: there is no such piece. Choose from {pieces}", name=name, pieces=", ".join(BY_NAME))
-        )
-    return piece.name
+        return bool(re.fullmatch(r"student,(\w+,)*passed,failed,(\w+,)*notes\n", file.readline(1000)))
 
 
 def submissions_in(folder: Path, out: Path) -> dict[str, Path]:
@@ -127,7 +113,7 @@ def submissions_in(folder: Path, out: Path) -> dict[str, Path]:
     return submissions
 
 
-def grade_one(student: str, path: Path, required: list[str]) -> Grade:
+def grade_one(student: str, path: Path, required: dict[str, float]) -> Grade:
     try:
         with tempfile.TemporaryDirectory() as alone:  # beside the others, a lone file could import a classmate's
             is_lone_file = path.is_file() and path.suffix.lower() in SUFFIXES
@@ -145,53 +131,13 @@ def grade_one(student: str, path: Path, required: list[str]) -> Grade:
         else [tr("It defines none of the lessons' pieces: {pieces}.", pieces=", ".join(BY_NAME)), note]
     )
     results += [Finding("note", "unchecked", text) for text in notes if text]
+    if not required:
+        return Grade(student, results, {one.piece: 1 for one in results if one.piece in BY_NAME})
+    # A bug in a piece that was not set stays in the feedback: a required piece may be built on it.
+    results = [one for one in results if one.piece in required or one.piece not in BY_NAME or one.verdict == "wrong"]
     for piece in required:
         if all(result.piece != piece for result in results):
             missing = Finding(piece, "unwritten", tr("it is required, and was not found."))
             unread = Finding(piece, "unchecked", tr("it is required, and could not be looked for."))
             results.append(missing if was_read else unread)
-    return Grade(student, results)
-
-
-def table(grades: list[Grade]) -> list[list[object]]:
-    """A column for each piece that anyone has, or must have."""
-    pieces = [piece for piece in BY_NAME if any(one.verdict(piece) for one in grades)]
-    rows: list[list[object]] = [["student", *pieces, "passed", "failed", "notes"]]
-    for one in grades:
-        verdicts = [one.verdict(piece) for piece in pieces]
-        notes = " ".join(result.message for result in one.results if result.piece not in BY_NAME)[:1000]
-        passed = verdicts.count("ok") + verdicts.count("differs")
-        rows.append([one.student, *verdicts, passed, sum(result.failed for result in one.results), notes])
-    return rows
-
-
-def summary(grades: list[Grade]) -> str:
-    faults: dict[tuple[str, str], list[str]] = {}  # a kind of fault -> each student's wording of it
-    for one in grades:
-        found = [fault_of(result) for result in one.results if result.failed]
-        for kind, cause in {(piece, re.sub(r"-?\d+\.\d+", "", cause)): cause for piece, cause in found}.items():
-            faults.setdefault(kind, []).append(cause)
-    failed = sum(any(result.failed for result in one.results) for one in grades)
-    lines = [tr("{count} submissions; {failed} with something wrong or unwritten.", count=len(grades), failed=failed)]
-    unjudged = [one.student for one in grades if not any(r.verdict in ("ok", "differs", "wrong") for r in one.results)]
-    if unjudged:
-        lines.append(
-            tr("Nothing could be judged in {count}: {students}", count=len(unjudged), students=some(unjudged, 20))
-        )
-    if faults:
-        lines += ["", tr("The commonest faults, by number of students:")]
-        commonest = sorted(faults.items(), key=lambda fault: -len(fault[1]))[:10]
-        lines += [
-            f"{len(causes):>4}  {at(piece, causes[0]) if piece else causes[0]}" for (piece, _), causes in commonest
-        ]
-    return "\n".join(lines)
-
-
-def fault_of(result: Finding) -> tuple[str, str]:
-    """What two students with the same fault have in common: the piece, and the message less its place."""
-    if result.piece not in BY_NAME:
-        return "", tr("a file cannot be read as Python.")
-    if result.verdict == "unwritten":
-        return result.piece, tr("not written.")
-    places = [re.escape(at(place(result.file, "\0", cell), "")).replace("\0", r"\d+") for cell in (None, "\0")]
-    return result.piece, re.sub("|".join(places), "", result.message)
+    return Grade(student, results, required)

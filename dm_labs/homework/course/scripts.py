@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from typing import Iterator
 
 from dm_labs.homework.course.passages import chinese_script, mark, translations
@@ -12,6 +13,7 @@ GIVEN = ("align_mask", "look_up")  # they only check their input
 EXERCISE_MARK = "# Once the pieces above pass, `check` runs this demo too."
 
 
+@functools.lru_cache(maxsize=None)
 def script_text(module: str, language: str = "en") -> str:
     """A passage that has no translation stays in English."""
     script = (LESSONS_FOLDER / f"{module.replace('.', '/')}.py").read_text(encoding="utf-8")

@@ -11,7 +11,6 @@ from dm_labs.homework.language import speaking, tr
 from dm_labs.homework.report import Report
 from dm_labs.homework.running.script import observe_in_child, require_torch
 from dm_labs.homework.shapes.rows import Row, text_lines
-from dm_labs.reporting import notebook
 from dm_labs.system.console import answer, say
 from dm_labs.system.errors import LabError
 
@@ -88,7 +87,7 @@ def diagnose_block(steps: int | None, language: str | None) -> Iterator[Diagnosi
                 yield diagnosis
         finally:
             if result:
-                notebook.present(repr(diagnosis.fill(result)), diagnosis._repr_html_())
+                diagnosis.fill(result).present()
 
 
 def diagnose_command(script: Path, arguments: Sequence[str], steps: int | None, as_json: bool) -> int:

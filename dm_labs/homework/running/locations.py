@@ -15,10 +15,10 @@ FOLDER = Path.cwd()  # now: a script may change it
 
 def locate(file: str) -> tuple[str, int | None]:
     """The file, as short as it can be typed from here, and the cell if it is a notebook."""
-    if name := cell_name(file):
+    if name := file[1:-1] if file.startswith("<In[") else cell_name(file):
         return name, None
     notebook, mark, cell = file.rpartition(".ipynb#")
-    path = Path(os.path.abspath(notebook + ".ipynb" if mark else file))
+    path = Path(os.path.abspath(FOLDER / (notebook + ".ipynb" if mark else file)))
     return (path.relative_to(FOLDER) if FOLDER in path.parents else path).as_posix(), int(cell) if mark else None
 
 

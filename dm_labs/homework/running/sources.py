@@ -5,15 +5,18 @@ from __future__ import annotations
 import ast
 import importlib.util
 import json
+import linecache
 import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from types import CodeType
 
 from dm_labs.homework.findings import Finding, place
 from dm_labs.homework.language import tr
 from dm_labs.homework.pieces import Piece, piece_called
 from dm_labs.homework.running.notebooks import Line, WrittenFile, read_cell, without_magics
+from dm_labs.system.cells import cell_of
 from dm_labs.system.encodings import decode_name, detect_encoding
 from dm_labs.system.errors import LabError
 from dm_labs.system.parsing import parse_quietly
@@ -38,6 +41,7 @@ class Chunk:
     skipped: tuple[Line, ...] = ()  # `Cell` in notebooks.py explains these three
     refused: tuple[Line, ...] = ()
     writes: WrittenFile | None = None
+    lines_above: int = 0  # in a running notebook: those that Python did not count
 
     @property
     def filename(self) -> str:
@@ -45,10 +49,10 @@ class Chunk:
         return str(self.path) if self.cell is None else f"{self.path}#{self.cell}"
 
     def where(self, line: int) -> str:
-        return place(self.label, line, self.cell)
+        return place(self.label, line + self.lines_above, self.cell)
 
     def result(self, piece: str, verdict: str, message: str, line: int, name: str = "") -> Finding:
-        return Finding(piece, verdict, message, self.label, line, self.cell, name)
+        return Finding(piece, verdict, message, self.label, line + self.lines_above, self.cell, name)
 
     def may_hold_pieces(self) -> bool:
         """Told from the text, as a file is only run if it may."""
@@ -73,6 +77,14 @@ class Chunk:
                     end = len(lines)
                 errors.append((error, "\n".join(lines[start:end])))
                 text = "\n".join([*lines[:start], *[""] * (end - start), *lines[end:]])
+
+
+def chunk_of(code: CodeType) -> Chunk:
+    """The file or cell that a function of this process came from. The text is empty if Python has kept none."""
+    path = Path(code.co_filename)
+    if cell := cell_of(code):
+        return Chunk(path, cell.name, cell.python, lines_above=cell.lines_above)
+    return Chunk(path, path.name, "".join(linecache.getlines(code.co_filename)))
 
 
 def on_the_cpu(tree: ast.Module) -> ast.Module:
