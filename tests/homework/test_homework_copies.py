@@ -27,7 +27,8 @@ def source_in(text, name, piece=None, namespace=None):
 
 @pytest.mark.parametrize("language", ["en", "zh"])
 def test_every_piece_of_a_lesson_that_was_given_whole_is_a_copy(language):
-    assert {source_in(script_text(piece.module, language), name) for name, piece in TAUGHT.items()} == {"course"}
+    texts = {name: script_text(piece.module, language).rstrip() for name, piece in TAUGHT.items()}  # as an editor may
+    assert {source_in(text, name) for name, text in texts.items()} == {"course"}
 
 
 @pytest.mark.parametrize("language", ["en", "zh"])

@@ -57,7 +57,7 @@ def is_telling(definition: Definition, module: str, original: ast.ClassDef | ast
         return True
     scripts = [script_text(module, language) for language in LANGUAGES]
     if module in LESSON_MODULES:  # the exercises give the docstrings, so only the whole file tells
-        return definition.chunk.text in scripts
+        return definition.chunk.text.split() in map(str.split, scripts)
     docstrings = {ast.get_docstring(node) for script in scripts for node in definitions_in(script)}
     return ast.get_docstring(definition.node) in docstrings - {None}
 
