@@ -67,10 +67,7 @@ def load(folder: str | os.PathLike[str], *, device: str | None = None, plain: bo
     from dm_labs.system.hardware import pick_device
     from dm_labs.training.checkpoint import load_task
 
-    task = load_task(folder).to(pick_device(device)).eval()
-    if not switch("plain", plain):
-        task.use_fast_path()
-    return task
+    return load_task(folder, pick_device(device), switch("plain", plain)).eval()
 
 
 def download(name: str, *, out: str | os.PathLike[str] | None = None) -> Path:

@@ -138,8 +138,7 @@ def run_once(
     try:
         with quiet():
             if figures:
-                task = checkpoint.load_task(folder).to(pick_device(options.device))
-                task.use_fast_path()
+                task = checkpoint.load_task(folder, pick_device(options.device), plain=False)
             else:
                 task, progress, _ = runs.run(name, replace(options, resume=is_begun, overwrite=not is_begun), held_out)
                 figures = {"steps_run": progress.steps, "minutes_run": progress.minutes}

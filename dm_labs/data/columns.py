@@ -57,13 +57,7 @@ class NoSuchColumn(LabError):
         self.width = width
 
 
-def find_layout(
-    table: Table,
-    name: str,
-    options: ReadOptions,
-    labelled: bool,
-    allowed: Allowed = Allowed(),  # noqa: B008
-) -> TableLayout:
+def find_layout(table: Table, name: str, options: ReadOptions, labelled: bool, allowed: Allowed) -> TableLayout:
     """`labelled` asks for a text and a label; otherwise a source and a target."""
     if usual_width(table.rows)[0] < 2:
         raise OneColumn(f"{name} has only one column: each row needs a text and its label or translation")

@@ -94,7 +94,9 @@ def records_of_cells(table: Table, name: str, options: ReadOptions) -> list[tupl
     pair = next(filter(None, pairs), None)
     if not pair or options.header == "no":
         return []
-    rows, _, _, header, _ = find_layout(table, name, replace(options, columns=pair), labelled=False)
+    rows, _, _, header, _ = find_layout(
+        table, name, replace(options, columns=pair), labelled=False, allowed=corpora.PLAIN
+    )
     check_quotes(table, rows, name, None)
     table.note_empty_rows()
     keys = [key if key and key not in header[:n] else f"column {n + 1}" for n, key in enumerate(header)]

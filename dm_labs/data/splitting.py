@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 from collections import defaultdict
-from typing import Any
+from typing import Any, List, Tuple
 
 from dm_labs.data.corpora import Example
 from dm_labs.data.pairs import Pair
@@ -13,6 +13,7 @@ from dm_labs.system.errors import LabError
 from dm_labs.tokenization.tokens import split_words
 
 MOST_HELD_OUT = 2000  # more would cost validation time, and tell little more
+Split = Tuple[List[Example], List[Example]]  # to train on, and to validate on
 
 
 def key_of(source: Any) -> str:
@@ -35,9 +36,7 @@ def without_copies(examples: list[Example], others: list[Example], name: str, ot
     return kept
 
 
-def hold_out(
-    examples: list[Example], seed: int, by_label: bool = False, most: int = MOST_HELD_OUT
-) -> tuple[list[Example], list[Example]]:
+def hold_out(examples: list[Example], seed: int, by_label: bool = False, most: int = MOST_HELD_OUT) -> Split:
     """Split off a shuffled tenth that shares no source text with the rest; with `by_label`, a tenth of each label."""
     groups = defaultdict(list)
     for example in examples:

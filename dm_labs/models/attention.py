@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-from contextlib import contextmanager
-from typing import Iterator
 
 import torch
 import torch.nn as nn
@@ -67,7 +65,6 @@ class Cache(KeyValueCache):
 class Attention(MultiHeadAttention):
     """`head` query heads share `kv_head` key-value heads, each of width `d_k`. A `base` turns rotary positions on."""
 
-    # `make_fast` in fast.py turns this on.
     fused = False  # a fused kernel makes no table of weights, so it does not fill in `attn`
 
     def __init__(
@@ -133,17 +130,10 @@ class Attention(MultiHeadAttention):
         return x.reshape(x.size(0), x.size(1), -1, self.d_k).transpose(1, 2)  # -1: as many heads as there are
 
 
-@contextmanager
-def keeping_weights(model: nn.Module) -> Iterator[None]:
-    """In this block no attention is fused, so each one fills in its `attn`."""
-    fused = [module for module in model.modules() if isinstance(module, Attention) and module.fused]
-    for attn in fused:
-        attn.fused = False
-    try:
-        yield
-    finally:
-        for attn in fused:
-            attn.fused = True
+def set_fused(model: nn.Module, fused: bool) -> None:
+    for module in model.modules():
+        if isinstance(module, Attention):
+            module.fused = fused
 
 
 def plain_attention(

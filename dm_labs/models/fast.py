@@ -13,7 +13,7 @@ import torch.nn as nn
 import torch.nn.functional as F
 
 from dm02_encoder_element import LayerNorm
-from dm_labs.models.attention import Attention, torch_is_at_least
+from dm_labs.models.attention import set_fused, torch_is_at_least
 from dm_labs.models.linear import FastLinear
 from dm_projects.p5_llama import RotaryPositions
 
@@ -85,9 +85,8 @@ def fast_version(module: Any) -> nn.Module:
 
 def make_fast(model: nn.Module) -> None:
     """Replace a model's modules with their fast versions. Do it before you add hooks to them."""
+    set_fused(model, True)
     for parent in list(model.modules()):
-        if isinstance(parent, Attention):
-            parent.fused = True
         for name, child in list(parent.named_children()):
             if (fast := fast_version(child)) is not child:
                 setattr(parent, name, fast.train(child.training))

@@ -81,7 +81,7 @@ class Task(StandardLab):
         table = scoring.mistakes and reports.mistakes_table(user_path(scoring.mistakes), bool(scoring.overwrite))
         if table:
             table.check(paths)
-        examples = self.read_later(paths, scoring, self.reading_notes)
+        examples = self.read_later(paths, scoring, self.vocabulary)
         self.say_if_unknown(examples)
         with self.inferring(running):
             figures, mistakes = self.evaluate_with_mistakes(examples, running)
@@ -111,11 +111,6 @@ class Task(StandardLab):
     @property
     def takes_pairs(self) -> bool:
         return bool(self.vocabulary.get("pairs"))
-
-    @property
-    def reading_notes(self) -> dict[str, Any]:
-        """What `read_later` needs to read a file as training did."""
-        return self.vocabulary
 
     def read_questions(self, path: Any, columns: Any, options: ReadOptions) -> list[Any]:
         return read_questions(path, columns, options, self.vocabulary)

@@ -12,7 +12,7 @@ import torch
 
 from dm_labs.data import dialogues, swapping, toy
 from dm_labs.data.corpora import Example
-from dm_labs.data.splitting import MOST_HELD_OUT, hold_out
+from dm_labs.data.splitting import MOST_HELD_OUT, Split, hold_out
 from dm_labs.models.packing import hidden_states
 from dm_labs.reporting.bleu import bleu
 from dm_labs.settings.config import ModelConfig, TrainConfig
@@ -83,7 +83,7 @@ class Chat(Replying):
         raise LabError(NEEDS_A_MODEL)
 
     @staticmethod
-    def split(examples: list[Example], seed: int, most: int = MOST_HELD_OUT) -> tuple[list[Example], list[Example]]:
+    def split(examples: list[Example], seed: int, most: int = MOST_HELD_OUT) -> Split:
         """By a conversation's first question, so that all its answers and turns stay on one side."""
         keyed = [(dialogues.first_question(example[0]), example) for example in examples]
         if len(dict(keyed)) < 10:  # they open alike, so go by the whole prompt

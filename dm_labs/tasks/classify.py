@@ -14,7 +14,7 @@ from dm_labs.data.columns import Allowed
 from dm_labs.data.corpora import Example, cells_of
 from dm_labs.data.pairs import Pair, as_pair
 from dm_labs.data.remembering import read_like
-from dm_labs.data.splitting import MOST_HELD_OUT, hold_out
+from dm_labs.data.splitting import MOST_HELD_OUT, Split, hold_out
 from dm_labs.data.vectors import read_vectors
 from dm_labs.models.networks import Classifier, MaskedWords, scale_embedding_init
 from dm_labs.reporting import notebook, reports
@@ -40,6 +40,11 @@ from dm_labs.tokenization.tokens import Joined, Vocabulary, split_words
 
 def are_pairs(examples: list[Example]) -> bool:
     return isinstance(examples[0][0], Pair)
+
+
+def is_as_published(notes: Mapping[str, Any]) -> bool:
+    """Training notes its file's columns. A published model does not say if it was made for pairs, so it takes both."""
+    return "columns" not in notes
 
 
 class Classify(Labelling):
@@ -69,7 +74,7 @@ class Classify(Labelling):
 
     @classmethod
     def read_later(cls, paths: Sequence[str], options: ReadOptions, notes: Mapping[str, Any]) -> list[Example]:
-        pairs = {True: "yes", False: "no", None: None}[notes["pairs"]]
+        pairs = None if is_as_published(notes) else "yes" if notes.get("pairs") else "no"
         options = replace(options, unlabelled=options.unlabelled or notes.get("unlabelled"))
         flag_names = [name for name in notes.get("columns") or () if name in notes["labels"]]
         known = Allowed(labels=notes["labels"], flag_names=flag_names)
@@ -85,20 +90,11 @@ class Classify(Labelling):
             raise LabError(f"{paths[0]}: a pair of texts is needed in each row. Give --columns TEXT TEXT LABEL")
         return examples
 
-    @property
-    def reading_notes(self) -> dict[str, Any]:
-        return {**self.vocabulary, "pairs": None if self.is_as_published else self.takes_pairs}
-
     def training_notes(self, examples: list[Example], options: Options) -> dict[str, Any]:
         return {"pairs": are_pairs(examples)}
 
-    @property
-    def is_as_published(self) -> bool:
-        """A published model does not say whether it was made for pairs, so it takes both."""
-        return self.settings.imported and "columns" not in self.vocabulary
-
     def as_input(self, given: Any, number: int = 1) -> Any:
-        is_pair = self.takes_pairs or self.is_as_published and isinstance(given, tuple) and bool(self.labels)
+        is_pair = self.takes_pairs or is_as_published(self.vocabulary) and isinstance(given, tuple) and self.labels
         return as_pair(given, number) if is_pair else super().as_input(given, number)
 
     @staticmethod
@@ -112,9 +108,7 @@ class Classify(Labelling):
         return classify_defaults.from_scratch(run, len(set(cls.labels_in(run.examples))))
 
     @classmethod
-    def split(
-        cls, examples: list[Example], seed: int, most: int = MOST_HELD_OUT
-    ) -> tuple[list[Example], list[Example]]:
+    def split(cls, examples: list[Example], seed: int, most: int = MOST_HELD_OUT) -> Split:
         return hold_out(examples, seed, by_label=not cls.several_labels, most=most)
 
     @classmethod
@@ -149,10 +143,8 @@ class Classify(Labelling):
     @classmethod
     def starting_from(cls, start: Task) -> Task:
         if start.lab != cls.lab and (tokens := encoder_tokens(start)):  # a tagger's encoder
-            tagger, start = (
-                start.model,
-                cls(start.settings, {"words": tokens, "labels": [], **origin_of(start.vocabulary)}),
-            )
+            tagger = start.model
+            start = cls(start.settings, {"words": tokens, "labels": [], **origin_of(start.vocabulary)})
             start.model.embed, start.model.encoder = tagger.embed, tagger.encoder
         start = super().starting_from(start)
         if start.vocabulary.get("multi_label", False) != cls.several_labels:  # without its labels, it gets a new head
@@ -168,7 +160,7 @@ class Classify(Labelling):
 
     @staticmethod
     def labels_in(examples: list[Example]) -> list[str]:
-        return [label for _, label in examples]
+        return [label for _, labels in examples for label in cells_of(labels)]
 
     def describe_parts(self) -> list[str]:
         hidden = f"a {self.settings.head_activation} layer and " if self.settings.head_activation else ""
@@ -226,9 +218,6 @@ class Classify(Labelling):
     def label_pairs(self, batch: list[Item], chosen: torch.Tensor) -> Counter[Any]:
         return self.count_pairs(self.label_names([item.target for item in batch]), self.label_names(chosen.tolist()))
 
-    def log_probabilities(self, texts: list[Any]) -> torch.Tensor:
-        return self.logits_of(texts).log_softmax(-1)
-
     def logits_of(self, texts: list[Any]) -> torch.Tensor:
         """[texts, labels]"""
         self.check_head()
@@ -241,7 +230,7 @@ class Classify(Labelling):
     def answers(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
         if self.settings.fills_masks:
             return fill_masks(self.model, self.words, texts, self.ids(texts))
-        rows = self.log_probabilities(texts).exp().tolist()
+        rows = self.logits_of(texts).log_softmax(-1).exp().tolist()
         return [
             {
                 "label": self.labels[row.index(max(row))],
@@ -267,7 +256,7 @@ class Classify(Labelling):
     def evaluate_with_mistakes(self, examples: list[Example], options: RunOptions) -> tuple[dict[str, Any], list[Any]]:
         self.check_head()
         targets = self.label_ids([[label] for _, label in examples])
-        scores = self.log_probabilities([text for text, _ in examples])
+        scores = self.logits_of([text for text, _ in examples]).log_softmax(-1)
         confidences, chosen = (side.tolist() for side in scores.exp().max(-1))
         mistakes = [
             (str(text), label, self.labels[choice], confidence)

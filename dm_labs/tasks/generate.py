@@ -11,7 +11,7 @@ import torch
 
 from dm_labs.data import documents, toy
 from dm_labs.data.corpora import Example
-from dm_labs.data.splitting import MOST_HELD_OUT
+from dm_labs.data.splitting import MOST_HELD_OUT, Split
 from dm_labs.inference.sampling import USUAL_TEMPERATURE, Completion, Sampler, continuation
 from dm_labs.models.cache import Stepper
 from dm_labs.models.networks import LanguageModel, scale_embedding_init
@@ -73,7 +73,7 @@ class Generate(Task):
         )
 
     @staticmethod
-    def split(examples: list[Example], seed: int, most: int = MOST_HELD_OUT) -> tuple[list[Example], list[Example]]:
+    def split(examples: list[Example], seed: int, most: int = MOST_HELD_OUT) -> Split:
         text = examples[0][0]
         if len(text) < 20:
             raise LabError(f"the text has only {len(text)} characters; training needs at least 20")

@@ -40,10 +40,6 @@ class MultiLabel(Classify):
         """Most answers are no, and smoothing would bury a rare label's few yeses."""
         return replace(super().defaults(run), smoothing=0.0)
 
-    @staticmethod
-    def labels_in(examples: list[Example]) -> list[str]:
-        return [label for _, labels in examples for label in labels]
-
     def training_notes(self, examples: list[Example], options: Options) -> dict[str, Any]:
         return {**super().training_notes(examples, options), "multi_label": True}
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Sequence
 
 import torch
 
-from dm_labs.models.attention import keeping_weights
+from dm_labs.models.attention import set_fused
 from dm_labs.reporting import figures, notebook
 from dm_labs.reporting.outputs import Output
 from dm_labs.reporting.page import IF_BLANK, attention_page, framed
@@ -84,8 +84,12 @@ def attention_maps(task: StandardLab, text: str) -> figures.AttentionMaps:
     """For each kind of attention: weights [layer, head, queries, keys], and the tokens of the last two axes."""
     if not text.strip():
         raise LabError("give some text to plot")
-    with torch.no_grad(), keeping_weights(task):
-        tokens = task.eval().run_for_attention(text)
+    set_fused(task, False)  # the fused kernel keeps no weights
+    try:
+        with torch.no_grad():
+            tokens = task.eval().run_for_attention(text)
+    finally:
+        set_fused(task, not task.plain)
     maps = {}
     for name, (queries, keys) in tokens.items():
         stack, attention = name.split(".")

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 
 from dm_labs.data.corpora import Example
 from dm_labs.data.remembering import read_like
-from dm_labs.data.splitting import MOST_HELD_OUT, hold_out
+from dm_labs.data.splitting import MOST_HELD_OUT, Split, hold_out
 from dm_labs.models.fast import make_fast
 from dm_labs.models.int8 import available_precision
 from dm_labs.models.linear import PRECISION, one_token_product
@@ -40,7 +40,7 @@ class StandardLab(Lab):
     # For setting up a run:
 
     @staticmethod
-    def split(examples: list[Example], seed: int, most: int = MOST_HELD_OUT) -> tuple[list[Example], list[Example]]:
+    def split(examples: list[Example], seed: int, most: int = MOST_HELD_OUT) -> Split:
         return hold_out(examples, seed, most=most)
 
     @staticmethod

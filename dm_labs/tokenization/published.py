@@ -36,10 +36,6 @@ class PublishedTokens:
         self.retries_unknown = saved.get("retries_unknown", False)
 
     @classmethod
-    def opened(cls, saved: dict[str, Any]) -> PublishedTokens:
-        return cls(saved)
-
-    @classmethod
     def describe(cls, tokenizer: Any, size: int, config: dict[str, Any]) -> dict[str, Any]:
         """What to save, for a `tokenizers.Tokenizer`, its model's number of rows and config."""
         # Ask the tokenizer first: some configs name a real token, such as <s>, which would then be hidden.

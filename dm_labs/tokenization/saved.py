@@ -8,8 +8,9 @@ from dm_labs.tokenization.published import PublishedTokens
 from dm_labs.tokenization.subwords import Subwords
 from dm_labs.tokenization.tokens import Characters, Vocabulary
 
-TOKENIZERS: list[Any] = [Vocabulary, Characters, Subwords, PublishedTokens]
-
 
 def open_tokens(saved: dict[str, Any]) -> Any:
-    return {kind.kind: kind for kind in TOKENIZERS}[saved["kind"]].opened(saved)
+    if saved["kind"] == PublishedTokens.kind:
+        return PublishedTokens(saved)
+    kind = {kind.kind: kind for kind in (Vocabulary, Characters, Subwords)}[saved["kind"]]
+    return kind(**{name: value for name, value in saved.items() if name != "kind"})

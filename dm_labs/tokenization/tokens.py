@@ -90,10 +90,6 @@ class Vocabulary:
         self.ids = {token: number for number, token in enumerate(tokens) if number >= len(SPECIALS)}
 
     @classmethod
-    def opened(cls, saved: dict[str, Any]) -> Any:
-        return cls(**{name: value for name, value in saved.items() if name != "kind"})
-
-    @classmethod
     def count(cls, tokens: Iterable[str], least: int = 1, most: int | None = None) -> Any:
         """The commonest tokens, among those seen at least `least` times."""
         return cls(SPECIALS + [token for token, seen in Counter(tokens).most_common(most) if seen >= least], VERSION)

@@ -103,12 +103,14 @@ def model_file(folder: str | os.PathLike[str]) -> Path:
     return path if path.is_file() else path / MODEL_FILE
 
 
-def load_task(folder: str | os.PathLike[str]) -> Task:
+def load_task(folder: str | os.PathLike[str], device: torch.device | str = "cpu", plain: bool = True) -> Task:
     """An adapter is merged."""
     path = model_file(folder)
     task = unpack(read(path), path)
     adapters.merge(task)
-    return task
+    if not plain:
+        task.use_fast_path()
+    return task.to(device)
 
 
 def make_whole(path: Path, task: Task) -> None:

@@ -81,10 +81,7 @@ def run(name: str, options: Options, held_out: int = 0) -> Finished:
         if world.rank > 0:
             return Finished(trainer.task, progress, valid)
         del trainer  # a large model may not fit twice
-        best = checkpoint.load_task(out).to(device)
-    if not config.plain:
-        best.use_fast_path()
-    return Finished(best, progress, valid)
+        return Finished(checkpoint.load_task(out, device, config.plain), progress, valid)
 
 
 def check_outputs(lab: type[Task], folder: reports.RunFolder, options: Options) -> None:

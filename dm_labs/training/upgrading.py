@@ -24,8 +24,10 @@ def upgrade(content: dict[str, Any]) -> None:
         settings["imported"] = not settings.get("scale_embedding", True)
         if content["lab"] == "translate":
             vocabulary["source"]["lower"] = True
-    if content["lab"] == "tag" and not settings.get("imported"):
-        vocabulary.setdefault("feature_kind", "spelling")
+    if not settings.get("imported"):
+        vocabulary.setdefault("columns", None)
+        if content["lab"] == "tag":
+            vocabulary.setdefault("feature_kind", "spelling")
     for tokens in (part for part in vocabulary.values() if isinstance(part, dict) and "kind" in part):
         if "tokenizer" in tokens:  # an imported one
             tokens.setdefault("end_ids", [] if tokens["end_id"] is None else [tokens["end_id"]])

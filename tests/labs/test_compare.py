@@ -161,3 +161,10 @@ def test_only_a_difference_beyond_the_seeds_own_is_called_worse():
     assert summary.verdicts(scores, "loss", 1000)["c"] == "best mean"
     assert summary.verdicts({"a": [0.9] * 3, "b": [0.8] * 3}, "accuracy", 10)["b"] == "within the noise"  # one example
     assert summary.verdicts({"a": [0.9], "b": [0.1]}, "f1", 1000)["b"] == "cannot tell from one seed"
+
+
+def test_a_classifier_of_the_built_in_set_can_be_scored_on_a_test_file(tmp_path):
+    test = tmp_path / "test.csv"
+    test.write_text("text,label\nodd soup here,positive\nstrange tea there,negative\n")
+    rows = dm_labs.compare("classify", vary=["norm=pre,post"], seeds=1, test=test, out=tmp_path, steps=1, **TINY)
+    assert [row["examples"] for row in rows] == [2, 2]

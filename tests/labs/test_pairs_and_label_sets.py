@@ -87,7 +87,7 @@ def test_a_model_learns_which_text_is_the_second_and_takes_pairs_in_every_form(c
 def test_a_model_of_single_texts_still_reads_one_text_of_a_title_and_a_body():
     saved([["title", "content", "label"], *([*pair, label] for pair, label in PAIRS)])
     task = dm_labs.train("classify", data="rows.csv", pairs="no", steps=2, **TINY)
-    assert task.read_later(["rows.csv"], ReadOptions(), task.reading_notes)[0] == (PAIRS[0][0][1], "yes")
+    assert task.read_later(["rows.csv"], ReadOptions(), task.vocabulary)[0] == (PAIRS[0][0][1], "yes")
 
 
 def several(name, **options):
