@@ -114,6 +114,7 @@ def test_a_drive_without_locks_can_be_used(tmp_path, monkeypatch, number):
     def refuse(*_):
         raise OSError(number, os.strerror(number))
 
+    pytest.importorskip("filelock", minversion="3.20.4")
     monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
     with claimed(tmp_path):
         pass
