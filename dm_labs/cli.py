@@ -145,6 +145,7 @@ def make_parsers() -> tuple[Parser, dict[str, Parser]]:
 
     parser = command("diagnose", diagnose, "find why your training script does not learn (this runs the script)")
     parser.add_argument("--steps", metavar="N", type=int, help="steps to watch (default: 100, or 25 seconds' worth)")
+    parser.add_argument("-m", dest="is_module", action="store_true", help="SCRIPT is a module, as in python -m")
 
     parser = command("trace", trace, "show the shape that each line of your model makes (this runs the script)")
     parser.add_argument("--out", metavar="FILE.html", help="also write a page, with the numbers and the attention")
@@ -294,7 +295,8 @@ def diagnose(arguments: argparse.Namespace) -> int:
     from dm_labs.homework.diagnosing.command import diagnose_command
 
     with spoken(arguments):
-        return diagnose_command(user_path(arguments.script), arguments.rest, arguments.steps, arguments.json)
+        script, *rest = ["-m"] * arguments.is_module + [arguments.script, *arguments.rest]
+        return diagnose_command(user_path(script), rest, arguments.steps, arguments.json)
 
 
 def trace(arguments: argparse.Namespace) -> int:

@@ -28,8 +28,9 @@ DROPOUTS: dict[str, Any] = {
     "multi_head_attention_forward": ((10, "dropout_p"), (13, "training", True)),
     "scaled_dot_product_attention": ((4, "dropout_p", 0.0), (99, "", True)),
 }
+RECURRENT = ("gru", "lstm", "rnn_tanh", "rnn_relu", "gru_cell", "lstm_cell", "rnn_tanh_cell", "rnn_relu_cell")
 WATCHED = {*LOSSES, *FIRST_LAYERS, *DROPOUTS}
-MOST_INPUTS = 400  # for each line, between two backward passes
+MOST_INPUTS = 400  # for each line, between two backward passes: the first half of them, and the latest
 
 
 class Input(NamedTuple):
@@ -70,7 +71,7 @@ class ForwardRecorder(Observer):
         self.current: Forward | None = None
         self.latest: Forward | None = None  # of those that ran a model with weights
         self.last_call: tuple[nn.Module, Any, Any] | None = None
-        self.first_layers: set[Tensor] = set()
+        self.first_layers: set[tuple[str, Tensor]] = set()  # a table may also be the output layer's weight
         self.called_at: dict[nn.Module, Stack] = {}
         self.compared_with: set[int] = set()  # each number in an `ids == number`
         self.cuts = WeakIdKeyDictionary()
@@ -110,7 +111,8 @@ class ForwardRecorder(Observer):
         if name == "getitem" and is_lookup(*args):
             name, args = "embedding", args[::-1]
         if name in WATCHED or self.is_detailed:
-            with contextlib.suppress(RuntimeError):  # a tensor that cannot be read, as in vmap, goes unrecorded
+            # A tensor that cannot be read, as in vmap, goes unrecorded.
+            with contextlib.suppress(RuntimeError), unobserved():
                 self.record(name, args, kwargs, result)
         return result
 
@@ -128,17 +130,18 @@ class ForwardRecorder(Observer):
 
     def first_layer(self, name: str, x: Tensor, weight: Tensor, details: dict[str, Any]) -> None:
         if name == "embedding" or self.is_detailed and torch.is_grad_enabled() and not x.requires_grad:
-            self.first_layers.add(weight)
+            self.first_layers.add((name, weight))
         if name == "embedding" and x.dim() == 1:
             x = x[None]  # one sentence, with no batch axis
-        if weight in self.first_layers and x.dim() > 1 and x.numel() and not x.is_nested:
+        if (name, weight) in self.first_layers and x.dim() > 1 and x.numel() and not x.is_nested:
+            if name != "embedding":
+                x = x.detach().reshape(*x.shape[:2], -1)
+                x = x[..., :: 1 + (x.size(-1) - 1) // 64].float()
+            details["input"] = Input(weight, x.to("cpu", copy=True), places.stack())
             inputs = self.forward().inputs
-            if len(inputs) < MOST_INPUTS or self.is_detailed and torch.is_grad_enabled():
-                if name != "embedding":
-                    x = x.detach().reshape(*x.shape[:2], -1)
-                    x = x[..., :: 1 + (x.size(-1) - 1) // 64].float()
-                details["input"] = Input(weight, x.to("cpu", copy=True), places.stack())
-                inputs.append(details["input"])
+            inputs.append(details["input"])
+            if len(inputs) > MOST_INPUTS:
+                del inputs[MOST_INPUTS // 2]
 
     def dropout(self, p: float, training: bool, result: Any) -> None:
         if p > 0:
@@ -164,6 +167,8 @@ class ForwardRecorder(Observer):
         cut = next((self.cuts[tensor] for tensor in given if tensor in self.cuts), None) if self.cuts else None
         if output.requires_grad and torch.is_grad_enabled():
             details.update(cut=cut, operands=[(tuple(one.shape), one.requires_grad) for one in given])
+            if name == "masked_fill":
+                details["fill"] = float(argument(args, kwargs, 2, "value"))
             if name in ATTENTIONS and not has_mask(name, given, kwargs):
                 details["unmasked_calls"] = places.calls_that_passed_none("mask", name == ATTENTIONS[2])
             annotate(result, name, places.stack(), details)

@@ -10,7 +10,7 @@ import torch.nn as nn
 from torch import Tensor
 
 from dm_labs.recording import places
-from dm_labs.recording.observer import Observer, name_of, tensors_in
+from dm_labs.recording.observer import Observer, name_of, observed, tensors_in
 from dm_labs.recording.places import Stack
 
 OVERFLOWING = ("log", "log2", "log10", "exp", "pow", "div", "truediv", "rsqrt", "reciprocal")  # a mask's -inf is meant
@@ -44,7 +44,7 @@ class Finder(Observer):
         for module, args, kwargs, random_state, self.outer in list(calls):
             with torch.random.fork_rng([]), contextlib.suppress(Exception):
                 torch.set_rng_state(random_state)
-                with self:
+                with observed(), self:
                     module.forward(*args, **kwargs)
         return self.origin
 

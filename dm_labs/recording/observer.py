@@ -20,7 +20,13 @@ ATTENTIONS = ("softmax", "scaled_dot_product_attention", "multi_head_attention_f
 
 
 def unobserved() -> ContextManager[Any]:
+    """This also sets aside a default device, so new tensors are on the CPU."""
     return torch._C.DisableTorchFunction()
+
+
+def observed() -> ContextManager[Any]:
+    """Undo `unobserved`, to run the program's own code."""
+    return torch._C._EnableTorchFunction()
 
 
 @functools.lru_cache(maxsize=4096)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from dataclasses import dataclass, field
 from typing import Any, Callable, Iterator
+from unittest import mock
 
 import torch
 import torch.nn as nn
@@ -49,18 +50,19 @@ class Weights:
     """A few numbers from each weight, which is enough to see them move."""
 
     tensors: list[Tensor]
-    spots: list[Tensor] = field(init=False)
+    spots: list[Tensor] = field(init=False)  # on the CPU, which can index a weight on any device
 
     def __post_init__(self) -> None:
-        self.spots = [torch.arange(SAMPLE, device=w.device) * 7919 % w.numel() for w in self.tensors]
+        self.spots = [torch.arange(SAMPLE) * 7919 % w.numel() for w in self.tensors]
         self.first = self.last = self.sample()
 
     def sample(self, of_gradients: bool = False) -> Tensor:
         rows = []
         for weight, spots in zip(self.tensors, self.spots):
             source = weight.grad if of_gradients else weight.data
-            rows.append(torch.zeros(SAMPLE) if source is None or source.is_sparse else source.take(spots).cpu())
-        return torch.stack(rows).detach().float()
+            is_readable = source is not None and not source.is_sparse
+            rows.append(source.flatten()[spots].cpu().float() if is_readable else torch.zeros(SAMPLE))
+        return torch.stack(rows).detach()
 
     def movement(self) -> Tensor:
         """Since this was last asked."""
@@ -90,7 +92,8 @@ class TrainingRecorder(ForwardRecorder):
             return super().operation(function, args, kwargs)
         loss = next(tensors_in((args, kwargs)))
         if loss.grad_fn is not None:
-            self.begin_pass(loss)
+            with unobserved():  # nor does a default device then apply to our own tensors
+                self.begin_pass(loss)
         self.modules.append(nn.Identity())  # so that a layer which is computed again counts as no new forward pass
         try:
             return function(*args, **kwargs)
@@ -151,6 +154,11 @@ class TrainingRecorder(ForwardRecorder):
         self.scheduled_at = places.stack()
         original(*args, **kwargs)
 
+    def on_one_device(self, original: Callable[..., Any], model: nn.DataParallel, /, *args: Any, **kwargs: Any) -> Any:
+        """With several GPUs, DataParallel runs copies of the model in threads, which are not observed."""
+        with mock.patch.object(model, "device_ids", model.device_ids[:1]):
+            return original(model, *args, **kwargs)
+
     def after_step(self, optimizer: Optimizer, *_: Any) -> None:
         self.optimizers.setdefault(optimizer, places.stack())
         self.have_stepped.add(optimizer)
@@ -174,6 +182,7 @@ class TrainingRecorder(ForwardRecorder):
             hooks.enter_context(patched(Optimizer, "zero_grad", self.cleared))
             hooks.enter_context(patched(nn.Module, "zero_grad", self.cleared))
             hooks.enter_context(patched(LRScheduler, "step", self.scheduled))
+            hooks.enter_context(patched(nn.DataParallel, "forward", self.on_one_device))
             hooks.enter_context(register_optimizer_step_pre_hook(self.before_step))
             hooks.enter_context(register_optimizer_step_post_hook(self.after_step))
             hooks.enter_context(super().observing())

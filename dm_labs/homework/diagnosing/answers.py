@@ -14,9 +14,9 @@ from torch import Tensor
 from dm_labs.recording.forwards import CLASS_LOSSES, LOSSES
 from dm_labs.recording.graph import Graph, Operation, gradients
 from dm_labs.recording.places import Stack
+from dm_labs.recording.tape import PRODUCTS
 from dm_labs.recording.training import class_axis, class_targets
 
-PRODUCTS = ("linear", "matmul", "mm", "addmm", "einsum")
 LOCATED = 64  # answers whose positions are looked for
 STEP = 1.1  # between the marks that tell them apart. It is wide enough for bfloat16
 

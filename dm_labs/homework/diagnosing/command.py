@@ -19,6 +19,7 @@ class Diagnosis(Report):
     def __init__(self) -> None:
         super().__init__()
         self.passes = 0
+        self.has_decoded = False
         self.notes: list[str] = []
         self.limit = ""  # why the script stopped, if that was our doing
         self.rows: list[Row] = []  # the steps before a crash
@@ -26,20 +27,25 @@ class Diagnosis(Report):
     def fill(self, result: dict[str, Any]) -> Diagnosis:
         self[:] = [Finding(*fields) for fields in result["findings"]]
         self.passes = result["passes"]
+        self.has_decoded = result["has_decoded"]
         self.notes = result["notes"]
         self.limit = result["limit"]
         self.rows = [Row(*fields) for fields in result["rows"]]
         return self
 
+    @property
+    def saw_model(self) -> bool:
+        return bool(self.passes) or self.has_decoded
+
     def opening_lines(self) -> Iterator[str]:
         return text_lines(self.rows)
 
     def shown(self) -> list[Finding]:
-        """The bugs. Then each other message once, with the findings that share it, if training was seen."""
+        """The bugs. Then each other message once, with the findings that share it, if the model was seen to run."""
         bugs = [one for one in self if one.verdict in ("wrong", "suspect")]
         others: dict[tuple[str, str], list[str]] = {}
         for one in self:
-            if self.passes and one not in bugs:
+            if self.saw_model and one not in bugs:
                 others.setdefault((one.verdict, one.message), []).append(one.finding)
         return bugs + [Finding(", ".join(names), verdict, message) for (verdict, message), names in others.items()]
 
@@ -49,7 +55,7 @@ class Diagnosis(Report):
     def closing_lines(self) -> Iterator[str]:
         verdicts = [finding.verdict for finding in self]
         yield from filter(None, [*self.notes, self.limit])
-        if not self.passes:
+        if not self.saw_model:
             yield tr("No training was seen.") if "wrong" in verdicts or self.limit else no_training()
             return
         yield tr(
@@ -70,6 +76,7 @@ def checked_steps(steps: Any) -> int | None:
 
 
 def diagnose_script(script: Path, arguments: Sequence[str], steps: int | None) -> Diagnosis:
+    """As for Python itself, the script may be "-m", with a module's name as its first argument."""
     observer = "dm_labs.homework.diagnosing.running.watch_script"
     return Diagnosis().fill(observe_in_child(observer, script, arguments, steps=checked_steps(steps)))
 
@@ -97,9 +104,9 @@ def diagnose_command(script: Path, arguments: Sequence[str], steps: int | None, 
         for line in diagnosis.json_lines():
             answer(line)
         say("\n".join(diagnosis.closing_lines()))
-    elif diagnosis.passes or has_crashed:
+    elif diagnosis.saw_model or has_crashed:
         answer(f"\n{diagnosis!r}")
-    if not (diagnosis.passes or has_crashed):
+    if not (diagnosis.saw_model or has_crashed):
         if as_json:
             return 2
         raise LabError("\n".join([diagnosis.limit or no_training(), *diagnosis.notes]))
@@ -108,6 +115,6 @@ def diagnose_command(script: Path, arguments: Sequence[str], steps: int | None, 
 
 def no_training() -> str:
     return tr(
-        "no training was seen: nothing called backward(). Give the script that trains, and then its arguments. "
-        "To test a model's classes alone, use `check`."
+        "no training was seen: nothing called backward(), and nothing was decoded. Give the script that trains or "
+        "decodes, and then its arguments. To test a model's classes alone, use `check`."
     )

@@ -8,11 +8,13 @@ if TYPE_CHECKING:
     from dm_labs.recording.places import Stack
 
 P2, P9 = "dm_projects/p2_translate.py", "dm_projects/p9_forecast.py"
+P0, P4, P5 = "dm_projects/p0_reverse.py", "dm_projects/p4_gpt.py", "dm_projects/p5_llama.py"
 DM02, DM07, DM08 = "dm02_encoder_element.py", "dm07_decoder.py", "dm08_output.py"
 
 # Each finding's stable name, and what to reread for it. A cause stands before the findings that it can lead to.
 REREAD = {
     "batch_mixed": DM02,
+    "row_position": "dm01_input.py",
     "future_read": DM07,
     "padding_read": "dm05_encoder.py",
     "source_unused": "dm06_decoder_layer.py",
@@ -22,6 +24,7 @@ REREAD = {
     "raw_scores_to_nll": DM08,
     "wrong_ignore_index": P2,
     "padding_counted": P2,
+    "end_token_ignored": P2,
     "target_broadcast": P9,
     "gradients_not_cleared": P2,
     "gradients_cleared_early": P2,
@@ -34,7 +37,16 @@ REREAD = {
     "dropout_in_validation": "dm04_encoder_layer.py",
     "dropout_off_in_training": "dm04_encoder_layer.py",
     "validation_overlap": "dm_projects/p1_text.py",
+    "dropout_in_decoding": "dm04_encoder_layer.py",
     "start_token": P2,
+    "source_tokens": P2,
+    "padded_prompt": P4,
+    "wrong_position": P0,
+    "wrong_token": P0,
+    "prefix_lost": P0,
+    "decoding_mask": DM07,
+    "cache_positions": P5,
+    "decoding_differs": "dm09_transformer.py",
     "first_loss": DM08,
     "loss_trend": P2,
 }

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass
-from typing import Any, Container, NamedTuple
+from typing import Any, Container, NamedTuple, Sequence
 
 import torch
 from torch import Tensor
@@ -36,6 +36,12 @@ def find_padding(ids: Tensor, named: Container[int | None]) -> Tensor | None:
         if runs.sum() > 4 * elsewhere and (pad in named or (varies and runs.sum() >= 4)):
             return runs if turned else runs.flip(1)
     return None
+
+
+def is_padding(pad: int, batches: Sequence[Tensor]) -> bool:
+    """Whether an id stands mostly at the rows' ends, in these batches of [batch, length]."""
+    at_ends = sum(int((rows == pad).cumprod(1).sum()) for batch in batches for rows in (batch, batch.flip(1)))
+    return at_ends >= 0.7 * sum(int((batch == pad).sum()) for batch in batches)
 
 
 @dataclass(eq=False)

@@ -184,6 +184,9 @@ def check_ignored(answers: Answers, layout: Layout, compared: set[int]) -> Itera
             ignored=ignored,
         )
         yield Seen("wrong_ignore_index", "suspect", message, answers.stack)
+    elif all(stream.pad_id != ignored for stream in layout.streams):
+        message = tr("The loss ignores id {ignored}, but no padding with that id was seen.", ignored=ignored)
+        yield Seen("wrong_ignore_index", "unchecked", message)
     else:
         yield Seen("wrong_ignore_index", "ok", tr("The loss ignores no real target."))
 

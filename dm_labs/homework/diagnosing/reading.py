@@ -19,15 +19,27 @@ from dm_labs.recording.places import Stack
 
 READING = ("batch_mixed", "future_read", "padding_read", "source_unused")
 RESHAPES = ("view", "reshape", "flatten", "unflatten")
+HIDDEN = -50.0  # a score below this gets no weight from a softmax
 
 
 def reader_for(graph: Graph, answers: Answers, layout: Layout, chosen: Tensor) -> Reader:
     return Reader(graph, answers.loss, answers.scores, answers.seed(chosen), layout.streams)
 
 
-def blame(crossing: Operation | None, otherwise: Stack) -> Stack:
-    """If attention got None for a mask, the line at fault is the call that left the mask out."""
-    return crossing.stack[crossing.details.get("unmasked_calls", 0) :] or otherwise if crossing else otherwise
+def blame(reader: Reader, stream: Stream, crossing: Operation | None, otherwise: Stack) -> Stack:
+    """The line that causes a leak. An attention only lets through what an earlier line failed to hide."""
+    length = reader.of(stream).size(1)
+    later = reader.graph.after(stream.operation)
+    for reshape in (one for one in later if one.name in RESHAPES and moves_axis(one, length)):
+        return reshape.stack  # it mixes the positions, so no mask can work
+    if crossing is None:
+        return otherwise
+    scores = crossing
+    while crossing.name == "softmax" and len(scores.inputs) == 1 and scores.inputs[0].shape == crossing.shape:
+        scores = scores.inputs[0]
+        if scores.details.get("fill", -math.inf) > HIDDEN:
+            return scores.stack
+    return crossing.stack[crossing.details.get("unmasked_calls", 0) :] or otherwise  # the call that gave no mask
 
 
 def swapping_reshapes(graph: Graph, stream: Stream) -> list[Operation]:
@@ -47,10 +59,10 @@ def swapping_reshapes(graph: Graph, stream: Stream) -> list[Operation]:
     return found
 
 
-def moves_batch(operation: Operation, batch: int) -> bool:
-    """Whether a reshape has an axis of the batch's size on both sides, and yet not at the same stride."""
+def moves_axis(operation: Operation, length: int) -> bool:
+    """Whether a reshape has an axis of this length on both sides, and yet not at the same stride."""
     shapes = (operation.details["operands"][0][0], operation.shape)
-    before, after = ({math.prod(shape[:axis]) for axis, size in enumerate(shape) if size == batch} for shape in shapes)
+    before, after = ({math.prod(shape[:axis]) for axis, size in enumerate(shape) if size == length} for shape in shapes)
     return bool(before and after) and not before & after
 
 
@@ -83,7 +95,7 @@ def check_batch(reader: Reader, layout: Layout, call: Stack) -> Seen:
                 "where a transpose belongs, or a softmax or mean over the batch axis."
             )
             reshapes = [one for one in reader.graph.after(stream.operation) if one.name in RESHAPES and is_known]
-            crossing = next((one for one in reshapes if moves_batch(one, len(read))), crossing)
+            crossing = next((one for one in reshapes if moves_axis(one, len(read))), crossing)
             is_sure = crossing is not None and crossing.name in (*ATTENTIONS, *RESHAPES)
             return Seen("batch_mixed", "wrong" if is_sure else "suspect", message, crossing.stack if crossing else call)
     known = [stream for stream in layout.streams if stream.batch_axis is not None and reader.of(stream).any()]
@@ -124,7 +136,7 @@ def check_future(reader: Reader, layout: Layout, indices: Tensor, call: Stack) -
         position=int(placing.positions[indices][placing.sentences[indices] == leak.row][0]),
         later=leak.position,
     )
-    return Seen("future_read", "wrong", message, blame(leak.crossing, call))
+    return Seen("future_read", "wrong", message, blame(reader, placing.stream, leak.crossing, call))
 
 
 def check_padding(graph: Graph, answers: Answers, layout: Layout, compared: set[int], call: Stack) -> Seen:
@@ -148,7 +160,12 @@ def check_padding(graph: Graph, answers: Answers, layout: Layout, compared: set[
                 pad=stream.pad_id,
             )
             is_unmeant = stream.pad_id in compared  # the script itself looks for the padding
-            return Seen("padding_read", "wrong" if is_unmeant else "suspect", message, blame(leak.crossing, call))
+            return Seen(
+                "padding_read",
+                "wrong" if is_unmeant else "suspect",
+                message,
+                blame(reader, stream, leak.crossing, call),
+            )
         if (reader.of(stream).any(1) & padding.any(1)).any():
             verdict = Seen("padding_read", "ok", tr("No answer depends on the padding."))
     return verdict

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
+import re
+import threading
 from typing import Any, Iterator, Sequence
 
 import torch
@@ -15,6 +18,7 @@ from dm_labs.homework.running.guard import Guard
 from dm_labs.homework.running.in_place import all_that_trains, in_scratch_copy, restored
 from dm_labs.homework.running.limits import Stopped, limit_note
 from dm_labs.homework.running.locations import crash_message, locate
+from dm_labs.homework.running.loops import compile_with_loops
 from dm_labs.homework.running.script import Script
 from dm_labs.homework.shapes.listing import Listing, trace_call
 from dm_labs.homework.shapes.mismatch import explain
@@ -49,6 +53,29 @@ def steps_before(watcher: Watcher, error: BaseException) -> list[Row]:
     return Listing(record).rows() if repr(again) == repr(error) else []
 
 
+def device_advice(error: BaseException) -> list[str]:
+    """For a script that names a GPU which this computer lacks."""
+    named = re.search(r"(?i)cuda|nvidia|\bmps\b", str(error))
+    has_it = named and (torch.backends.mps if named[0].lower() == "mps" else torch.cuda).is_available()
+    if not named or has_it:
+        return []
+    message = tr(
+        'This computer has no such GPU. Write device = "cuda" if torch.cuda.is_available() else "cpu" once, and '
+        "then .to(device) in place of each .cuda() or named device. Give torch.load map_location=device."
+    )
+    return [message]
+
+
+def our_doing(error: BaseException) -> str:
+    stack = crash_message(error)[1]
+    return tr(
+        "After we had cut its loops short or answered its input(), the script failed at {where}, with {error}. That "
+        "may be our doing, so it is no finding.",
+        where=worded(Seen("", "", "", stack)).where or "?",
+        error=" ".join(f"{type(error).__name__}: {error}".split())[:200],
+    )
+
+
 def conclude(
     watcher: Watcher, guard: Guard, error: BaseException | None, has_ended: bool, skipped: Sequence[str] = ()
 ) -> dict[str, Any]:
@@ -56,17 +83,18 @@ def conclude(
         results = watcher.results(has_ended and error is None)
     rows = []
     limit = ""
-    if error is not None and not isinstance(error, KeyboardInterrupt) and not watcher.is_shortened:
+    notes = [tr("Backward passes watched: {count}.", count=len(watcher.passes))] if watcher.passes else []
+    notes += [our_doing(one) for one in watcher.pace.skipped[:1]]
+    if error is not None and not isinstance(error, KeyboardInterrupt) and watcher.pace.has_interfered:
+        notes.append(our_doing(error))
+    elif error is not None and not isinstance(error, KeyboardInterrupt):
         message, stack = crash_message(error)
         failure = watcher.failure if watcher.failure and watcher.failure.led_to(error) else None
         causes = explain(failure) if failure else []
         limit = "" if failure else limit_note(guard, error, skipped)
         if not limit:
-            results.insert(0, Seen("crash", "wrong", " ".join([message, *causes]), stack))
+            results.insert(0, Seen("crash", "wrong", " ".join([message, *causes, *device_advice(error)]), stack))
         rows = steps_before(watcher, error) if causes else []
-    notes = []
-    if watcher.passes:
-        notes.append(tr("Backward passes watched: {count}.", count=len(watcher.passes)))
     with guard.busy():
         written = sorted(path.name for path in guard.scratch.written())
     if written:
@@ -75,19 +103,23 @@ def conclude(
         )
     results.sort(key=lambda seen: ORDER.index(seen.verdict))
     findings = list(map(worded, results))
-    return {"findings": findings, "passes": len(watcher.passes), "notes": notes, "rows": rows, "limit": limit}
+    seen = {"passes": len(watcher.passes), "has_decoded": bool(watcher.follower.tested)}
+    return {"findings": findings, **seen, "notes": notes, "rows": rows, "limit": limit}
 
 
 def watch_script(script: Script, steps: int | None) -> None:
     def finish(error: BaseException | None = None, has_ended: bool = False) -> None:
+        finishing.acquire()  # for good: only one thread reports, and that ends the process
         result = conclude(watcher, script.child.guard, error, has_ended, script.skipped)
         if error is not None and result["findings"][0].finding == "crash" and not isinstance(error, SystemExit):
             script.print_traceback(error)
         script.finish({**result, "notes": [*result["notes"], *script.notes()]})
 
-    watcher = Watcher(steps, stop=finish)
-    with watcher.observing():
-        error = script.run()
+    finishing = threading.RLock()
+    watcher = Watcher(steps, stop=finish, can_be_ended=True)
+    threading.Thread(target=contextvars.copy_context().run, args=[watcher.pace.wait_for_the_end], daemon=True).start()
+    with watcher.observing(), watcher.pace.unattended():
+        error = script.run(compile_with_loops)
     finish(error, has_ended=True)
 
 
@@ -107,7 +139,9 @@ def watch_block(steps: int | None, result: dict[str, object]) -> Iterator[None]:
                 yield
         except BaseException as raised:
             error = raised
-        was_stopped = isinstance(error, (Stopped, KeyboardInterrupt)) or (error is not None and watcher.is_shortened)
+        was_stopped = isinstance(error, (Stopped, KeyboardInterrupt)) or (
+            error is not None and watcher.pace.has_interfered
+        )
         result.update(conclude(watcher, guard, None if was_stopped else error, not was_stopped))
     if error is not None and not was_stopped:
         raise error

@@ -1,9 +1,8 @@
-"""Is the model validated and decoded as it was trained, and on new data?"""
+"""Is the model validated in eval mode, and on new data?"""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from typing import Iterator, NamedTuple, Sequence
+from typing import Callable, Container, NamedTuple, Sequence
 
 import torch
 from torch import Tensor
@@ -54,9 +53,10 @@ def evaluations(record: TrainingRecorder, gap: Sequence[Forward]) -> list[Forwar
     ]
 
 
-def check_dropout_in_validation(record: TrainingRecorder, target: Side | None) -> Seen:
+def check_dropout_in_validation(record: TrainingRecorder, decoding: Container[Stack]) -> Seen:
     found = [one for gap in gaps(record)[1:] or gaps(record) for one in evaluations(record, gap)]
     found += [one for one in evaluations(record, gaps(record)[0]) if one.is_scored]
+    found = [one for one in found if one.stack not in decoding]
     if not found:
         return Seen("dropout_in_validation", "unchecked", tr("No validation was reached."))
     for forward in (one for one in found if one.dropout_on):
@@ -70,7 +70,7 @@ def check_dropout_in_validation(record: TrainingRecorder, target: Side | None) -
         in_each_step = sum(one.stack == forward.stack for one in found) > max(2, len(record.passes) / 2)
         alike = [one.values for one in forward.inputs if one.stack == forward.inputs[0].stack]
         is_repeated = len(alike) > 2 and torch.equal(alike[0], alike[1]) and torch.equal(alike[0], alike[2])
-        may_be_meant = not forward.is_scored and (in_each_step or is_repeated and not is_decoding(forward, target))
+        may_be_meant = not forward.is_scored and (in_each_step or is_repeated)
         message = tr(
             "The model is evaluated here with dropout on, so its results are worse than they should be, and partly "
             "random. Call model.eval() first, and model.train() afterwards."
@@ -102,23 +102,25 @@ def check_dropout_in_training(record: TrainingRecorder) -> Seen:
     return verdict
 
 
-def check_overlap(record: TrainingRecorder, side: Side | None, are_windows: bool) -> Seen:
+def check_overlap(
+    record: TrainingRecorder, side: Side | None, are_windows: bool, decoding: Container[Stack], is_last_whole: bool
+) -> Seen:
     """Many scripts score the training set too. So a validation passes if its start or its end is new."""
     verdict = Seen("validation_overlap", "unchecked", tr("Too few examples were seen in validation."))
     if not any(evaluations(record, gap) for gap in gaps(record)):
         return verdict._replace(message=tr("No validation was reached."))
     if side is None:
         return verdict._replace(message=tr("No batch of several examples was recognised."))
-    trained = {row for gap in gaps(record) for one in gap if one.is_trained for row in side.rows(one)}
-    text = b"".join(trained) if are_windows and side.pad_id is None else b""
+    batches = [side.rows(one) for gap in gaps(record) for one in gap if one.is_trained]
+    was_trained_on = finder(batches, are_windows and side.pad_id is None)
+    # If training has not yet come back to any row, most of its data is unknown, and a new row proves nothing.
+    is_known = finder(batches[:-3], are_windows and side.pad_id is None)
+    latest = [row for batch in batches[-3:] for row in batch]
+    knows_the_data = sum(map(is_known, latest)) > 0.05 * len(latest)
 
-    def was_trained_on(row: bytes) -> bool:
-        """Windows on one long text seldom start at the same token, so half of one is enough."""
-        half = len(row) // 16 * 8
-        return row in trained or (half >= SHORTEST_HALF and (row[:half] in text or row[half:] in text))
-
-    for gap in [gap for gap in gaps(record)[::-1] if evaluations(record, gap)][:3]:
-        found = {one: side.rows(one) for one in evaluations(record, gap) if not is_decoding(one, side)}
+    whole = gaps(record)[: None if is_last_whole else -1]
+    for gap in [gap for gap in whole[::-1] if evaluations(record, gap)][:3]:
+        found = {one: side.rows(one) for one in evaluations(record, gap) if one.stack not in decoding}
         seen = {one: list(map(was_trained_on, rows[:: 1 + len(rows) // MOST_ROWS])) for one, rows in found.items()}
         seen = {one: rows for one, rows in seen.items() if len(rows) >= 8}
         ends = [part for rows in seen.values() for part in (rows[: len(rows) // 3], rows[-len(rows) // 8 :])]
@@ -131,46 +133,22 @@ def check_overlap(record: TrainingRecorder, side: Side | None, are_windows: bool
                 total=len(rows),
             )
             return Seen("validation_overlap", "suspect", message, forward.stack)
-        if seen:
-            message = tr("Validation has examples that are not among the {count:,} trained on.", count=len(trained))
+        if seen and knows_the_data:
+            count = len({row for batch in batches for row in batch})
+            message = tr("Validation has examples that are not among the {count:,} trained on.", count=count)
             verdict = Seen("validation_overlap", "ok", message)
+        elif seen:
+            verdict = verdict._replace(message=tr("Too little of the training data was seen."))
     return verdict
 
 
-def decoding_starts(forward: Forward, side: Side | None) -> Iterator[int]:
-    """The first id of each loop that feeds the model what it wrote: a token at a time, or one more each time."""
-    by_line: dict[Stack, list[Tensor]] = defaultdict(list)
-    for one in side.inputs(forward) if side else []:
-        if side and one.values.dim() == 2:
-            by_line[one.stack].append(side.batch(one))
-    for first, *later in by_line.values():
-        second = (later or [first])[0]
-        grows = second.size(1) == first.size(1) + 1 and torch.equal(second[:, :-1], first)
-        fills = first.shape == second.shape and int((first != second).any(0).sum()) == 1
-        if grows or fills or first.size(1) == 1:
-            yield int(first[0, 0])
+def finder(batches: Sequence[list[bytes]], are_windows: bool) -> Callable[[bytes], bool]:
+    """Tells whether a row is among these. Windows on one text seldom start at the same token, so half is enough."""
+    rows = {row for batch in batches for row in batch}
+    text = b"".join(rows) if are_windows else b""
 
+    def is_among(row: bytes) -> bool:
+        half = len(row) // 16 * 8
+        return row in rows or (half >= SHORTEST_HALF and (row[:half] in text or row[half:] in text))
 
-def is_decoding(forward: Forward, side: Side | None) -> bool:
-    return bool(list(decoding_starts(forward, side)))
-
-
-def check_start_token(record: TrainingRecorder, side: Side | None, has_source: bool) -> Seen:
-    trained = [one for each in record.passes[:20] for one in each.forwards if one.is_trained]
-    last = [side.batch(side.inputs(one)[-1]) for one in trained if side.inputs(one)] if side else []
-    starts = torch.cat([batch[:, 0] for batch in last]) if last else torch.zeros(0)
-    if side is None or len(starts) < 2 or len(starts.unique()) > 1:
-        return Seen("start_token", "unchecked", tr("No start token was recognised."))
-    verdict = Seen("start_token", "unchecked", tr("No decoding was reached."))
-    for forward in (one for gap in gaps(record) for one in gap if not one.is_trained):
-        for start in decoding_starts(forward, side):
-            if start not in (int(starts[0]), None if has_source else side.pad_id):
-                message = tr(
-                    "Decoding starts with id {start}, but in training the decoder always started with id {trained}. "
-                    "Start with the same token.",
-                    start=start,
-                    trained=int(starts[0]),
-                )
-                return Seen("start_token", "wrong" if has_source else "suspect", message, forward.stack)
-            verdict = Seen("start_token", "ok", tr("Decoding starts with the same token as training."))
-    return verdict
+    return is_among

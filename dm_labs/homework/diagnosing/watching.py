@@ -3,96 +3,95 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import math
 import time
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterable, Iterator
 
 import torch
 import torch.nn as nn
 from torch import Tensor
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from dm_labs.homework.diagnosing import losses, progress, reading, steps, validation
+from dm_labs.homework.diagnosing import losses, markers, progress, reading, steps, validation
 from dm_labs.homework.diagnosing.answers import find_answers
+from dm_labs.homework.diagnosing.decoding import DECODING, Training
 from dm_labs.homework.diagnosing.findings import ORDER, REREAD, Seen, unchecked
-from dm_labs.homework.diagnosing.layout import Layout, Stream, find_padding
+from dm_labs.homework.diagnosing.following import Follower
+from dm_labs.homework.diagnosing.layout import Layout, Stream, find_padding, is_padding
+from dm_labs.homework.diagnosing.pacing import Pace
 from dm_labs.homework.diagnosing.progress import nan_at, nan_in_weights
+from dm_labs.homework.diagnosing.replaying import Replayer, check_row_position
 from dm_labs.homework.diagnosing.validation import Side
 from dm_labs.homework.language import tr
+from dm_labs.recording import places
 from dm_labs.recording.graph import Graph, first_bad_gradient
 from dm_labs.recording.non_finite import Finder
-from dm_labs.recording.observer import are_positions, unobserved
+from dm_labs.recording.observer import HAVE_A_FAST_PATH, are_positions, name_of, unobserved
 from dm_labs.recording.places import Stack
 from dm_labs.recording.training import TrainingRecorder
-from dm_labs.system.console import say
-from dm_labs.system.patching import patched
 
-STEPS, SECONDS = 100, 25.0  # by default, training is watched until either is reached
-SEARCH_SECONDS = 15.0  # then this long at most for a validation, and for ten times the steps at most
 PROBED = (1, 2, 10)  # backward passes to test closely; the later ones only while it is open whether all input is read
-SHORT_EPOCH = 4  # batches, during that search
+ABOUT_PADDING = ("padding_read", "padding_counted", "end_token_ignored")
 
 
 class Watcher(TrainingRecorder):
-    def __init__(self, limit: int | None, stop: Callable[[], None]) -> None:
+    """If the script's loops `can_be_ended`, it is left to run to its end. Otherwise it is stopped in training."""
+
+    def __init__(self, limit: int | None, stop: Callable[[], None], can_be_ended: bool = False) -> None:
         super().__init__()
-        self.limit = limit
-        self.stop = stop
+        self.pace = Pace(limit, stop)
+        self.pace.is_in_model = lambda: bool(self.modules)
+        self.can_be_ended = can_be_ended
+        self.follower = Follower()
         self.seen: dict[str, Seen] = {}
-        self.started = math.inf
         self.step_count = 0
-        self.search_start: tuple[float, int] | None = None  # the time and the pass at which enough had been watched
-        self.was_validated = False
         self.is_done = False
         self.awaits_padding = False
         self.named_ids: set[int | None] = set()
-        self.is_shortened = False
-        self.cleanup = contextlib.ExitStack()
-        self.loader_batch: int | None = None
         self.cut_at: dict[Tensor, Stack] = {}
         self.bad_gradient: Stack = ()
         self.classes: int | None = None
         self.loss_at: Stack = ()
-        self.source: Side | None = None
-        self.target: Side | None = None
+        self.source: Side | None = None  # the first input, which may also be the target
+        self.target: Side | None = None  # the input whose next token is predicted
+        self.endings: set[int] = set()  # the ids that end a text
         self.has_source = False
         self.has_unread_input = False
 
     @contextlib.contextmanager
     def observing(self) -> Iterator[None]:
-        with self.cleanup, patched(_BaseDataLoaderIter, "__next__", self.next_batch), super().observing():
+        with self.pace.pacing(), super().observing():
             yield
 
-    def next_batch(self, original: Callable[..., Any], batches: Any) -> Any:
-        """Once enough has been watched, an epoch is cut short, so that its validation comes."""
-        if self.search_start and SHORT_EPOCH <= batches._num_yielded and self.is_long(batches):
-            if not self.is_shortened:
-                say(tr("diagnose: cutting the epochs short, to reach a validation. The script's output is now hidden."))
-                self.cleanup.enter_context(contextlib.redirect_stdout(io.StringIO()))
-                self.cleanup.enter_context(contextlib.redirect_stderr(io.StringIO()))
-            self.is_shortened = True
-            raise StopIteration
-        self.loader_batch = getattr(batches._index_sampler, "batch_size", None)
-        with unobserved():
-            return original(batches)
-
-    def is_long(self, batches: Any) -> bool:
-        """Whether the rest would take over two seconds, at the pace of training."""
-        try:
-            left = len(batches) - batches._num_yielded
-        except TypeError:  # a stream has no length
-            return True
-        return left * (time.monotonic() - self.started) / len(self.passes) > 2 or left > 5 * (self.limit or STEPS)
-
     def call(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], run: Callable[[], Any]) -> Any:
-        if not self.modules and self.passes:
-            now = time.monotonic()
-            if self.search_start is None and self.limit is None and now > self.started + SECONDS:
-                self.search_start = (now, len(self.passes))
-            if self.is_done or (self.search_start and now > self.search_start[0] + SEARCH_SECONDS):
-                self.stop()
-        return super().call(module, args, kwargs, run)
+        if not self.modules and (self.is_done or self.pace.is_late()):
+            self.pace.stop()
+        if isinstance(module, HAVE_A_FAST_PATH) and not module.training:
+            with unobserved():
+                self.follower.attend_unobserved(module, args, kwargs)
+        is_outermost = not self.modules
+        result = super().call(module, args, kwargs, run)
+        if is_outermost and self.current:
+            self.follower.work.forwards.add(self.current)
+        return result
+
+    def operation(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = super().operation(function, args, kwargs)
+        tape = self.follower.tape
+        with unobserved(), contextlib.suppress(RuntimeError, TypeError, IndexError, ValueError):  # as in vmap
+            if tape and name_of(function) != "backward":
+                tape.record(function, args, kwargs, result, bool(self.modules))
+            step = self.follower.see(function, args, kwargs, result)
+            if step and not self.passes:
+                self.pace.started = min(self.pace.started, time.monotonic())
+            elif step and self.pace.cut_at:
+                self.follower.postpone_the_end(step, result, sorted(self.endings))
+        return result
+
+    def dropout(self, p: float, training: bool, result: Any) -> None:
+        super().dropout(p, training, result)
+        work = self.follower.work
+        if p > 0 and training and work.lookups and work.dropout_on is None:
+            work.dropout_on = places.stack()
 
     def first_layer(self, name: str, x: Tensor, weight: Tensor, details: dict[str, Any]) -> None:
         """Batches of like lengths seldom have padding, so the first that has some is tested too."""
@@ -102,34 +101,74 @@ class Watcher(TrainingRecorder):
                     self.is_detailed = True
                     self.awaits_padding = False
         super().first_layer(name, x, weight, details)
+        self.pace.inputs += "input" in details
+
+    def begin_pass(self, loss: Tensor) -> None:
+        count = len(self.passes)
+        found = self.follower.outside_training(loss)
+        if count:
+            self.check_decoding(found)
+        super().begin_pass(loss)
+        self.follower.end_tape(is_watched=len(self.passes) > count)
+        self.pace.count_pass(self.step_count)
 
     def before_backward(self, loss: Tensor, graph: Graph | None) -> None:
         if self.is_done:  # a model that is no nn.Module gets here
-            self.stop()
+            self.pace.stop()
         count = len(self.passes)
-        self.started = min(self.started, time.monotonic())
         self.step_count += count > 1 and bool(self.passes[-2].moved or self.passes[-2].stepped_at)
         if not math.isfinite(self.passes[-1].loss):
             self.keep([self.explain_nan(graph)])
-            self.stop()
+            self.pace.stop()
         if graph:
             self.probe(loss, graph)
-        is_open = self.has_unread_input or self.seen.get("source_unused", Seen("", "")).verdict != "ok"
+        is_open = self.has_unread_input or self.verdict("source_unused") != "ok"
         self.is_detailed = count + 1 in PROBED and is_open
-        self.was_validated |= count > 1 and bool(validation.evaluations(self, self.passes[-1].forwards))
-        limit = self.limit or STEPS
-        if self.search_start is None and (
-            self.step_count >= limit or count > max(2 * limit, 128) > 64 * self.step_count
-        ):
-            self.search_start = (time.monotonic(), count)
-        if self.search_start:
-            awaits_decoding = self.has_source and self.target is not None and not self.has_decoded()
-            self.is_done |= (self.was_validated and not awaits_decoding) or count > 10 * self.search_start[1]
+        self.pace.was_validated |= count > 1 and bool(validation.evaluations(self, self.passes[-1].forwards))
+        if self.pace.is_hurried():
+            can_write = any(name == "embedding" for name, _ in self.first_layers)
+            awaits_decoding = can_write and (self.can_be_ended or (self.has_source and not self.follower.tested))
+            is_enough = self.pace.was_validated and not awaits_decoding
+            self.is_done = is_enough or (self.pace.has_searched() and not (can_write and self.can_be_ended))
 
-    def has_decoded(self) -> bool:
-        return any(validation.is_decoding(one, self.target) for one in self.passes[-1].forwards if not one.has_grad)
+    def check_decoding(self, found: list[Any]) -> None:
+        is_causal = self.target is not None and self.verdict("future_read") == "ok" if self.passes else None
+        try:
+            self.keep(self.follower.check(found, self.training, is_causal))
+        except Exception as error:  # the script must go on
+            self.keep(unchecked(not_measured(error), *DECODING))
 
-    def keep(self, results: Any) -> None:
+    def training(self) -> Training | None:
+        if self.target is None:
+            return None
+        target = self.confirmed(self.target)
+        source = self.confirmed(self.source) if self.source and self.has_source else None
+        watched = set(self.weights.tensors if self.weights else ())
+        stepped = {w for one in self.have_stepped for group in one.param_groups for w in group["params"]}
+        return Training(
+            source,
+            target,
+            markers.Rows(self.trained_on(source, 0), source.pad_id) if source else None,
+            markers.Rows(self.trained_on(target, -1), target.pad_id),
+            Replayer(self.follower.tapes, source, target),
+            list(self.models),
+            stepped - watched,
+        )
+
+    def trained_on(self, side: Side, index: int) -> list[Tensor]:
+        """The first batches of that side. `index` tells source from target, where one table serves both."""
+        inputs = (side.inputs(one) for each in self.passes[:40] for one in each.forwards if one.is_trained)
+        return [side.batch(found[index]) for found in inputs if found]
+
+    def confirmed(self, side: Side) -> Side:
+        """In one small batch, an ordinary token can look like padding by chance. In all of them together, it cannot."""
+        batches = self.trained_on(side, -1 if side is self.target else 0)
+        return side if side.pad_id is None or is_padding(side.pad_id, batches) else side._replace(pad_id=None)
+
+    def verdict(self, name: str) -> str:
+        return self.seen[name].verdict if name in self.seen else "unchecked"
+
+    def keep(self, results: Iterable[Seen]) -> None:
         """Of several tests of one thing, the gravest stands."""
         for seen in results:
             old = self.seen.get(seen.name)
@@ -143,8 +182,7 @@ class Watcher(TrainingRecorder):
             operation = first_bad_gradient(loss, graph)
             self.bad_gradient = operation.stack if operation else ()
         except Exception as error:  # such as a layer that allows only one backward pass. The script must go on
-            why = tr("It could not be measured ({error}).", error=" ".join(repr(error).split())[:120])
-            self.keep(unchecked(why, *reading.READING, *losses.TARGETS))
+            self.keep(unchecked(not_measured(error), *reading.READING, *losses.TARGETS))
 
     def tests_of_one_pass(self, loss: Tensor, graph: Graph) -> Iterator[Seen]:
         forwards = [one for one in self.passes[-1].forwards if one.has_grad and self.models.keys() & one.models]
@@ -158,11 +196,13 @@ class Watcher(TrainingRecorder):
             yield from unchecked(tr("The model's answers could not be found."), *reading.READING, *losses.TARGETS)
             return
         self.named_ids = {*self.compared_with, answers.ignore_index}
-        layout = Layout(graph, answers, self.loader_batch, self.named_ids)
+        layout = Layout(graph, answers, self.pace.loader_batch, self.named_ids)
         self.loss_at = answers.stack
         self.classes = self.classes or (None if answers.axis is None else answers.scores.shape[answers.axis])
         is_late = len(self.passes) >= PROBED[-1]
         yield from losses.check_ignored(answers, layout, self.compared_with)
+        yield from markers.check_end(answers, layout)
+        self.endings |= markers.endings(answers, layout)
         yield from losses.check_order(answers, layout)
         yield from reading.check_reading(graph, answers, layout, self.compared_with, is_late, call)
         self.choose_sides(layout)
@@ -214,23 +254,51 @@ class Watcher(TrainingRecorder):
 
     def results(self, has_ended: bool) -> list[Seen]:
         """One for each kind of finding. Call this after `observing`, or where operations are not observed."""
+        self.check_decoding(self.follower.outside_training(None))
         if self.passes:
             self.end_pass()
-            self.cut_at = {**self.used_without_grad, **self.cut_at}
-            self.keep([steps.check_clearing(self.passes)])
-            self.keep(steps.check_stepping(self, has_ended))
-            self.keep(steps.check_weights(self, self.cut_at) if self.got_gradient else [])
-            self.keep(steps.check_size(self))
-            self.keep([Seen("nan", "ok", tr("The loss stayed finite."))])
-            self.keep(
-                [validation.check_dropout_in_validation(self, self.target), validation.check_dropout_in_training(self)]
-            )
-            self.keep([validation.check_overlap(self, self.source, self.target is not None and not self.has_source)])
-            self.keep([validation.check_start_token(self, self.target, self.has_source)])
-            self.keep([progress.check_first_loss(self.passes[0], self.classes, self.loss_at)])
-            self.keep([progress.check_trend(self.passes, self.limit or 0, self.loss_at or self.passes[0].stack)])
+            self.check_batches()
+            self.check_validation(has_ended)
+            if self.pace.cut_at:  # the later steps have left the script's schedule
+                del self.passes[self.pace.cut_at :]
+            self.check_steps(has_ended and self.pace.cut_at is None)
         elif self.replays and any(one.is_scored for one in self.forwards.values()):  # it may skip a loss that is NaN
             origin = Finder().replay(self.replays)
             self.keep([nan_at(origin, 1, ())] if origin else [])
+        why = tr("It does not apply, or was not seen.") if self.follower.tested else tr("No decoding was reached.")
+        self.keep(unchecked(why, *DECODING))
+        self.keep(unchecked(tr("No padded target was seen."), "end_token_ignored") if self.passes else [])
         why = tr("Too few steps were seen.") if self.passes else tr("No training was seen.")
         return [self.seen.get(name, Seen(name, "unchecked", why)) for name in REREAD]
+
+    def check_batches(self) -> None:
+        padded = [side for side in (self.source, self.target) if side and side.pad_id is not None]
+        if padded and all(self.confirmed(side).pad_id is None for side in padded):
+            self.seen.update((one.name, one) for one in unchecked(tr("No padding was seen."), *ABOUT_PADDING))
+            self.source = self.source and self.source._replace(pad_id=None)
+        if self.verdict("batch_mixed") != "ok":
+            self.keep(unchecked(tr("It needs a batch whose examples stay apart."), "row_position"))
+            return
+        try:
+            self.keep([check_row_position(self.follower.tapes, self.source, {side.pad_id for side in padded})])
+        except Exception as error:
+            self.keep(unchecked(not_measured(error), "row_position"))
+
+    def check_validation(self, has_ended: bool) -> None:
+        decoding = self.follower.decoding_lines
+        are_windows = self.target is not None and not self.has_source
+        self.keep([validation.check_dropout_in_validation(self, decoding), validation.check_dropout_in_training(self)])
+        self.keep([validation.check_overlap(self, self.source, are_windows, decoding, has_ended)])
+
+    def check_steps(self, has_ended: bool) -> None:
+        self.keep([steps.check_clearing(self.passes)])
+        self.keep(steps.check_stepping(self, has_ended))
+        self.keep(steps.check_weights(self, {**self.used_without_grad, **self.cut_at}) if self.got_gradient else [])
+        self.keep(steps.check_size(self))
+        self.keep([Seen("nan", "ok", tr("The loss stayed finite."))])
+        self.keep([progress.check_first_loss(self.passes[0], self.classes, self.loss_at)])
+        self.keep([progress.check_trend(self.passes, self.pace.limit or 0, self.loss_at or self.passes[0].stack)])
+
+
+def not_measured(error: Exception) -> str:
+    return tr("It could not be measured ({error}).", error=" ".join(repr(error).split())[:120])

@@ -1,0 +1,209 @@
+"""What would training have computed for these tokens? Run a recorded training pass again, with them in one row.
+
+The pass keeps the script's own masks. So the row must be one whose padding fits the new tokens.
+"""
+
+from __future__ import annotations
+
+import gc
+from collections import deque
+from typing import Container, Iterable, Iterator, Mapping, NamedTuple, Sequence
+
+import torch
+import torch.nn as nn
+from torch import Tensor
+
+from dm_labs.homework.diagnosing.findings import Seen
+from dm_labs.homework.diagnosing.validation import Side
+from dm_labs.homework.language import tr
+from dm_labs.recording.observer import are_positions
+from dm_labs.recording.tape import Tape
+
+ROUNDING = 2e-3  # scores that differ by less than this share of their spread are the same
+ROUGH_ROUNDING = 0.15  # in half precision, or on a GPU, which may round its products
+
+
+def differ(first: Tensor, second: Tensor, rounding: float = ROUNDING) -> bool:
+    return bool((first - second).abs().max() > rounding * float(second.std()) + 1e-5 * float(second.abs().max()))
+
+
+def rounding_of(scores: Tensor) -> float:
+    return (
+        ROUNDING if scores.dtype in (torch.float32, torch.float64) and scores.device.type == "cpu" else ROUGH_ROUNDING
+    )
+
+
+class Batch(NamedTuple):
+    """The ids of one side, in one recorded pass."""
+
+    call: int
+    side: Side
+    ids: Tensor  # as they were given
+
+    def rows(self, ids: Tensor | None = None) -> Tensor:
+        return torch.atleast_2d(self.ids if ids is None else ids).transpose(0, self.side.batch_axis)
+
+    @property
+    def is_real(self) -> Tensor:
+        return self.rows() != (-1 if self.side.pad_id is None else self.side.pad_id)
+
+    @property
+    def lengths(self) -> Tensor:
+        """Up to the first padding."""
+        return self.is_real.cumprod(1).sum(1)
+
+    def with_tokens(self, row: int, tokens: Sequence[int], changes_rest: bool) -> Tensor:
+        ids = self.ids.clone()
+        written = self.rows(ids)[row]
+        if changes_rest:
+            written.copy_((written + 1) % len(self.side.weight))
+        written[: len(tokens)] = torch.tensor(tokens)
+        return ids
+
+
+def batches_of(tape: Tape, sides: Sequence[Side]) -> list[Batch]:
+    """One for each side. There are none if the model had other inputs too, such as a picture."""
+    data = {call: ids.cpu() for call, ids in tape.first_layers().items()}
+    calls = [call for call, ids in data.items() if not are_positions(torch.atleast_2d(ids))]
+    if len(calls) != len(sides) or any(tape.calls[call].name != "embedding" for call in calls):
+        return []
+    found = []
+    for side in sides:
+        fitting = [call for call in calls if tape.calls[call].args[1] is side.weight]
+        if not fitting:
+            return []
+        calls.remove(fitting[0])
+        found.append(Batch(fitting[0], side, data[fitting[0]]))
+    return found
+
+
+def by_rows(x: Tensor, rows: int, length: int, batch_axis: int) -> Tensor | None:
+    """[rows, length, width], if the shape tells how."""
+    if x.shape[:-1] in ((rows, length), (length, rows)) and rows != length:
+        return x if len(x) == rows else x.transpose(0, 1)
+    if x.shape[:-1].numel() == rows * length and 1 in (rows, length):
+        return x.reshape(rows, length, -1)
+    if x.shape[:-1] in ((rows, length), (rows * length,)):
+        return x.reshape(*(length, rows)[:: 2 * batch_axis - 1], -1).transpose(0, batch_axis)
+    return None
+
+
+class Replayer:
+    def __init__(self, tapes: Sequence[Tape], source: Side | None, target: Side) -> None:
+        sides = [source, target] if source else [target]
+        self.passes = [(tape, batches) for tape in tapes if (batches := batches_of(tape, sides))]
+
+    def row_for(self, source: Sequence[int] | None) -> tuple[Tape, list[Batch], int, int] | None:
+        """Of the rows with a source of that length, the one with the longest target; and that length."""
+        found = []
+        for tape, batches in self.passes:
+            lengths = batches[-1].lengths
+            if source is not None:
+                fits = (batches[0].lengths == len(source)) & (batches[0].is_real.sum(1) == len(source))
+                lengths = lengths * fits
+            found.append((tape, batches, int(lengths.argmax()), int(lengths.max())))
+        return max((one for one in found if one[-1]), key=lambda one: one[-1], default=None)
+
+    def room(self, source: Sequence[int] | None) -> int:
+        """How long a prefix can be replayed."""
+        found = self.row_for(source)
+        return found[-1] if found else 0
+
+    def scores(
+        self,
+        source: Sequence[int] | None,
+        prefix: Sequence[int],
+        weights: Mapping[Tensor, Tensor],
+        changes_rest: Container[str] = (),
+    ) -> Tensor | None:
+        """[prefix, vocabulary]. `changes_rest` names the sides whose other tokens, which should not matter, change."""
+        found = self.row_for(source)
+        assert found is not None
+        tape, batches, row, _ = found
+        data = {batches[-1].call: batches[-1].with_tokens(row, prefix, "target" in changes_rest)}
+        if source is not None:
+            data[batches[0].call] = batches[0].with_tokens(row, source, "source" in changes_rest)
+        with torch.no_grad():
+            _, scores = deque(tape.replay(data, weights), maxlen=1).pop()
+        rows = by_rows(scores, *batches[-1].rows().shape, batches[-1].side.batch_axis)
+        return None if rows is None else rows[row, : len(prefix)].float().cpu()
+
+
+def same_weights(trained: set[Tensor], table: Tensor, known: Iterable[nn.Module]) -> dict[Tensor, Tensor] | None:
+    """A script may decode with a new model, loaded from a file. Its weights have the names of the trained ones."""
+    if table in trained:
+        return {}
+
+    def models() -> Iterator[nn.Module]:
+        yield from known
+        yield from (one for one in gc.get_objects() if issubclass(type(one), nn.Module) and "_modules" in vars(one))
+
+    old = next((model for model in models() if trained <= set(model.parameters())), None)
+    new = next((one for one in models() if type(one) is type(old) and table in set(one.parameters())), None)
+    if old is None or new is None:
+        return None
+    names = {weight: name for name, weight in old.named_parameters()}
+    weights = dict(new.named_parameters(remove_duplicate=False))
+    if any(names[one] not in weights or weights[names[one]].shape != one.shape for one in trained):
+        return None
+    return {one: weights[names[one]] for one in trained}
+
+
+def alike_rows(data: Sequence[Tensor], pad_ids: Container[int | None]) -> tuple[int, int] | None:
+    """Two rows with the same padding, and so with the same masks. The batch is the first axis of all `data`."""
+    first_with: dict[bytes, int] = {}
+    paddings = [
+        ids == pad for ids in data if not ids.is_floating_point() for pad in ids.unique().tolist() if pad in pad_ids
+    ]
+    for row in range(len(data[0])):
+        pattern = b"".join(padding[row].numpy().tobytes() for padding in paddings)
+        if first_with.setdefault(pattern, row) != row:
+            return first_with[pattern], row
+    return None
+
+
+def check_row_position(tapes: Sequence[Tape], side: Side | None, pad_ids: Container[int | None]) -> Seen:
+    """Copy one row of a batch over another. Both must then get the same scores."""
+    for tape in tapes if side else []:
+        assert side is not None
+        data = {call: x.cpu().clone() for call, x in tape.first_layers().items()}
+        main = next((x for call, x in data.items() if tape.calls[call].args[1] is side.weight and x.dim() > 1), None)
+        if main is None:
+            continue
+        size = main.size(side.batch_axis)
+        batches = [x.transpose(0, side.batch_axis) for x in data.values() if x.dim() > 1]
+        batches = [
+            x
+            for x in batches
+            if len(x) == size and not torch.equal(x.reshape(size, -1)[:, 0].long(), torch.arange(size))
+        ]
+        lengths = {x.size(1) for x in batches}
+        rows = alike_rows(batches, pad_ids) if batches and size not in lengths else None
+        if rows:
+            for batch in batches:
+                batch[rows[1]] = batch[rows[0]]
+            with torch.no_grad():
+                return compare_rows(tape, data, rows, size, lengths)
+    return Seen("row_position", "unchecked", tr("No batch had two rows that could be compared."))
+
+
+def compare_rows(tape: Tape, data: dict[int, Tensor], rows: tuple[int, int], size: int, lengths: set[int]) -> Seen:
+    first_apart = None
+    is_apart = None
+    for call, result in tape.replay(data, {}):
+        is_apart = None
+        if size in result.shape[:2] and result.is_floating_point() and result.numel() > size:
+            pair = result.movedim(result.shape.index(size), 0)[list(rows)].float().nan_to_num(0, 0, 0)
+            is_apart = differ(pair[1], pair[0], rounding_of(result))
+            if is_apart and first_apart is None and lengths & {*result.shape[:-1]}:
+                first_apart = call
+    if is_apart is False or first_apart is None:
+        return Seen("row_position", "ok", tr("A prediction is the same in any row of the batch."))
+    if first_apart.name not in ("add", "iadd", "radd", "mul"):
+        return Seen("row_position", "unchecked", tr("No batch had two rows that could be compared."))
+    message = tr(
+        "The same example gives other numbers here when it stands in another row of the batch. So positions are "
+        "counted along the batch, and the model does not know the order of the tokens. For [batch, length, width], "
+        "add pe[None, :x.size(1)]; for [length, batch, width], add pe[:x.size(0), None]."
+    )
+    return Seen("row_position", "wrong", message, first_apart.stack)
