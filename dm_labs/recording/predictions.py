@@ -34,6 +34,11 @@ class Lookup(NamedTuple):
     def may_be_positions(self) -> bool:
         return are_positions(self.ids) or self.ids.tolist() in ([[0, 1]], [[0], [1]])
 
+    def are_positions_of(self, other: Lookup) -> bool:
+        """A table of positions may have as many rows as the vocabulary."""
+        length = len(self.ids.unique())
+        return self.may_be_positions and length > 1 and length in other.ids.shape and not other.may_be_positions
+
 
 class Attended(NamedTuple):
     queries: int
@@ -144,7 +149,7 @@ class StepRecorder:
         fitting = [one for one in self.work.lookups if scores.dim() and 0 <= len(one.table) - scores.size(-1) <= 2]
         if not fitting:
             return None
-        lookup = max(reversed(fitting), key=lambda one: not one.may_be_positions)
+        lookup = fitting[-2] if len(fitting) > 1 and fitting[-1].are_positions_of(fitting[-2]) else fitting[-1]
         others = dict(self.steps[-1].others) if self.steps else {}
         others.update((one.table, one) for one in self.work.lookups if one is not lookup)
         numbers = scores.numel() + sum(one.scores.numel() for one in self.steps if one.scores is not None)

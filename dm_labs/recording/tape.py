@@ -5,6 +5,7 @@ None of the program's own code runs again. Whatever did not come from a weight, 
 
 from __future__ import annotations
 
+import re
 from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
 import torch
@@ -19,7 +20,7 @@ from dm_labs.recording.observer import is_lookup, name_of, tensors_in
 from dm_labs.recording.places import Stack
 
 PRODUCTS = ("linear", "matmul", "mm", "addmm", "einsum")
-UNREPEATABLE = ("rand", "bernoulli", "normal", "uniform", "multinomial", "gumbel", "batch_norm")
+UNREPEATABLE = re.compile("rand.*|bernoulli|normal|uniform|multinomial|gumbel_softmax|batch_norm")
 MOST_CALLS = 20_000
 
 
@@ -63,7 +64,7 @@ class Tape:
 
     def record(self, function: Callable[..., Any], args: Any, kwargs: Any, result: Any, in_model: bool) -> None:
         name = name_of(function)
-        if in_model and name.startswith(UNREPEATABLE) or len(self.calls) > MOST_CALLS:
+        if (in_model and UNREPEATABLE.fullmatch(name)) or len(self.calls) > MOST_CALLS:
             self.is_whole = False
         if name == "getitem" and is_lookup(*args):
             name, function, args = "embedding", nn.functional.embedding, args[::-1]

@@ -3,37 +3,17 @@
 import json
 import re
 import runpy
-from pathlib import Path
 
 import pytest
 import torch
+from diagnose_helpers import SCRIPTS, alarms, diagnosed, written
 from lab_helpers import contents
 
 import dm_labs
+from dm_labs.homework.diagnosing.decoding import DECODING
 from dm_labs.homework.diagnosing.findings import REREAD
 
 pytestmark = pytest.mark.skipif(torch.__version__ < "2.2", reason="needs torch 2.2")
-SCRIPTS = Path(__file__).parent / "scripts"
-
-
-def written(folder, name, *edits):
-    text = (SCRIPTS / f"{name}.py").read_text(encoding="utf-8")
-    for old, new in zip(edits[::2], edits[1::2]):
-        assert old in text, old
-        text = text.replace(old, new)
-    (folder / "train.py").write_text(text, encoding="utf-8")
-    return folder / "train.py"
-
-
-def diagnosed(script, **options):
-    with dm_labs.diagnose(**options) as findings:
-        runpy.run_path(str(script))
-    return {finding.finding: finding for finding in findings}
-
-
-def alarms(findings):
-    return {name: one.verdict for name, one in findings.items() if one.verdict in ("wrong", "suspect")}
-
 
 LOSS = "F.cross_entropy(scores.transpose(1, 2), targets)"
 BY_HAND = (LOSS, "(scores.logsumexp(-1) - scores.gather(2, targets[..., None])[..., 0]).mean()")
@@ -61,6 +41,10 @@ UNBATCHED = (
     *("self.places(torch.arange(ids.size(1)))", "self.places(torch.arange(len(ids)))", "view(len(x), -1", "view(1, -1"),
     *(".flatten(2))", ".flatten(2)[0])", "window[:, :LENGTH], window[:, 1:-1]", "window[0, :LENGTH], window[0, 1:-1]"),
     *("scores.transpose(1, 2)", "scores"),
+)
+ONE_HEAD = (
+    *(".view(len(x), -1, 3, 2, 8).permute(2, 0, 3, 1, 4)", ".chunk(3, -1)", "k.transpose(2, 3)", "k.mT"),
+    *("(weights @ v).transpose(1, 2).flatten(2)", "weights @ v"),
 )
 NO_MASK = ("model(inputs, past)", "model(inputs)")
 
@@ -105,6 +89,8 @@ SOUND = {
     "a layer that is kept to be copied": ("pooling", "(nn.TransformerEncoderLayer(16, 2, 32, batch_first=True), 1)",
         "(self.layer, 1)", "        self.encoder =",
         "        self.layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)\n        self.encoder ="),
+    "a tied output layer that is not used": ("pooling", "        return self", "        F.linear(x, self.first.weight)\n"
+                                             "        return self"),
     "pictures": ("pooling", *PICTURES),
     "regression": ("pooling", *NUMBERS),
 }  # fmt: skip
@@ -120,7 +106,7 @@ def test_a_sound_script_raises_no_alarm(tmp_path, edits):
 def test_a_translator_is_tested_for_all_that_applies_and_the_rest_is_listed(tmp_path):
     findings = diagnosed(written(tmp_path, "translator"))
     not_tested = {name for name, finding in findings.items() if finding.verdict != "ok"}
-    assert not_tested == {"raw_scores_to_nll", "target_broadcast", "loss_trend"}
+    assert not_tested == {"raw_scores_to_nll", "target_broadcast", "loss_trend", "cache_positions"}
     findings = diagnosed(written(tmp_path, "writer"))
     assert findings["dropout_in_validation"][1:3] == ("unchecked", "No validation was reached.")
 
@@ -135,7 +121,17 @@ FAULTS = [
     ("future_read", "wrong", "scores = model(inputs)", "writer", *NO_MASK, *UNBATCHED),
     ("future_read", "wrong", "x = block(x)", "writer", "block(x, mask)", "block(x)"),
     ("future_read", "wrong", "fit.softmax", "writer", ".tril()", ".tril(1)"),
-    ("future_read", "wrong", "fit.softmax", "writer", 'float("-inf")', "1e-9"),
+    ("future_read", "wrong", "masked_fill", "writer", 'float("-inf")', "1e-9"),
+    ("future_read", "wrong", "masked_fill", "writer", 'float("-inf")', "1e-9", *ONE_HEAD),
+    ("future_read", "wrong", "(weights @ v).reshape", "writer", ".transpose(1, 2).flatten(2)", ".reshape(x.shape)"),
+    ("future_read", "wrong", "view(3,", "writer", "view(len(x), -1, 3, 2, 8).permute(2, 0, 3, 1, 4)",
+     "view(len(x), 3, 2, -1, 8).unbind(1)  # view(3,"),
+    ("row_position", "wrong", "x = self.words", "writer", "arange(ids.size(1))", "arange(len(ids))[:, None]"),
+    ("row_position", "wrong", "y = self.target", "translator", "self.places(torch.arange(tgt.size(1)))",
+     "self.places.weight[: len(tgt), None]"),
+    ("end_token_ignored", "suspect", "return criterion", "translator", "row[::-1], END]", "row[::-1], PAD]"),
+    ("end_token_ignored", "wrong", "return criterion", "translator", "tgt[:, 1:].flatten()",
+     "tgt[:, 1:].flatten() * (tgt[:, 1:] != END).flatten()"),
     ("future_read", "wrong", "fit.softmax", "writer", ".tril()", ".tril(1)",
      ".view(len(x), -1, 3, 2, 8).permute(2, 0, 3, 1, 4)",
      ".chunk(3, -1)\n        q, k, v = (one.unflatten(2, (2, 8)).transpose(1, 2) for one in (q, k, v))"),
@@ -189,7 +185,6 @@ FAULTS = [
     ("dropout_in_validation", "wrong", "F.dropout", "pooling", "self.first(x)", "F.dropout(self.first(x))"),
     ("dropout_off_in_training", "wrong", "scores = model(", "translator", "model.train()", "pass"),
     ("validation_overlap", "suspect", "scores = model(", "translator", "rows[72:]", "rows[:24]"),
-    ("start_token", "wrong", "written = torch.cat", "translator", "[[START]]", "[[END]]"),
     ("first_loss", "suspect", "cross_entropy", "writer", "self.out(x)", "self.out(x) * 30"),
 ]  # fmt: skip
 
@@ -202,12 +197,14 @@ def test_a_fault_is_found_at_its_line_and_nothing_else_is_called_wrong(tmp_path,
     found = findings[name]
     assert found.verdict == verdict and code in script.read_text().splitlines()[found.line - 1], found
     assert found.message.endswith(f"Reread {REREAD[name]}.")
-    consequences = {"wrong_ignore_index": {"padding_counted"}}.get(name, set())
+    consequences = {"wrong_ignore_index": ["padding_counted"], "dropout_in_validation": ["dropout_in_decoding"]}.get(
+        name, []
+    )
     assert {other for other, verdict in alarms(findings).items() if verdict == "wrong"} <= {name, *consequences}
 
 
 def test_every_finding_has_a_fault_in_the_table_and_a_file_to_reread():
-    assert {row[0] for row in FAULTS} == REREAD.keys() - {"loss_trend"}
+    assert {row[0] for row in FAULTS} == REREAD.keys() - {"loss_trend", *DECODING}
     assert all((SCRIPTS.parents[2] / file).is_file() for file in REREAD.values())
 
 
@@ -238,7 +235,7 @@ def test_a_long_block_is_stopped_and_torch_is_left_as_it_was(tmp_path, capsys):
 
 def test_a_validation_is_reached_though_the_epoch_is_long(tmp_path):
     script = written(tmp_path, "translator", "rows[:72]", "rows[:72] * 10000", "model.eval()", "pass")
-    assert alarms(diagnosed(script, steps=5)) == {"dropout_in_validation": "wrong"}
+    assert alarms(diagnosed(script, steps=5)) == {"dropout_in_validation": "wrong", "dropout_in_decoding": "wrong"}
 
 
 def test_an_error_in_a_block_is_reported_and_raised(capsys):

@@ -11,6 +11,7 @@ from typing import Callable, NamedTuple, Sequence
 import torch
 from torch import Tensor
 
+from dm_labs.recording.attention import PRODUCTS
 from dm_labs.recording.graph import Graph, Operation, strengths
 from dm_labs.recording.observer import ATTENTIONS
 
@@ -80,6 +81,8 @@ class Reader:
             return None
         end = next((one for one in users if one in rows), users[-1])
         between = [one for one in self.graph.operations if bad[-1].order < one.order <= end.order]
+        if any(one.name in PRODUCTS for one in between):  # one head's scores look like a sequence too
+            between += users
         return next((one for one in between if one.name in ATTENTIONS), users[0])
 
 

@@ -15,6 +15,7 @@ from dm_labs.homework.diagnosing.replaying import ROUGH_ROUNDING, ROUNDING, Repl
 from dm_labs.homework.diagnosing.sequences import Run, Turn
 from dm_labs.homework.diagnosing.validation import Side
 from dm_labs.homework.language import tr
+from dm_labs.recording.places import Stack
 from dm_labs.recording.predictions import Lookup, sum_of
 
 COMPARED = ("decoding_mask", "cache_positions", "decoding_differs")
@@ -40,10 +41,10 @@ class Training:
 def check_run(run: Run, training: Training | None, is_causal: bool | None) -> Iterator[Seen]:
     """`is_causal` is None if no training was seen."""
     found = [check_dropout(run), *choosing.check_position(run), *choosing.check_token(run), *choosing.check_prefix(run)]
-    yield from found
     has_dropout = found[0].verdict != "ok"
     if is_causal is not False and not has_dropout:
-        yield from check_earlier_positions(run, "suspect" if is_causal is None else "wrong")
+        found += check_earlier_positions(run, "suspect" if is_causal is None else "wrong")
+    yield from found
     weights = weights_for(run[0], training) if training else None
     if training is None or weights is None:
         why = tr("There was no training of this model to compare with.")
@@ -97,7 +98,7 @@ def no_mask(turn: Turn, verdict: str) -> Seen:
     return Seen("decoding_mask", verdict, message, attention_line(turn))
 
 
-def attention_line(turn: Turn) -> tuple:
+def attention_line(turn: Turn) -> Stack:
     """The decoder may be called from another line than the embedding."""
     attentions = turn.step.work.attentions
     return turn.in_loop(attentions[-1].stack) if attentions else turn.call
@@ -168,11 +169,7 @@ def comparable(run: Run, room: int, pad_id: int | None, prompt_pad: int | None) 
 def compare(
     run: Run, training: Training, weights: dict[Tensor, Tensor], padded: Sequence[int] | None, pad: int | None
 ) -> Iterator[Seen]:
-    source = None
-    if padded is not None and training.source_rows:
-        source = training.source_rows.without_padding(padded)
-        if source != list(padded[: len(source)]):
-            return
+    source = None if padded is None or training.source_rows is None else training.source_rows.text_of(padded)
     turns = comparable(run, training.replayer.room(source), training.target.pad_id, pad)
     is_unchanged = run[0].step.table_sum == sum_of(run[0].step.lookup.table)
     expected = training.replayer.scores(source, turns[-1][1], weights) if turns and is_unchanged else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from typing import Any, Callable, Iterator, Sequence
+from typing import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -19,7 +19,7 @@ from dm_labs.recording.predictions import Step, StepRecorder
 from dm_labs.recording.tape import Tape
 
 TAPES = 12  # training passes that are kept, so that some row has the length of a decoded source
-RUNS = 3  # that are tested, for each line that decodes
+TURNS = 12  # that are tested for each line that decodes, of which a long run counts for 4
 FIRST_TURNS = 6  # in which a model is kept from ending its text
 SECONDS = 6.0  # for all the tests, after which only one run of each line is tested
 
@@ -29,6 +29,8 @@ class Follower(StepRecorder):
         super().__init__()
         self.tape: Tape | None = Tape()
         self.tapes: list[Tape] = []
+        self.tapes_left = TAPES
+        self.times_decoded = 0  # in how many of the gaps between two passes
         self.tested: Counter[Stack] = Counter()
         self.decoding_lines: set[Stack] = set()  # of the forward passes that decode
         self.seconds = 0.0
@@ -38,7 +40,8 @@ class Follower(StepRecorder):
         if self.tape and is_watched and self.tape.is_whole and self.tape.products:
             self.tape.results.clear()
             self.tapes.append(self.tape)
-        self.tape = Tape() if self.tape and len(self.tapes) < TAPES else None
+        self.tapes_left -= is_watched
+        self.tape = Tape() if self.tapes_left > 0 else None
 
     def postpone_the_end(self, step: Step, scores: Tensor, endings: Sequence[int]) -> None:
         """A model whose training we cut short may end each text at once, which would leave nothing to test."""
@@ -56,19 +59,15 @@ class Follower(StepRecorder):
         if loss is not None and any(step.node for step in steps):
             trained = set(Graph([loss.grad_fn]).nodes)
             self.ignored.update(step.lookup.stack for step in steps if step.node in trained)
-        return [
-            step
-            for step in steps
-            if step.lookup.stack not in self.ignored
-            and not any(
-                one.is_scored for one in step.work.forwards if step.lookup.stack[-len(one.stack) :] == one.stack
-            )
-        ]
+        return [step for step in steps if step.lookup.stack not in self.ignored and not is_scored(step)]
 
-    def check(self, steps: Sequence[Step], know: Callable[[], Training | None], is_causal: Any) -> Iterator[Seen]:
+    def check(
+        self, steps: Sequence[Step], know: Callable[[], Training | None], is_causal: bool | None
+    ) -> Iterator[Seen]:
         """`know` is slow, so it is called only if there is decoding."""
         started = time.monotonic()
         training = None
+        has_decoded = False
         for table in dict.fromkeys(step.lookup.table for step in steps):
             same = [step for step in steps if step.lookup.table is table]
             axis = find_batch_axis(same)
@@ -76,14 +75,21 @@ class Follower(StepRecorder):
             yield from choosing.check_progress(turns)
             for run in runs_of(turns):
                 self.decoding_lines.update(one.stack for turn in run for one in turn.step.work.forwards)
+                has_decoded = True
                 line = run[-1].step.lookup.stack
                 is_slow = self.seconds + time.monotonic() - started > SECONDS
-                if self.tested[line] < (1 if is_slow else RUNS):
-                    self.tested[line] += 1
+                if self.tested[line] < (1 if is_slow else TURNS):
+                    self.tested[line] += min(len(run), 4)
                     training = training or know()
                     for each in (run, *most_padded(run)):
                         yield from check_run(each, training, is_causal)
+        self.times_decoded += has_decoded
         self.seconds += time.monotonic() - started
+
+
+def is_scored(step: Step) -> bool:
+    """A loss followed, so it is a validation."""
+    return any(one.is_scored and one.stack == step.lookup.stack[-len(one.stack) :] for one in step.work.forwards)
 
 
 def most_padded(run: Run) -> Iterator[Run]:

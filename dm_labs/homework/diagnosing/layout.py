@@ -6,6 +6,7 @@ All of it is read from the numbers. What they leave open stays None, and is then
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Container, NamedTuple, Sequence
 
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from dm_labs.homework.dependence.reader import Source
 from dm_labs.homework.diagnosing.answers import Answers
+from dm_labs.recording.forwards import RECURRENT
 from dm_labs.recording.graph import Graph, Operation
 from dm_labs.recording.observer import are_positions
 
@@ -36,6 +38,15 @@ def find_padding(ids: Tensor, named: Container[int | None]) -> Tensor | None:
         if runs.sum() > 4 * elsewhere and (pad in named or (varies and runs.sum() >= 4)):
             return runs if turned else runs.flip(1)
     return None
+
+
+def is_step_by_step(graph: Graph) -> bool:
+    """Whether one line looks up one token of each row again and again, as a recurrent decoder does."""
+    lookups = [
+        one for one in graph.operations if one.name == "embedding" and (len(one.shape) < 3 or 1 in one.shape[:2])
+    ]
+    is_recurrent = any(one.name in RECURRENT for one in graph.operations)
+    return is_recurrent and max(Counter(one.stack for one in lookups).values(), default=0) > 1
 
 
 def is_padding(pad: int, batches: Sequence[Tensor]) -> bool:

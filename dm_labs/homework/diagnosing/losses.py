@@ -196,6 +196,9 @@ def is_real_token(number: int, answers: Answers, layout: Layout) -> bool:
     if layout.shift == 1:
         stream = layout.shifted[-1].stream
         is_it = stream.batch_first(stream.values) == number
-        return stream.is_text and stream.pad_id != number and bool((is_it[:, 1:-1] & ~is_it[:, 2:]).any())
+        if not stream.is_text or stream.pad_id == number:
+            return False
+        runs_on = is_it[:, 1:-1] & is_it[:, 2:]  # as padding does, also between a prompt and its answer
+        return int((is_it[:, 1:-1] & ~is_it[:, 2:]).sum()) > int(runs_on.sum())
     is_per_example = any(len(one.batch_first(one.values)) == len(answers.targets) for one in layout.streams)
     return is_per_example and not layout.possible and bool((answers.targets == number).any())

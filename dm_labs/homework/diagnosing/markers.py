@@ -35,6 +35,12 @@ class Rows:
     def without_padding(self, row: Sequence[int]) -> list[int]:
         return [token for token in row if token != self.pad_id]
 
+    def text_of(self, row: Sequence[int]) -> list[int]:
+        """A row without the padding at its end. It is empty if there may be other padding."""
+        text = self.without_padding(row)
+        may_be_padded = self.pad_id is None and len(row) > 2 and len(set(row[-3:])) == 1
+        return text if text == list(row[: len(text)]) and not may_be_padded else []
+
     def marker(self, position: int) -> int | None:
         """The id that stands there in every row. A few rows may have lost their end, by being cut."""
         counts = Counter(row[position] for row in self.rows).most_common(1)

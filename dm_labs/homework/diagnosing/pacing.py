@@ -22,10 +22,10 @@ from dm_labs.system.console import say
 from dm_labs.system.patching import patched
 
 STEPS, SECONDS = 100, 25.0  # by default, training is watched until either is reached
-SEARCH_SECONDS = 6.0  # then it goes on this long at most for a validation, and for ten times the steps at most
-LAST_SECONDS = 22.0  # for that search, and for all the rest of the script
+SEARCH_SECONDS = 5.0  # then it goes on this long at most for a validation, and for ten times the steps at most
+LAST_SECONDS = 28.0  # for that search, and for all the rest of the script
 GRACE_SECONDS = 3.0  # more for a script that no longer calls its model, and so cannot be stopped there
-LOOP_SECONDS = 2.0  # a loop that needs less is left alone
+LOOP_SECONDS = 1.5  # a loop that needs less is left alone
 SHORT_LOOP = 4  # turns
 TYPED = ("this is a small test", "how are you")  # for input()
 
@@ -135,7 +135,8 @@ class Pace(Loops):
                     loop.count_turn()
                     if self.is_hurried() and self.should_end(loop):
                         self.cut()
-                        yield from last_numbers(items, item) if loop.has_trained else ()
+                        numbers = last_numbers(items, item) if loop.has_trained else []
+                        yield from numbers[-1:] if self.has_searched() else numbers
                         return
         finally:
             self.open_loops.remove(loop)

@@ -45,7 +45,13 @@ class Batch(NamedTuple):
 
     @property
     def is_real(self) -> Tensor:
-        return self.rows() != (-1 if self.side.pad_id is None else self.side.pad_id)
+        """Padding that was not recognised is in the masks all the same. So then no repeat at a row's end counts."""
+        rows = self.rows()
+        if self.side.pad_id is not None:
+            return rows != self.side.pad_id
+        repeats = (rows == rows[:, -1:]).flip(1).cumprod(1).flip(1).bool()
+        is_doubled = rows[:, -1:] == rows[repeats.sum(1) > 1, -1]
+        return ~(repeats & is_doubled.any(1, keepdim=True))
 
     @property
     def lengths(self) -> Tensor:

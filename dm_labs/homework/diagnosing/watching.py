@@ -13,10 +13,10 @@ from torch import Tensor
 
 from dm_labs.homework.diagnosing import losses, markers, progress, reading, steps, validation
 from dm_labs.homework.diagnosing.answers import find_answers
-from dm_labs.homework.diagnosing.decoding import DECODING, Training
+from dm_labs.homework.diagnosing.decoding import COMPARED, DECODING, Training
 from dm_labs.homework.diagnosing.findings import ORDER, REREAD, Seen, unchecked
 from dm_labs.homework.diagnosing.following import Follower
-from dm_labs.homework.diagnosing.layout import Layout, Stream, find_padding, is_padding
+from dm_labs.homework.diagnosing.layout import Layout, Stream, find_padding, is_padding, is_step_by_step
 from dm_labs.homework.diagnosing.pacing import Pace
 from dm_labs.homework.diagnosing.progress import nan_at, nan_in_weights
 from dm_labs.homework.diagnosing.replaying import Replayer, check_row_position
@@ -27,6 +27,7 @@ from dm_labs.recording.graph import Graph, first_bad_gradient
 from dm_labs.recording.non_finite import Finder
 from dm_labs.recording.observer import HAVE_A_FAST_PATH, are_positions, name_of, unobserved
 from dm_labs.recording.places import Stack
+from dm_labs.recording.predictions import Step
 from dm_labs.recording.training import TrainingRecorder
 
 PROBED = (1, 2, 10)  # backward passes to test closely; the later ones only while it is open whether all input is read
@@ -77,6 +78,8 @@ class Watcher(TrainingRecorder):
     def operation(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = super().operation(function, args, kwargs)
         tape = self.follower.tape
+        if tape is None and self.follower.is_paused and name_of(function) not in ("embedding", "getitem"):
+            return result
         with unobserved(), contextlib.suppress(RuntimeError, TypeError, IndexError, ValueError):  # as in vmap
             if tape and name_of(function) != "backward":
                 tape.record(function, args, kwargs, result, bool(self.modules))
@@ -131,7 +134,7 @@ class Watcher(TrainingRecorder):
             is_enough = self.pace.was_validated and not awaits_decoding
             self.is_done = is_enough or (self.pace.has_searched() and not (can_write and self.can_be_ended))
 
-    def check_decoding(self, found: list[Any]) -> None:
+    def check_decoding(self, found: list[Step]) -> None:
         is_causal = self.target is not None and self.verdict("future_read") == "ok" if self.passes else None
         try:
             self.keep(self.follower.check(found, self.training, is_causal))
@@ -191,6 +194,10 @@ class Watcher(TrainingRecorder):
         yield losses.check_softmax(graph)
         yield losses.check_log_probabilities(loss, graph)
         yield losses.check_broadcast(graph)
+        if is_step_by_step(graph):
+            why = tr("The decoder is called once for each token, which this test cannot follow.")
+            yield from unchecked(why, *reading.READING, *losses.TARGETS, "end_token_ignored")
+            return
         answers = find_answers(loss, graph)
         if answers is None:
             yield from unchecked(tr("The model's answers could not be found."), *reading.READING, *losses.TARGETS)
@@ -258,6 +265,9 @@ class Watcher(TrainingRecorder):
         if self.passes:
             self.end_pass()
             self.check_batches()
+            if self.verdict("row_position") == "wrong" or self.verdict("batch_mixed") in ORDER[:2]:
+                why = tr("Training depends on the batch: fix that first.")
+                self.seen.update((one.name, one) for one in unchecked(why, *COMPARED))
             self.check_validation(has_ended)
             if self.pace.cut_at:  # the later steps have left the script's schedule
                 del self.passes[self.pace.cut_at :]
@@ -288,6 +298,9 @@ class Watcher(TrainingRecorder):
         decoding = self.follower.decoding_lines
         are_windows = self.target is not None and not self.has_source
         self.keep([validation.check_dropout_in_validation(self, decoding), validation.check_dropout_in_training(self)])
+        if self.verdict("dropout_in_decoding") == "wrong" and self.follower.times_decoded > 2 + len(self.passes) / 2:
+            # It decodes in each step, so that may be a part of training, as in scheduled sampling.
+            self.seen["dropout_in_decoding"] = self.seen["dropout_in_decoding"]._replace(verdict="suspect")
         self.keep([validation.check_overlap(self, self.source, are_windows, decoding, has_ended)])
 
     def check_steps(self, has_ended: bool) -> None:

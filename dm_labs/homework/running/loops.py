@@ -65,8 +65,14 @@ def at_start_of(old: Any, new: Any) -> Any:
     return new
 
 
-def contains(node: ast.AST, *kinds: type) -> bool:
-    return any(isinstance(part, kinds) for part in ast.walk(node))
+def has_call(*nodes: ast.AST) -> bool:
+    return any(isinstance(part, ast.Call) for node in nodes for part in ast.walk(node))
+
+
+def yields(node: ast.AST) -> bool:
+    """Not counting the functions inside it."""
+    parts = [part for part in ast.iter_child_nodes(node) if not isinstance(part, (ast.FunctionDef, ast.Lambda))]
+    return isinstance(node, (ast.Yield, ast.YieldFrom)) or any(map(yields, parts))
 
 
 class Rewriter(ast.NodeTransformer):
@@ -76,7 +82,7 @@ class Rewriter(ast.NodeTransformer):
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         """A generator ends with the loop that reads it. A compiler, such as numba, would not know our name."""
         is_compiled = any("jit" in ast.dump(decorator) for decorator in node.decorator_list)
-        return node if is_compiled or contains(node, ast.Yield, ast.YieldFrom) else self.generic_visit(node)
+        return node if is_compiled or yields(node) else self.generic_visit(node)
 
     def visit_Try(self, node: ast.AST) -> ast.AST:
         before, self.may_skip = self.may_skip, False
@@ -86,20 +92,20 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_For(self, node: ast.For) -> ast.AST:
         self.visit_Try(node)
-        if any(contains(statement, ast.Call) for statement in node.body):
+        if has_call(*node.body):
             node.iter = over(node.iter)
         return node
 
     def visit_While(self, node: ast.While) -> ast.AST:
         self.visit_Try(node)
-        if node.orelse or not contains(node, ast.Call):
+        if node.orelse or not has_call(node):
             return node
         leave = at_start_of(node.test, ast.If(ast.UnaryOp(ast.Not(), node.test), [ast.Break()], []))
         turns = over(at_start_of(node, ours("forever")))
         return ast.copy_location(ast.For(ast.Name("_dm_turn", ast.Store()), turns, [leave, *node.body], []), node)
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
-        if contains(node.elt, ast.Call) and not node.generators[0].is_async:
+        if has_call(node.elt) and not node.generators[0].is_async:
             node.generators[0].iter = over(node.generators[0].iter)
         return node
 
