@@ -55,6 +55,7 @@ class Work:
     attentions: list[Attended] = field(default_factory=list)
     forwards: set[Forward] = field(default_factory=set)
     dropout_on: Stack | None = None
+    picked_at: Stack = ()  # where one position was picked out, after the latest attention
     is_recurrent: bool = False
 
 
@@ -116,6 +117,8 @@ class StepRecorder:
             return None
         elif name in ATTENTIONS:
             self.attend(name, list(tensors_in((args, kwargs))), kwargs)
+        elif name == "getitem" and args[0].dim() == 3 and args[0].is_floating_point() and not self.open:
+            self.work.picked_at = places.stack() if result.numel() < args[0].numel() else self.work.picked_at
         return None
 
     def look_up(self, table: Tensor, ids: Tensor) -> None:
@@ -133,6 +136,7 @@ class StepRecorder:
         else:
             axis = 0 if name == "multi_head_attention_forward" else -2
             queries, keys = given[0].size(axis), given[1].size(axis)
+        self.work.picked_at = ()
         self.work.attentions.append(Attended(queries, keys, has_mask(name, given, kwargs), places.stack()))
 
     def attend_unobserved(self, module: nn.Module, args: Any, kwargs: Any) -> None:
@@ -142,6 +146,7 @@ class StepRecorder:
         if self.work.lookups and not given[0].is_nested:
             inputs = given[:3] if attention is module else given[:1]
             lengths = [x.size(-2 if attention.batch_first else 0) for x in inputs]
+            self.work.picked_at = ()
             self.work.attentions.append(Attended(lengths[0], lengths[-1], len(given) > len(inputs), places.stack()))
 
     def step_for(self, scores: Tensor) -> Step | None:

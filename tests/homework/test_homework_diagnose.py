@@ -89,8 +89,8 @@ SOUND = {
     "a layer that is kept to be copied": ("pooling", "(nn.TransformerEncoderLayer(16, 2, 32, batch_first=True), 1)",
         "(self.layer, 1)", "        self.encoder =",
         "        self.layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)\n        self.encoder ="),
-    "a tied output layer that is not used": ("pooling", "        return self", "        F.linear(x, self.first.weight)\n"
-                                             "        return self"),
+    "a tied output layer that is not used": ("pooling", "return self.out",
+                                             "F.linear(x, self.first.weight)\n        return self.out"),
     "pictures": ("pooling", *PICTURES),
     "regression": ("pooling", *NUMBERS),
 }  # fmt: skip

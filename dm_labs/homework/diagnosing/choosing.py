@@ -35,7 +35,7 @@ def check_position(run: Run) -> Iterator[Seen]:
     elif seen:
         yield Seen("wrong_position", "ok", tr("Each new token comes from the last position."))
     elif is_first_position(run):
-        yield wrong_position(0, len(run[1].given) - 1, run[1].step.choice.stack or run[1].call)
+        yield wrong_position(0, len(run[1].given) - 1, run[1].picked_at)
 
 
 def is_first_position(run: Run) -> bool:

@@ -222,7 +222,7 @@ def explain(first: Turn, last: Turn, expected: Tensor) -> Seen:
     if len(first.given) < len(first.prefix or ()):
         if len(first.given) > 1 or first.sees_one_token or not attentions:
             message = tr(
-                "The model gets only the last {count} of the {total} tokens here, though it was trained on longer "
+                "The model gets only {count} of the {total} tokens here, though it was trained on longer "
                 "inputs. So it forgets what it has written.",
                 count=length,
                 total=len(last.prefix),
@@ -237,7 +237,7 @@ def explain(first: Turn, last: Turn, expected: Tensor) -> Seen:
         return Seen("cache_positions", "wrong", message, first.call)
     if not last.has_all_positions:
         for position in (one for one in range(length - 1) if not differ(scores, expected[one], rounding_of(last))):
-            return choosing.wrong_position(position, length - 1, last.in_loop(last.step.scored_at))
+            return choosing.wrong_position(position, length - 1, last.picked_at)
     own = [one for one in attentions if one.queries == one.keys == len(last.rows[0]) > 1]
     if (first.before and len(first.before.given) == 1) or (own and not any(one.has_mask for one in own)):
         return no_mask(last, "wrong")

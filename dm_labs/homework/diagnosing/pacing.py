@@ -9,8 +9,8 @@ import math
 import sys
 import threading
 import time
-from types import FrameType, TracebackType
-from typing import Any, Callable, Iterable, Iterator
+from types import FrameType
+from typing import Any, Callable, ContextManager, Iterable, Iterator
 
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
@@ -151,16 +151,18 @@ class Pace(Loops):
         is_an_epoch = is_inner and length_of(loop.items) < math.inf and not loop.has_inner_training
         return self.was_validated or self.has_searched() or (is_an_epoch and loop.turns >= SHORT_LOOP)
 
-    def attempt(self) -> Any:
-        return self if self.trainers and sys._getframe(1) in self.trainers else contextlib.nullcontext()
+    def attempt(self) -> ContextManager[Any]:
+        if self.cut_at is None:
+            return contextlib.nullcontext()
+        return self.skipping(Exception if sys._getframe(1) in self.trainers else FileNotFoundError)
 
-    def __enter__(self) -> None:
-        """A call that fails after training was cut short is skipped, as the decoding may still follow."""
-
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: TracebackType | None) -> bool:
-        if isinstance(error, Exception):
+    @contextlib.contextmanager
+    def skipping(self, kind: type[Exception]) -> Iterator[None]:
+        """A plot or a checkpoint may need the epochs that were left out. The decoding can still follow."""
+        try:
+            yield
+        except kind as error:
             self.skipped.append(error)
-        return isinstance(error, Exception)
 
     def answer(self, original: Callable[..., str], *prompt: Any) -> str:
         """Before training, input() is for the student to answer, if there is a keyboard."""

@@ -93,6 +93,13 @@ class Turn:
         )
 
     @property
+    def picked_at(self) -> Stack:
+        """For a script that picks the position before the output layer, or outside torch."""
+        if self.has_all_positions:
+            return self.step.choice.stack or self.call
+        return self.step.work.picked_at or self.in_loop(self.step.scored_at)
+
+    @property
     def call(self) -> Stack:
         return self.in_loop(self.step.lookup.stack)
 
@@ -116,7 +123,8 @@ def filled_column(before: list[int], now: list[int]) -> int | None:
 def link(turn: Turn, earlier: Sequence[Turn]) -> None:
     """Find the turn that this one follows. `earlier` have the same source, and the latest comes first."""
     ids = turn.given
-    for other in earlier:
+    last = earlier[0] if earlier else None
+    for other in [] if last and replaces_newest(ids, last) else earlier:
         column = filled_column(other.rows[other.row], ids)
         if column is not None and (column + 1 < len(ids) or len(other.given) == column):
             other.given = other.prefix = other.given[:column] if len(other.given) >= column else ids[:column]
@@ -125,14 +133,20 @@ def link(turn: Turn, earlier: Sequence[Turn]) -> None:
             continue
         turn.before = other
         return
-    last = earlier[0] if earlier else None
     if last is None or len(last.rows) != len(turn.rows) or not last.step.choice.stack:
         return
     is_sliding = len(ids) > 1 and ids[:-1] == last.given[1:] and (bool(last.reads) or not last.has_all_positions)
-    if is_sliding or (len(ids) == 1 and not starts_anew(turn, last)):
+    if is_sliding or replaces_newest(ids, last) or (len(ids) == 1 and not starts_anew(turn, last)):
         turn.before = last
         is_known = last.prefix is not None and not last.step.choice.may_be_beam
         turn.prefix = [*(last.prefix or []), ids[-1]] if is_known else None
+
+
+def replaces_newest(ids: list[int], last: Turn) -> bool:
+    """The new token takes the place of the one before, as if that had never been written."""
+    choice = last.step.choice
+    is_chosen = ids[-1] in choice.tokens and not choice.may_be_beam
+    return is_chosen and last.before is not None and len(ids) > 1 and ids[:-1] == last.given[:-1]
 
 
 def starts_anew(turn: Turn, last: Turn) -> bool:

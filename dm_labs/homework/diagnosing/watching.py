@@ -275,6 +275,11 @@ class Watcher(TrainingRecorder):
         elif self.replays and any(one.is_scored for one in self.forwards.values()):  # it may skip a loss that is NaN
             origin = Finder().replay(self.replays)
             self.keep([nan_at(origin, 1, ())] if origin else [])
+        if any(self.verdict(name) in ORDER[:2] for name in ("padded_prompt", "prefix_lost", *COMPARED[:2])):
+            if self.verdict("decoding_differs") not in ORDER[:2]:  # another text may have been too short to show it
+                self.seen["decoding_differs"] = unchecked(
+                    tr("Decoding has another bug: fix that first."), "decoding_differs"
+                )[0]
         why = tr("It does not apply, or was not seen.") if self.follower.tested else tr("No decoding was reached.")
         self.keep(unchecked(why, *DECODING))
         self.keep(unchecked(tr("No padded target was seen."), "end_token_ignored") if self.passes else [])
