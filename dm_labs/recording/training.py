@@ -60,8 +60,10 @@ class Weights:
         rows = []
         for weight, spots in zip(self.tensors, self.spots):
             source = weight.grad if of_gradients else weight.data
-            is_readable = source is not None and not source.is_sparse
-            rows.append(source.flatten()[spots].cpu().float() if is_readable else torch.zeros(SAMPLE))
+            if source is None or source.is_sparse:
+                rows.append(torch.zeros(SAMPLE))
+            else:
+                rows.append(source.flatten()[spots].cpu().float())  # MPS has no `take`
         return torch.stack(rows).detach()
 
     def movement(self) -> Tensor:

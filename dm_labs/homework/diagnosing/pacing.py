@@ -25,6 +25,7 @@ STEPS, SECONDS = 100, 25.0  # by default, training is watched until either is re
 SEARCH_SECONDS = 5.0  # then it goes on this long at most for a validation, and for ten times the steps at most
 LAST_SECONDS = 28.0  # for that search, and for all the rest of the script
 GRACE_SECONDS = 3.0  # more for a script that no longer calls its model, and so cannot be stopped there
+IDLE_SECONDS = 60.0  # without a call of the model, after which not even --steps keeps us waiting
 LOOP_SECONDS = 1.5  # a loop that needs less is left alone
 SHORT_LOOP = 4  # turns
 TYPED = ("this is a small test", "how are you")  # for input()
@@ -41,6 +42,7 @@ class Pace(Loops):
         self.passes = 0  # of any model
         self.watched = 0  # passes until then
         self.inputs = 0  # how often data went into a model
+        self.last_input = math.inf  # and when
         self.was_validated = False
         self.cut_at: int | None = None  # the pass at which the script was first cut short
         self.is_in_model: Callable[[], bool] = bool
@@ -71,6 +73,8 @@ class Pace(Loops):
         """Run this in another thread."""
         while not self.is_late(GRACE_SECONDS):
             time.sleep(0.2)
+            if self.passes and time.monotonic() > self.last_input + IDLE_SECONDS:
+                break
         self.stop()
 
     def count_pass(self, steps: int) -> None:
@@ -81,6 +85,10 @@ class Pace(Loops):
         limit = self.limit or STEPS
         if steps >= limit or self.passes > max(2 * limit, 128) > 64 * steps:
             self.hurry()
+
+    def count_input(self) -> None:
+        self.inputs += 1
+        self.last_input = time.monotonic()
 
     def hurry(self) -> None:
         if self.hurried == math.inf:

@@ -131,7 +131,8 @@ class Replayer:
             data[batches[0].call] = batches[0].with_tokens(row, source, "source" in changes_rest)
         with torch.no_grad():
             _, scores = deque(tape.replay(data, weights), maxlen=1).pop()
-        rows = by_rows(scores, *batches[-1].rows().shape, batches[-1].side.batch_axis)
+        count, length = batches[-1].rows().shape
+        rows = by_rows(scores, count, length, batches[-1].side.batch_axis)
         return None if rows is None else rows[row, : len(prefix)].float().cpu()
 
 
@@ -148,7 +149,7 @@ def same_weights(trained: set[Tensor], table: Tensor, known: Iterable[nn.Module]
     new = next((one for one in models() if type(one) is type(old) and table in set(one.parameters())), None)
     if old is None or new is None:
         return None
-    names = {weight: name for name, weight in old.named_parameters()}
+    names: dict[Tensor, str] = {weight: name for name, weight in old.named_parameters()}
     weights = dict(new.named_parameters(remove_duplicate=False))
     if any(names[one] not in weights or weights[names[one]].shape != one.shape for one in trained):
         return None

@@ -104,7 +104,8 @@ class Watcher(TrainingRecorder):
                     self.is_detailed = True
                     self.awaits_padding = False
         super().first_layer(name, x, weight, details)
-        self.pace.inputs += "input" in details
+        if "input" in details:
+            self.pace.count_input()
 
     def begin_pass(self, loss: Tensor) -> None:
         count = len(self.passes)

@@ -130,9 +130,10 @@ class Child:
         print(text, file=self.log, flush=True)
 
     def finish(self, **message: Any) -> NoReturn:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        if hasattr(signal, "SIGCHLD"):
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # or a DataLoader would mourn its workers
+        with contextlib.suppress(ValueError):  # only the main thread may do this
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            if hasattr(signal, "SIGCHLD"):
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # or a DataLoader would mourn its workers
         for worker in multiprocessing.active_children():
             worker.kill()
         self.send(**message)
