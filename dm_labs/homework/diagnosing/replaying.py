@@ -6,7 +6,6 @@ The pass keeps the script's own masks. So the row must be one whose padding fits
 from __future__ import annotations
 
 import gc
-from collections import deque
 from typing import Container, Iterable, Iterator, Mapping, NamedTuple, Sequence
 
 import torch
@@ -129,11 +128,25 @@ class Replayer:
         data = {batches[-1].call: batches[-1].with_tokens(row, prefix, "target" in changes_rest)}
         if source is not None:
             data[batches[0].call] = batches[0].with_tokens(row, source, "source" in changes_rest)
-        with torch.no_grad():
-            _, scores = deque(tape.replay(data, weights), maxlen=1).pop()
         count, length = batches[-1].rows().shape
-        rows = by_rows(scores, count, length, batches[-1].side.batch_axis)
-        return None if rows is None else rows[row, : len(prefix)].float().cpu()
+        rows = by_rows(all_scores(tape, data, weights), count, length, batches[-1].side.batch_axis)
+        scores = None if rows is None else rows[row, : len(prefix)].float().cpu()
+        return None if scores is None or scores.isnan().any() else scores
+
+
+@torch.no_grad()
+def all_scores(tape: Tape, data: Mapping[int, Tensor], weights: Mapping[Tensor, Tensor]) -> Tensor:
+    """A script may score only its real tokens, as `x[is_real]`. The others then get NaN here."""
+    is_scored = None
+    for call, result in tape.replay(data, weights):
+        scores = result
+        if call.name == "getitem" and isinstance(call.args[1], Tensor) and call.args[1].dtype == torch.bool:
+            is_scored = call.args[1]
+    if is_scored is None or scores.shape[:-1] != (int(is_scored.sum()),):
+        return scores
+    spread = scores.new_full((*is_scored.shape, scores.size(-1)), torch.nan)
+    spread[is_scored] = scores
+    return spread
 
 
 def same_weights(trained: set[Tensor], table: Tensor, known: Iterable[nn.Module]) -> dict[Tensor, Tensor] | None:

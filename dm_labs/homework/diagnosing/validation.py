@@ -149,6 +149,19 @@ def finder(batches: Sequence[list[bytes]], are_windows: bool) -> Callable[[bytes
 
     def is_among(row: bytes) -> bool:
         half = len(row) // 16 * 8
-        return row in rows or (half >= SHORTEST_HALF and (row[:half] in text or row[half:] in text))
+        for start, part in ((0, row[:half]), (half, row[half:])) if half >= SHORTEST_HALF else ():
+            if row not in rows and part in text:
+                # A stock phrase may fill half a window too. But then the text around it differs.
+                shared = [overlap(row, other, start - other.find(part)) for other in rows if part in other]
+                if shared and (all(shared) or max(shared) > 0.9 * len(row)):
+                    return True
+        return row in rows
 
     return is_among
+
+
+def overlap(row: bytes, other: bytes, offset: int) -> int:
+    """How much the two share if `other` starts at this offset of `row`. It is 0 unless they agree wherever both are."""
+    first, second = row[max(offset, 0) :], other[max(-offset, 0) :]
+    length = min(len(first), len(second))
+    return length if first[:length] == second[:length] else 0
