@@ -36,7 +36,8 @@ def outcomes(labels: list[dict[str, Any]], results: list[Finding]) -> Iterator[t
     found = {(result.file, result.name): result for result in results}
     for label in labels:
         result = found.get((label["file"], label["name"]))
-        line = f"{label['file']} {label['name']} ({label['piece']}): {result[:3] if result else 'not mentioned'}"
+        said = (result.piece, result.verdict, result.message) if result else "not mentioned"
+        line = f"{label['file']} {label['name']} ({label['piece']}): {said}"
         if label["piece"]:
             yield "judged" if result and result.verdict != "unchecked" else "not judged", line
             if result and result.message.startswith("it is built on"):
@@ -46,7 +47,7 @@ def outcomes(labels: list[dict[str, Any]], results: list[Finding]) -> Iterator[t
     faulty = {(label["file"], label["name"]) for label in labels if label["fault"]}
     for place, result in found.items():
         if result.failed and place not in faulty:
-            yield "unlabelled alarm", f"{result.file} {result.name}: {result[:3]}"
+            yield "unlabelled alarm", f"{result.file} {result.name}: {(result.piece, result.verdict, result.message)}"
 
 
 def main() -> None:

@@ -116,16 +116,15 @@ def exercises(
         exercises_command(str(user_path(folder)), [lessons] if isinstance(lessons, int) else lessons)
 
 
-def check(path: Any, *, lang: str | None = None) -> list[Finding]:
-    """Check a file, folder or zip; or a class, function or model. Results have the keys of `check --json`."""
-    from dm_labs.homework.checking.command import CheckReport, check_path
+def check(path: Any, *inputs: Any, lang: str | None = None) -> list[Finding]:
+    """Check a file, folder or zip; or a class, function or model. Results have the keys of `check --json`.
+
+    A model or function is judged on `inputs`, if you give what you would call it with.
+    """
+    from dm_labs.homework.checking.command import CheckReport, check_anything
 
     with speaking(lang):
-        if isinstance(path, (str, os.PathLike)):
-            return CheckReport(check_path(user_path(path))).shown_at_once()
-        from dm_labs.homework.checking.live import check_object
-
-        return CheckReport(check_object(path)).shown_at_once()
+        return CheckReport(check_anything(path, inputs)).shown_at_once()
 
 
 def diagnose(

@@ -25,7 +25,7 @@ def is_leader() -> bool:
 
 def ipython() -> Any:
     """The shell that this program runs in, or None."""
-    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    return sys.modules["IPython"].get_ipython() if hasattr(sys.modules.get("IPython"), "get_ipython") else None
 
 
 def cell_name(file: str) -> str | None:

@@ -2,7 +2,6 @@
 
 import ast
 import ctypes
-import shutil
 import sys
 from pathlib import Path
 
@@ -27,14 +26,15 @@ def source_of(number, name):
     return next(ast.get_source_segment(text, n) for n in ast.parse(text).body if getattr(n, "name", "") == name) + "\n"
 
 
-def copy_of(version, folder):
-    """Put the lessons, or one of the correct versions, into the folder."""
+def copy_of(version, folder, demos=False):
+    """Put the lessons, or one of the correct versions, into the folder. The lessons' demos take seconds to run."""
     if version == "lessons":
         files = [LESSONS_FOLDER / f"{module}.py" for module in LESSON_MODULES]
     else:
         files = [*(CORRECT / version).glob("*.py"), *CORRECT.glob(f"{version}.py")]
     for file in files:
-        shutil.copy(file, folder)
+        text = file.read_text(encoding="utf-8")
+        (folder / file.name).write_text(text if demos else text.split("\nif __name__ ==")[0], encoding="utf-8")
     return folder
 
 

@@ -5,12 +5,14 @@ import json
 import sys
 
 import pytest
-from homework_samples import IMPORTS, source_of
+from homework_samples import IMPORTS, copy_of, edit, source_of
 
 from dm_labs.homework.checking import command
+from dm_labs.homework.checking.checker import check
 from dm_labs.homework.checking.command import check_command
 from dm_labs.homework.checking.runner import LIMITS, check_in_child
 from dm_labs.homework.findings import Finding
+from dm_labs.homework.pieces import LESSONS_FOLDER
 from dm_labs.system.errors import LabError
 
 NORM = source_of(2, "LayerNorm")
@@ -90,3 +92,10 @@ def test_code_that_kills_python_or_cannot_be_interrupted_is_left_out_on_a_new_st
 def test_waiting_as_for_a_download_costs_no_new_start(tmp_path):
     (tmp_path / "hw.py").write_text(IMPORTS + "import time\n" + "time.sleep(60)\n" * 5 + NORM)
     assert [result.verdict for result in check_in_child(tmp_path)] == ["ok"]
+
+
+def test_the_report_in_the_docs_is_the_real_one(tmp_path):
+    edit(copy_of("fused", tmp_path), "MultiheadAttention", "->bihd", "->bhid")
+    file = edit(tmp_path, "EncoderLayer", "hidden_states = hidden_states + update", "hidden_states = update")
+    report = command.CheckReport(check(file.rename(tmp_path / "my_transformer.py")))
+    assert f"```text\n{report!r}\n```" in (LESSONS_FOLDER / "docs" / "homework.md").read_text(encoding="utf-8")

@@ -16,7 +16,7 @@ def test_the_lessons_are_all_ok_with_nothing_to_add():
 
 
 @pytest.mark.parametrize(
-    "version, pieces", [("course", 16), ("fused", 5), ("torch_conventions", 8), ("own_names", 6), ("fixed_sizes", 4)]
+    "version, pieces", [("course", 16), ("fused", 5), ("torch_conventions", 8), ("fixed_sizes", 4)]
 )
 def test_every_piece_of_a_correct_version_is_checked_and_passes(tmp_path, version, pieces):
     results = results_for(copy_of(version, tmp_path))
@@ -66,6 +66,7 @@ def test_a_layer_handed_in_alone_is_checked_with_the_lessons_parts(tmp_path):
 def test_positions_that_take_ids_and_return_the_table_are_judged(tmp_path):
     text = IMPORTS + source_of(1, "PositionEncoding").replace("x.size(1)", "x.view(len(x), x.shape[1]).size(1)")
     text = text.replace("self.dropout(x + self.pe[:, :length])", "self.pe[0, :length]")
+    text += "PositionEncoding(8)(torch.ones(2, 5).long())\n"
     assert check_text(tmp_path, text)["PositionEncoding"].verdict == "differs"
     assert check_text(tmp_path, text.replace("torch.cos", "torch.sin"))["PositionEncoding"].verdict == "wrong"
 

@@ -24,7 +24,7 @@ def test_the_exercises_start_red_and_turn_green_lesson_by_lesson(tmp_path):
         assert pieces_with(results, "ok") == written
         assert pieces_with(results, "unwritten") == list(TAUGHT)[len(written) :]
         if module:
-            (tmp_path / f"{module}.py").write_text(lesson(done + 1), encoding="utf-8")
+            (tmp_path / f"{module}.py").write_text(lesson(done + 1).split("\nif __name__")[0], encoding="utf-8")
 
 
 def test_a_later_piece_turns_green_before_the_ones_that_it_is_built_on(tmp_path):

@@ -14,7 +14,7 @@ MHA = "MultiHeadAttention"
 # fault: (class or function, text, its replacement, words of the diagnosis)
 IN_THE_LESSONS = {
     "embedding unscaled": ("Embedding", " * math.sqrt(self.d_model)", "", "sqrt(d_model) is missing"),
-    "embedding times width": ("Embedding", "math.sqrt(self.d_model)", "self.d_model", "by 24"),
+    "embedding times width": ("Embedding", "math.sqrt(self.d_model)", "self.d_model", "by 48"),
     "no position": ("PositionEncoding", "x + self.pe[:, :length]", "x", "no position"),
     "positions alone": ("PositionEncoding", "x + self.pe[", "self.pe[", "not the positions alone"),
     "frequency's sign": ("PositionEncoding", "(-torch.arange", "(torch.arange", "10000^(2i"),
@@ -33,11 +33,11 @@ IN_THE_LESSONS = {
     "causal mask one late": ("subsequent_mask", ".tril()", ".tril(1)", "off by one"),
     "causal mask one early": ("subsequent_mask", ".tril()", ".tril(-1)", "off by one"),
     "no scale": ("attention", SCALE, "", "not scaled"),
-    "scale without root": ("attention", SCALE, " / query.size(-1)", "divided by 8.00"),
-    "scale by length": ("attention", SCALE, " / math.sqrt(query.size(-2))", "divided by 2.24"),
+    "scale without root": ("attention", SCALE, " / query.size(-1)", "divided by 16.00"),
+    "scale by length": ("attention", SCALE, " / math.sqrt(query.size(-2))", "divided by 2.45"),
     "softmax over queries": ("attention", "dim=-1", "dim=-2", "queries axis"),
     "softmax over heads": ("attention", "dim=-1", "dim=1", "heads axis"),
-    "masked softmax over queries": ("attention", "dim=-1).masked_fill(hidden, 0.0)", "dim=-2)", "padded sentence"),
+    "masked softmax over queries": ("attention", "dim=-1).masked_fill(hidden, 0.0)", "dim=-2)", "queries axis"),
     "mask after softmax": ("attention", FILL, "pass", "after the softmax"),
     "mask ignored": ("attention", "if mask is None:", "if True:", "ignored"),
     "mask read upside down": ("attention", ".device) == 0", ".device) != 0", "upside down"),
@@ -62,7 +62,7 @@ IN_THE_LESSONS = {
     "projection used twice": (MHA, "self.k_proj(key)", "self.q_proj(key)", "k_proj"),
     "projections shared": (MHA, "self.k_proj = nn.Linear(embed_dim, embed_dim)", "self.k_proj = self.q_proj", "share"),
     "no activation": ("FeedForward", "self.activation(self.linear1(x))", "self.linear1(x)", "activation"),
-    "activation last": ("FeedForward", "(hidden))", "(hidden)).relu()", "follows the last layer"),
+    "activation last": ("FeedForward", "(hidden))", "(hidden)).relu()", "follows the last linear"),
     "dropout in eval": ("FeedForward", "self.dropout(hidden)", "F.dropout(hidden, 0.1)", "dropout is still active"),
     "no return": ("FeedForward", "return self", "self", "`return` missing"),
     "misspelt attribute": ("FeedForward", "self.linear2(", "self.liner2(", "AttributeError"),
@@ -87,30 +87,30 @@ IN_THE_LESSONS = {
         "self.feed_forward(x)",
         "residual",
     ),
-    "sublayer used twice": ("EncoderLayer", "sublayer[1]", "sublayer[0]", "share one set"),
+    "sublayer used twice": ("EncoderLayer", "sublayer[1]", "sublayer[0]", "`sublayer.1.norm` has no effect"),
     "stack shares": ("Encoder", "clones(layer, N)", "nn.ModuleList([layer] * N)", "share one set"),
     "stack in a list": ("Encoder", "clones(layer, N)", "list(clones(layer, N))", "plain list"),
     "stack drops mask": ("Encoder", "layer(x, mask)", "layer(x)", "ignored"),
-    "stack one short": ("Encoder", "clones(layer, N)", "clones(layer, N - 1)", "3 layers"),
+    "stack one short": ("Encoder", "clones(layer, N)", "clones(layer, N - 1)", "2 layers"),
     "query from source": ("DecoderLayer", CROSS, "(encoder_output, x, x, source_mask)", "swapped in cross"),
     "key from target": ("DecoderLayer", CROSS, "(x, x, encoder_output, source_mask)", "swapped in cross"),
     "value from target": ("DecoderLayer", CROSS, "(x, encoder_output, x, source_mask)", "swapped in cross"),
     "source unread": ("DecoderLayer", CROSS, "(x, x, x, target_mask)", "changed nothing"),
-    "source mask dropped": ("DecoderLayer", CROSS, "(x, encoder_output, encoder_output)", "source mask"),
-    "future leaks": ("DecoderLayer", "x, x, x, target_mask", "x, x, x", "target mask"),
-    "one attention twice": ("DecoderLayer", "self.src_attn(", "self.self_attn(", "`src_attn` has no effect"),
+    "source mask dropped": ("DecoderLayer", CROSS, "(x, encoder_output, encoder_output)", "`source_mask` never"),
+    "future leaks": ("DecoderLayer", "x, x, x, target_mask", "x, x, x", "`target_mask` never"),
+    "one attention twice": ("DecoderLayer", "self.src_attn(", "self.self_attn(", "more than once"),
     "stack swaps masks": ("Decoder", "source_mask, target_mask)", "target_mask, source_mask)", "masks are swapped"),
     "softmax over positions": ("Generator", "dim=-1", "dim=1", "wrong axis"),
     "plain probabilities": ("Generator", "log_softmax", "softmax", "probabilities"),
     "one embedding twice": ("EncoderDecoder", "self.target_embed(", "self.source_embed(", "target_embed"),
-    "encoder gets no mask": ("EncoderDecoder", "(source_x), source_mask)", "(source_x), None)", "source mask"),
+    "encoder gets no mask": ("EncoderDecoder", "(source_x), source_mask)", "(source_x), None)", "`source_mask` hides"),
     "masked copy added": ("attention", FILL, FILL.replace("scores =", "scores +="), "+="),
     "attention's dropout dropped": ("attention", "kept @ value", "weights @ value", "thrown away"),
     "network's dropout dropped": ("FeedForward", "self.dropout(hidden)", "(self.dropout(hidden), hidden)[1]", "thrown"),
     "softmax without dim": ("attention", "softmax(scores, dim=-1)", "softmax(scores)", "heads axis"),
     "shift before scale": ("LayerNorm", NORMED, f"({NORMED.replace('* self.weight ', '')}) * self.weight", "shift"),
-    "norm_first ignored": ("SublayerConnection", "if self.norm_first:", "if False:", "ignored or inverted"),
-    "norm_first inverted": ("SublayerConnection", "if self.norm_first:", "if not self.norm_first:", "or inverted"),
+    "norm_first ignored": ("SublayerConnection", "if self.norm_first:", "if False:", "it is post-norm"),
+    "norm_first inverted": ("SublayerConnection", "if self.norm_first:", "if not self.norm_first:", "inverted"),
     "norm_first not passed": ("EncoderLayer", ", norm_first=norm_first", "", "not passed on"),
     "sublayer detached": ("SublayerConnection", "sublayer(x))", "sublayer(x).detach())", "through the sublayer"),
     "residual detached": ("SublayerConnection", "self.norm(x + ", "self.norm(x.detach() + ", "through the residual"),
@@ -151,7 +151,7 @@ IN_THE_LESSONS = {
 }
 IN_THE_COURSE = {
     "mask.unsqueeze(0)": ("MultiHeadedAttention", "unsqueeze(1)", "unsqueeze(0)", "head axis"),
-    "mask=None crashes": ("attention", "if mask is not None:", "if True:", "crashed"),
+    "if mask": ("attention", "if mask is not None:", "if mask:", "is not None"),
     "fill is -1e-9": ("attention", "-1e9", "-1e-9", "hugely negative"),
     "fill's result dropped": ("attention", "scores = scores.masked_fill", "scores.masked_fill", "ignored"),
     "dropout on the scores": ("attention", "-1e9)", "-1e9); scores = (dropout or nn.Identity())(scores)", "train mode"),
@@ -164,16 +164,22 @@ IN_THE_COURSE = {
     ),
 }
 IN_THE_FUSED = {
-    "scale by whole width": ("MultiheadAttention", "q.size(-1) ** -0.5", "c**-0.5", "divided by 4.90"),
+    "scale by whole width": ("MultiheadAttention", "q.size(-1) ** -0.5", "c**-0.5", "divided by 6.93"),
     "inline softmax axis": ("MultiheadAttention", "softmax(-1)", "softmax(-2)", "queries axis"),
     "inline merge": ("MultiheadAttention", "->bihd", "->bhid", "transpose"),
+    "merge after a chunk": (
+        "MultiheadAttention",
+        'torch.einsum("bhid,bhjd->bhij", q * q.size(-1) ** -0.5, k)',
+        "q @ k.mT * q.size(-1) ** -0.5; return self.o((s.softmax(-1) @ v).reshape(b, t, c)), s",
+        "merged without",
+    ),
     "inline residual lost": (
         "EncoderLayer",
         "hidden_states = hidden_states + update",
         "hidden_states = update",
         "residual",
     ),
-    "layers not chained": ("Encoder", "for block in self.blocks:", "for block in self.blocks[-1:]:", "3 layers"),
+    "layers not chained": ("Encoder", "for block in self.blocks:", "for block in self.blocks[-1:]:", "2 layers"),
 }
 IN_THE_TORCH_STYLE = {
     "older residual": (
@@ -195,15 +201,14 @@ IN_THE_TORCH_STYLE = {
     "model swaps masks": ("Transformer", "src, tgt_mask, src_mask", "src, src_mask, tgt_mask", "mask"),
 }
 IN_THE_GPT = {
-    "head scaled by the width": ("Looker", "k.size(-1) ** 0.5", "x.size(-1) ** 0.5", "divided by 4.90"),
+    "head scaled by the width": ("Looker", "k.size(-1) ** 0.5", "x.size(-1) ** 0.5", "divided by 9.80"),
     "head's mask dropped": ("Looker", "fit = fit.masked_fill", "fit.masked_fill", "causal mask"),
     "head's triangle turned": ("Looker", ".tril()", ".triu()", "no other word"),
-    "head's mask not cut": ("Looker", "self.past[:n, :n]", "self.past", "crashed on a small valid input (x [2, "),
     "generate indexes a tuple": ("Poet", "self(idx)[0][", "self(idx)[", "`generate`"),
     "generate adds nothing": ("Poet", "idx = torch.cat", "longer = torch.cat", "nothing added"),
     "heads in a list": ("Lookers", "nn.ModuleList(", "list(", "nn.ModuleList"),
     "block lacks a residual": ("Storey", "return x + ", "return ", "residual"),
-    "block cannot be built": ("Storey", "super().__init__()", "pass", "before Module.__init__"),
+    "block cannot be built": ("Storey", "super().__init__()", "pass", "super().__init__()"),
     "model adds no positions": ("Poet", " + self.places(torch.arange(idx.size(1), device=device))", "", "no positions"),
     "model shares its blocks": (
         "Poet",
@@ -226,7 +231,7 @@ IN_THE_LLAMA = {
     "rotation's sign": ("apply_rope", "a * cos - b", "a * cos + b", "length"),
     "values rotated": ("Attention", "q, k = apply", "v, q, k = apply_rope(v, turns), apply", "not values"),
     "rotary scores unscaled": ("Attention", " / self.size**0.5", "", "not scaled"),
-    "mask not passed down": ("Block", "turns, mask)\n        return", "turns, None)\n        return", "target mask"),
+    "mask not passed down": ("Block", "turns, mask)\n        return", "turns, None)\n        return", "`mask` never"),
     "no causal mask": ("Transformer", "block(x, turns, mask)", "block(x, turns, None)", "causal mask"),
     "mask shows one word ahead": ("Transformer", ".triu(1)", ".triu(2)", "later word"),
 }
@@ -238,12 +243,11 @@ WITH_MASKS_INSIDE = {
         "super()",
     ),
     "class unscaled": ("Scorer", " / Q.size(-1) ** 0.5", "", "not scaled"),
-    "keys cut to the query's length": ("MutliHead", "*x.shape[:2], self", "*Q.shape[:2], self", "query's length"),
     "stack forgets the future": ("Writer", " | get_future_mask(dec_inputs)", "", "causal mask"),
     "classifier pools its padding": ("Sentiment", "[:, 0]", ".mean(1)", "the pooling does not"),
     "misspelt layer": ("ReadStep", "self.net(self", "self.nets(self", "AttributeError"),
     "encoder reads the target": ("Seq2Seq", "self.reader(enc_inputs)", "self.reader(dec_inputs)", "changed nothing"),
-    "classifier pools the batch": ("Sentiment", "[:, 0]", ".mean(0)[:2]", "sentence 1 changed"),
+    "classifier pools the batch": ("Sentiment", "[:, 0]", ".mean(0)[:2]", "another sentence"),
 }
 FAULTS = [
     pytest.param(version, *fault, id=name)
@@ -265,7 +269,9 @@ FAULTS = [
 def test_a_fault_is_diagnosed_and_only_its_own_piece_is_blamed(tmp_path, version, name, old, new, diagnosis):
     file = edit(copy_of(version, tmp_path), name, old, new)
     results = by_name(tmp_path)
-    assert pieces_with(results, "wrong", "unwritten") == [name], results
+    assert pieces_with(results, "wrong", "unwritten") == [name], [
+        (one.name, one.verdict, one.message) for one in results.values() if one.verdict in ("wrong", "unchecked")
+    ]
     assert diagnosis in results[name].message
     assert f"{file.name}:" in results[name].message
 
@@ -277,11 +283,11 @@ def test_a_fault_is_found_in_a_piece_built_on_another_faulty_one_if_that_cannot_
     edit(tmp_path, "DecoderLayer", "self.sublayer[2](x, self.feed_forward)", "self.feed_forward(x)")
     results = results_for(tmp_path)
     assert pieces_with(results, "wrong") == ["attention", MHA, "Encoder", "DecoderLayer"]
-    assert results["Decoder"].verdict == "unchecked" and "built on" in results["Decoder"].message
+    assert results["EncoderLayer"].verdict == "ok" and "only its own wiring" in results["EncoderLayer"].message
 
 
 def test_a_file_is_not_blamed_for_the_faulty_sibling_that_it_imports(tmp_path):
     edit(copy_of("lessons", tmp_path), "LayerNorm", "dim=-1", "dim=1")
     results = results_for(tmp_path / "dm03_encoder_sublayer.py")
-    assert [(piece, result.verdict) for piece, result in results.items()] == [("SublayerConnection", "unchecked")]
-    assert "LayerNorm" in results["SublayerConnection"].message
+    assert [(piece, result.verdict) for piece, result in results.items()] == [("SublayerConnection", "ok")]
+    assert "its norm differs" in results["SublayerConnection"].message

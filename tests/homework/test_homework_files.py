@@ -6,6 +6,7 @@ import sys
 import pytest
 from homework_samples import IMPORTS, check_text, pieces_with, results_for, source_of
 
+import dm_labs
 from dm_labs.homework.checking.checker import check
 from dm_labs.homework.running import sources
 from dm_labs.system.errors import LabError
@@ -64,9 +65,12 @@ def test_a_syntax_error_fails_its_file_and_costs_only_the_statement_that_holds_i
     (tmp_path / "user.py").write_text(f"{IMPORTS}from hw import *\n{source_of(3, 'SublayerConnection')}")
     (tmp_path / "z.py").write_text("x = = 1")
     results = results_for(tmp_path)
-    assert pieces_with(results, "unchecked") == ["LayerNorm"] and "SyntaxError" in results["LayerNorm"].message
+    assert pieces_with(results, "unchecked") == ["LayerNorm", "SublayerConnection"]
+    assert (
+        "SyntaxError" in results["LayerNorm"].message and "needs `LayerNorm`" in results["SublayerConnection"].message
+    )
     assert pieces_with(results, "wrong") == ["hw.py", "z.py"]
-    assert pieces_with(results, "ok") == ["clones", "SublayerConnection"]
+    assert pieces_with(results, "ok") == ["clones"]
 
 
 @pytest.mark.parametrize(
@@ -154,7 +158,7 @@ def test_subfolders_are_read_when_the_folder_defines_nothing(tmp_path, init, mod
     }
     write(tmp_path / top, files)
     found = [(result.file, result.verdict) for result in check(tmp_path)]
-    assert found == [(f"{top}net/parts/norm.py", "wrong"), (f"{top}net/blocks/sub.py", "unchecked")]
+    assert found == [(f"{top}net/parts/norm.py", "wrong"), (f"{top}net/blocks/sub.py", "ok")]
     assert "net" not in sys.modules
 
 
@@ -163,7 +167,7 @@ def test_an_import_is_followed_into_a_subfolder(tmp_path):
     write(tmp_path, {"hw.py": sublayer, "parts/norm.py": IMPORTS + NORM.replace("dim=-1", "dim=0")})
     assert [(result.where, result.verdict) for result in check(tmp_path)] == [
         ("parts/norm.py:4", "wrong"),
-        ("hw.py:5", "unchecked"),
+        ("hw.py:5", "ok"),
     ]
 
 
@@ -209,3 +213,17 @@ def test_a_gbk_file_is_checked_without_chardet(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "chardet", None)
     (tmp_path / "a.py").write_bytes(f"{IMPORTS}title = '正常化'  # 注意力\n{NORM}".encode("gbk"))
     assert sources.read_chunks(tmp_path / "a.py", "a.py")[0].parse()[1] == []
+
+
+@pytest.mark.parametrize("path", ["../data/axis.txt", "data/axis.txt"])
+def test_code_in_a_subfolder_finds_its_data(tmp_path, monkeypatch, path):
+    norm = f"{IMPORTS}axis = int(open({path!r}).read())\n{NORM.replace('dim=-1', 'dim=axis')}"
+    write(tmp_path, {"src/hw.py": norm, "data/axis.txt": "-1"})
+    monkeypatch.chdir(tmp_path)
+    assert [result.verdict for result in check(tmp_path)] == ["ok"]
+
+
+@pytest.mark.parametrize("line", ["torch.set_grad_enabled(False)", "torch.set_default_dtype(torch.bfloat16)"])
+def test_a_script_that_changes_torchs_settings_is_judged_as_any_other(tmp_path, line):
+    (tmp_path / "hw.py").write_text(f"{IMPORTS}{line}\n{NORM}LayerNorm(8)(torch.ones(2, 4, 8))\n")
+    assert [result.verdict for result in dm_labs.check(tmp_path)] == ["ok"]

@@ -23,7 +23,7 @@ def test_a_class_from_a_cell_is_judged_and_shown_as_the_command_prints_it():
     cell = run_cell(IMPORTS + source_of(2, "LayerNorm").replace("dim=-1", "dim=1"), "<cell-1>")
     results = dm_labs.check(cell["LayerNorm"])
     assert [(result.name, result.verdict, result.line) for result in results] == [("LayerNorm", "wrong", 4)]
-    assert repr(results).startswith("wrong      LayerNorm  <cell-1>:4: changing one word")
+    assert repr(results).startswith("wrong      LayerNorm  <cell-1>:17: changing one word")
 
 
 def test_a_model_is_tested_as_it_was_wired_and_is_left_as_it_was():
@@ -51,3 +51,19 @@ def test_a_cells_variables_are_put_back_and_the_faulty_part_alone_is_blamed():
 def test_anything_else_is_the_users_mistake(thing):
     with pytest.raises(dm_labs.LabError, match="check takes a path"):
         dm_labs.check(thing)
+
+
+def test_a_model_is_judged_on_the_inputs_that_it_is_given():
+    cell = run_cell((CORRECT / "own_names.py").read_text(), "<cell-3>")
+    network = cell["FeedForward"](20, 12)
+    x = torch.randn(2, 5, 12)
+    before = x.clone()
+    assert [result.verdict for result in dm_labs.check(network, x)] == ["ok"] and torch.equal(x, before)
+    (crashed,) = dm_labs.check(network, torch.randn(2, 5, 7))
+    assert crashed.verdict == "wrong" and "your own call" in crashed.message
+
+
+@pytest.mark.parametrize("thing", ["hw.py", nn.Linear])
+def test_inputs_go_only_with_a_model_or_a_function(thing):
+    with pytest.raises(dm_labs.LabError, match="inputs go with"):
+        dm_labs.check(thing, torch.ones(2))

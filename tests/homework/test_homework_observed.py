@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from homework_samples import IMPORTS, by_name, copy_of, edit, pieces_with, results_for, source_of
 
+from dm_labs.homework.pieces import LESSONS_FOLDER
+
 SCRIPTS = Path(__file__).parent / "scripts"
 LAYER = "nn.TransformerEncoderLayer(d_model, heads, 32, batch_first=True)"
 
@@ -42,7 +44,7 @@ ON_SCORES = source_of(2, "attention").replace("weights = F.softmax(scores, dim=-
 CASES = {
     "a classifier": (classifier(), "ok", ""),
     "a classifier named GPT": (classifier("ReviewGPT"), "ok", ""),
-    "no padding mask": (classifier(mask=""), "differs", "can change answers: padding changes"),
+    "no padding mask": (classifier(mask=""), "differs", "cannot hide padding"),
     "no positions": (classifier(positions=""), "wrong", "no positions"),
     "an ablation": (classifier("ReviewsNoPos", positions=""), "differs", "on purpose"),
     "positions of the batch": (
@@ -52,18 +54,18 @@ CASES = {
     ),
     "pictures": (PICTURES, "ok", ""),
     "pictures, mixed": (PICTURES.replace(", batch_first=True", ""), "wrong", "batch_first"),
-    "pictures that cannot be guessed": (ODD_PICTURES, "unchecked", "could not be run"),
+    "pictures of five colours": (ODD_PICTURES, "ok", ""),
     "those pictures, from the script": (ODD_PICTURES + DEMO, "ok", ""),
     "those pictures, mixed": (ODD_PICTURES.replace(", batch_first=True", "") + DEMO, "wrong", "batch_first"),
     "a series": (SERIES, "ok", ""),
     "silu with no gate": (module("FeedForward", NETWORK, "return self.net(x)", "d"), "ok", ""),
-    "a config that cannot be guessed": (BY_CONFIG, "unchecked", "cannot tell what to give it"),
+    "a config that cannot be guessed": (BY_CONFIG, "unchecked", "piece = FeedForward(options=...)"),
     "that config, from the script": (
         BY_CONFIG + "FeedForward(type('C', (), dict(sizes=type('S', (), dict(inner=16)))))",
         "ok",
         "",
     ),
-    "a pair as input": (PAIR, "unchecked", "could not be run"),
+    "a pair as input": (PAIR, "unchecked", "the checker chose"),
     "dropout on the scores": (
         ON_SCORES.replace("WEIGHTS", "weights = (dropout(scores) if dropout else scores).softmax(-1); dropout = None"),
         "wrong",
@@ -97,7 +99,7 @@ def test_a_leak_is_not_hidden_by_an_attention_that_could_not_be_judged(tmp_path)
     )
     edit(tmp_path, "Attention", "        q, k = apply", "        mask = None\n        q, k = apply")
     results = by_name(tmp_path)
-    assert results["Block"].verdict != "ok" != results["Transformer"].verdict and pieces_with(results, "wrong")
+    assert pieces_with(results, "wrong") == ["Block"] and "only its own wiring" in results["Transformer"].message
 
 
 @pytest.mark.parametrize(
@@ -183,3 +185,124 @@ def test_an_unusual_piece_is_neither_blamed_nor_passed_unseen(tmp_path, text, ve
     (tmp_path / "hw.py").write_text(IMPORTS + text)
     (result,) = by_name(tmp_path).values()
     assert result.verdict == verdict and said in result.message
+
+
+def test_names_that_tell_nothing_are_unchecked_until_the_student_adds_a_call(tmp_path):
+    file = copy_of("own_names", tmp_path) / "own_names.py"
+    results = by_name(tmp_path)
+    assert pieces_with(results, "unchecked", "wrong") == ["MultiHeadAttention", "FeedForward"]
+    assert (
+        "\n    piece = FeedForward(zhongjian=48, weidu=80)\n    piece(shuru=torch.randn("
+        in results["FeedForward"].message
+    )
+    calls = "x = torch.randn(2, 5, 12)\nFeedForward(20, 12)(x)\nMultiHeadAttention(4, 12)(x, x, x)\n"
+    file.write_text(file.read_text() + calls)
+    assert not pieces_with(by_name(tmp_path), "unchecked", "wrong")
+
+
+@pytest.mark.parametrize(
+    "version, name, old, new, call",
+    [
+        ("gpt", "Looker", "self.past[:n, :n]", "self.past", "Looker(8)(torch.randn(2, 5, 96))"),
+        (
+            "masks_inside",
+            "MutliHead",
+            "*x.shape[:2], self",
+            "*Q.shape[:2], self",
+            "q, k = torch.randn(2, 3, 8), torch.randn(2, 5, 8)\n"
+            "MutliHead({'heads': 2, 'd_model': 8})(q, k, k, torch.zeros(2, 3, 5).bool())",
+        ),
+    ],
+)
+def test_a_crash_is_unchecked_on_our_input_and_wrong_on_the_students(tmp_path, version, name, old, new, call):
+    file = edit(copy_of(version, tmp_path), name, old, new)
+    file.write_text(file.read_text().replace('len(set(open("poems.txt").read()))', "40"))
+    results = by_name(tmp_path)
+    assert results[name].verdict == "unchecked" and not pieces_with(results, "wrong")
+    file.write_text(f"{file.read_text()}{call}\n")
+    results = by_name(tmp_path)
+    assert pieces_with(results, "wrong") == [name] and "your own call" in results[name].message
+
+
+def test_a_crash_in_a_demo_is_not_blamed_on_the_part_that_was_handed_bad_arguments(tmp_path):
+    copy_of("lessons", tmp_path, demos=True)
+    edit(tmp_path, "DecoderLayer", "(x, encoder_output, encoder_output, source_mask)", "(x, x, x, source_mask)")
+    assert pieces_with(results_for(tmp_path), "wrong", "unchecked") == ["DecoderLayer"]
+
+
+def test_a_demo_that_lacks_what_an_earlier_line_failed_to_set_proves_nothing(tmp_path):
+    demo = "width = 3\nwidth = int(open('absent.txt').read())\nLayerNorm(8)(torch.ones(2, 4, width))\n"
+    (tmp_path / "hw.py").write_text(IMPORTS + source_of(2, "LayerNorm") + demo)
+    assert not pieces_with(results_for(tmp_path), "wrong")
+
+
+@pytest.mark.parametrize("error", ["RuntimeError", "TypeError", "AttributeError", "ValueError"])
+def test_the_text_of_an_error_decides_nothing(tmp_path, error):
+    text = "missing 1 required positional argument; name 'x' is not defined; module 'torch' has no attribute"
+    body = f"return x + fail({error}({text!r}))"
+    helper = "def fail(error):\n    return (_ for _ in ()).throw(error)\n"
+    (tmp_path / "hw.py").write_text(IMPORTS + helper + module("LayerNorm", "pass", body, "features"))
+    assert results_for(tmp_path)["LayerNorm"].verdict == "unchecked"
+
+
+def test_the_layers_above_a_crashing_attention_are_judged_by_their_wiring(tmp_path):
+    edit(copy_of("lessons", tmp_path), "MultiHeadAttention", "self.out_proj(", "self.out_prog(")
+    edit(tmp_path, "DecoderLayer", "self.sublayer[2](x, self.feed_forward)", "self.feed_forward(x)")
+    results = results_for(tmp_path)
+    assert pieces_with(results, "wrong") == ["MultiHeadAttention", "DecoderLayer"]
+    assert "residual" in results["DecoderLayer"].message and not pieces_with(results, "unchecked")
+
+
+def test_no_class_of_ours_stands_in_for_an_import_that_failed(tmp_path):
+    imports = "from models.layers import LayerNorm\n"
+    (tmp_path / "hw.py").write_text(IMPORTS + imports + source_of(3, "SublayerConnection"))
+    result = results_for(tmp_path)["SublayerConnection"]
+    assert result.verdict == "unchecked" and "No module named 'models'" in result.message
+
+
+def test_a_classifier_of_one_attention_is_a_model_and_gets_ids(tmp_path):
+    built = "self.word, self.place = nn.Embedding(vocab, d_model), nn.Embedding(64, d_model); "
+    built += "self.look, self.out = nn.MultiheadAttention(d_model, heads, batch_first=True), nn.Linear(d_model, 2)"
+    body = "x = self.word(x) + self.place(torch.arange(x.size(1))); return self.out(self.look(x, x, x)[0].mean(1))"
+    (tmp_path / "hw.py").write_text(IMPORTS + module("Reviews", built, body, "vocab, d_model, heads"))
+    result = by_name(tmp_path)["Reviews"]
+    assert (result.piece, result.verdict) == ("Encoder", "differs")
+
+
+@pytest.mark.parametrize("interleaved, said", [("True", "pairs neighbours"), ("False", "pairs the two halves")])
+def test_rotary_positions_say_which_features_they_pair(tmp_path, interleaved, said):
+    project = (LESSONS_FOLDER / "dm_projects" / "p5_llama.py").read_text(encoding="utf-8")
+    text = project[project.index("class RotaryPositions") : project.index("class GroupedQueryAttention")]
+    (tmp_path / "hw.py").write_text(IMPORTS + text.replace("bool = False", f"bool = {interleaved}"), encoding="utf-8")
+    result = results_for(tmp_path)["RotaryPositions"]
+    assert result.verdict == "ok" and said in result.message
+
+
+@pytest.mark.parametrize("learnt", [False, True])
+def test_positions_taken_from_the_batch_index_are_blamed_on_the_piece_that_adds_them(tmp_path, learnt):
+    edit(copy_of("lessons", tmp_path), "PositionEncoding", "self.pe[:, :length]", "self.pe[0, : len(x), None]")
+    if learnt:
+        edit(
+            tmp_path,
+            "PositionEncoding",
+            'self.register_buffer("pe", pe.unsqueeze(0))',
+            "self.pe = nn.Parameter(pe[None])",
+        )
+    results = results_for(tmp_path)
+    assert pieces_with(results, "wrong") == ["PositionEncoding"] and "batch axis" in results["PositionEncoding"].message
+
+
+def test_a_method_that_decodes_without_the_causal_mask_is_wrong(tmp_path):
+    method = "    def write(self, tokens):\n        x = self.table(tokens)\n"
+    method += "        turns = torch.arange(x.size(1))[:, None] * self.speeds\n"
+    method += "        for block in self.blocks:\n            x = block(x, turns, None)\n        return x\n"
+    file = copy_of("llama", tmp_path) / "llama.py"
+    file.write_text(file.read_text() + method)
+    result = by_name(tmp_path)["Transformer"]
+    assert result.verdict == "wrong" and "`write` runs the decoder without" in result.message
+
+
+def test_a_piece_is_not_blamed_for_what_a_unit_test_did_to_its_object(tmp_path):
+    test = "norm = LayerNorm(8)\nnorm.eps = 100\nnorm(torch.ones(2, 4, 8))\n"
+    (tmp_path / "hw.py").write_text(IMPORTS + source_of(2, "LayerNorm") + test)
+    assert results_for(tmp_path)["LayerNorm"].verdict == "ok"

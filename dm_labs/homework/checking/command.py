@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import math
+import os
 from pathlib import Path
-from typing import Iterator, Sequence
+from typing import Any, Iterator, Sequence
 
 from dm_labs.homework.checking.runner import check_in_child
 from dm_labs.homework.findings import Finding
@@ -13,6 +14,7 @@ from dm_labs.homework.language import tr
 from dm_labs.homework.pieces import BY_NAME
 from dm_labs.homework.report import Report
 from dm_labs.homework.running.archives import unpacked
+from dm_labs.homework.running.script import require_torch
 from dm_labs.homework.running.sources import homework_files, unread_folders
 from dm_labs.system.console import answer, say, some
 from dm_labs.system.errors import LabError
@@ -43,6 +45,17 @@ class CheckReport(Report):
 def check_command(path: str, as_json: bool = False) -> int:
     """Check a student's file, folder or zip, print the results, and return the exit status."""
     return report(check_path(user_path(path)), as_json)
+
+
+def check_anything(subject: Any, inputs: Sequence[Any]) -> list[Finding]:
+    if inputs and isinstance(subject, (str, os.PathLike, type)):
+        raise LabError(tr("inputs go with a model or a function, as in check(model, source, target)"))
+    if isinstance(subject, (str, os.PathLike)):
+        return check_path(user_path(subject))
+    require_torch()
+    from dm_labs.homework.checking.live import check_object
+
+    return check_object(subject, inputs)
 
 
 def check_path(path: Path) -> list[Finding]:

@@ -13,6 +13,7 @@ import torch.nn as nn
 
 from dm_labs.homework.pieces import OTHER, Piece, piece_called, plain
 from dm_labs.homework.running.sources import Chunk
+from dm_labs.recording.places import Place
 
 
 @dataclass(eq=False)
@@ -51,12 +52,43 @@ class Definition:
         nodes = [self.node] if isinstance(self.node, ast.FunctionDef) else self.node.body
         return [node for node in nodes if isinstance(node, ast.FunctionDef)]
 
+    @cached_property
+    def nodes(self) -> list[ast.AST]:
+        return list(ast.walk(self.node))
+
+    @cached_property
+    def text(self) -> str:
+        return ast.get_source_segment(self.chunk.text, self.node) or ""
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether it, or a part, was written for an earlier class of the same name, as happens in a notebook."""
+        return any(other.name in user.outdated for user in self.within() for other in user.uses)
+
     def fields_read(self, variable: str) -> list[str]:
-        nodes = [node for node in ast.walk(self.node) if isinstance(node, ast.Attribute)]
+        nodes = [node for node in self.nodes if isinstance(node, ast.Attribute)]
         return [node.attr for node in nodes if getattr(node.value, "id", "") == variable]
+
+    def passes(self, variable: str, pattern: str) -> bool:
+        """Whether it hands that variable to a function whose name matches."""
+        for call in (node for node in self.nodes if isinstance(node, ast.Call)):
+            given = [getattr(one, "id", "") for one in [*call.args, *(keyword.value for keyword in call.keywords)]]
+            if variable in given and re.fullmatch(pattern, getattr(call.func, "attr", getattr(call.func, "id", ""))):
+                return True
+        return False
+
+    def calls_variable(self, variable: str) -> bool:
+        calls = [node for node in self.nodes if isinstance(node, ast.Call)]
+        return any(getattr(call.func, "id", "") == variable for call in calls)
 
     def holds(self, filename: str, line: int) -> bool:
         return filename == self.chunk.filename and self.node.lineno <= line <= (self.node.end_lineno or line)
+
+    def line_at(self, place: Place) -> int | None:
+        """Python's number for a recorded line, if it is one of its own. A cell's are recorded as shown."""
+        if place.file == f"<{self.chunk.label}>":
+            place = Place(self.chunk.filename, place.line - self.chunk.lines_above)
+        return place.line if self.holds(place.file, place.line) else None
 
     def within(self) -> list[Definition]:
         """Itself, all that it uses, and all that those use."""
@@ -68,7 +100,7 @@ class Definition:
     @cached_property
     def words(self) -> Counter[str]:
         """The names in its code, and the kinds of its nodes, such as For and MatMult."""
-        nodes = [node for node in ast.walk(self.node) if not is_switched_off(node)]
+        nodes = [node for node in self.nodes if not is_switched_off(node)]
         words = Counter(getattr(node, key, None) for node in nodes for key in ("id", "attr", "arg", "name"))
         return Counter({word: n for word, n in words.items() if word}) + Counter(type(node).__name__ for node in nodes)
 
@@ -82,6 +114,11 @@ class Definition:
         for function in self.functions:
             nodes = [node for statement in function.body for node in ast.walk(statement) if isinstance(node, ast.Name)]
             local = {node.arg for node in ast.walk(function) if isinstance(node, ast.arg)}
+            local |= {node.name for node in ast.walk(function) if isinstance(node, (ast.FunctionDef, ast.ClassDef))}
+            local |= {
+                node.asname or node.name.split(".")[0] for node in ast.walk(function) if isinstance(node, ast.alias)
+            }
+            local |= {node.name or "" for node in ast.walk(function) if isinstance(node, ast.ExceptHandler)}
             names |= {node.id for node in nodes} - local - {n.id for n in nodes if isinstance(n.ctx, ast.Store)}
         return names
 
@@ -97,7 +134,8 @@ class Definition:
 
 
 def said_by(definitions: list[Definition], pattern: str) -> int:
-    return sum(n for one in definitions for word, n in one.words.items() if re.fullmatch(pattern, word))
+    matches = re.compile(pattern).fullmatch
+    return sum(n for one in definitions for word, n in one.words.items() if matches(word))
 
 
 def is_switched_off(node: ast.AST) -> bool:

@@ -6,6 +6,7 @@ import __future__
 import ast
 import contextlib
 import importlib
+import os
 import re
 import sys
 import time
@@ -16,21 +17,23 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Callable, ContextManager, Iterator
 
-from dm_labs.homework.checking.calls import Calls, TrainingBegan, recording
+import torch
+
+from dm_labs.homework.checking.calls import EnoughSeen
+from dm_labs.homework.checking.crashes import text_of
 from dm_labs.homework.checking.definitions import Definition
-from dm_labs.homework.checking.results import is_plain_slip
+from dm_labs.homework.checking.submission import Submission
 from dm_labs.homework.findings import Finding, at, sentences
 from dm_labs.homework.language import tr
 from dm_labs.homework.pieces import LESSON_MODULES
 from dm_labs.homework.running.limits import Stopped
 from dm_labs.homework.running.notebooks import offer_ipythons_names
-from dm_labs.homework.running.sources import Chunk, Unreadable, label_of, pieces_named, read_chunks
+from dm_labs.homework.running.sources import SUFFIXES, Chunk, Unreadable, label_of, pieces_named, read_chunks
 
 # Called with a step's name and its kind ("import", "statement" or "piece"). It raises Stopped to cut the step short.
 Guard = Callable[[str, str], ContextManager[None]]
 
-MOST_SCRIPTS = 3
-DEMO_SECONDS = 4.0  # once demos have used this much processor time in all, top-level loops and calls are passed over
+DEMO_SECONDS = 12.0  # once demos have used this much processor time in all, top-level loops and calls are passed over
 
 
 def unguarded(step: str, kind: str) -> ContextManager[None]:
@@ -53,10 +56,11 @@ class Homework(MetaPathFinder, Loader):
         self.definitions: dict[tuple[Path, str], Definition] = {}
         self.parsed: dict[Path, list[tuple[Chunk, ast.Module]]] = {}
         self.troubles: dict[Path, list[Finding]] = {}
-        self.unbound: dict[str, str] = {}  # a name that a script might have had ("*": any) -> why it is missing here
+        self.submission = Submission([])
+        self.unbound = self.submission.unbound
+        self.disturbed: set[Path] = set()  # a statement failed or was passed over, so later ones may lack something
+        self.demo_errors: dict[Path, str] = {}  # how a file's `__main__` block failed
         self.demo_seconds = 0.0
-        self.calls: Calls = {}
-        self.scripts: list[Path] = []  # that may yet be run, to see what they give the pieces
 
     @contextlib.contextmanager
     def importable(self) -> Iterator[None]:
@@ -68,9 +72,13 @@ class Homework(MetaPathFinder, Loader):
         sys.path[:0] = map(str, self.search)
         importlib.invalidate_caches()
         sys.meta_path.insert(0, self)
+        current = os.getcwd()
         try:
+            if self.folder != self.root and self.reaches_upwards():
+                os.chdir(self.folder)
             yield
         finally:
+            os.chdir(current)
             sys.meta_path.remove(self)
             for name in sorted(sys.modules.keys() - loaded, reverse=True):  # a package after its modules
                 places = vars(sys.modules[name]).get("__path__", []) if hasattr(sys.modules[name], "__dict__") else []
@@ -79,6 +87,11 @@ class Homework(MetaPathFinder, Loader):
                     del sys.modules[name]
             sys.path[:] = path
             sys.modules.update(ours)
+
+    def reaches_upwards(self) -> bool:
+        """Whether its code names a path such as "../data", and so is meant to run in its own folder."""
+        files = [file for file in self.folder.iterdir() if file.suffix in SUFFIXES and file.is_file()]
+        return any(re.search(rb"[\"']\.\.[/\\]", file.read_bytes()) for file in files)
 
     def has(self, name: str) -> bool:
         # Compared by listing, because Windows would let `import encoder` find Encoder.py.
@@ -133,7 +146,13 @@ class Homework(MetaPathFinder, Loader):
                 self.unbound.setdefault("*", tr("the %run in {label} was passed over.", label=chunk.label))
             for statement in tree.body:
                 self.run_statement(statement, chunk, vars(module))
-        vars(module).update({name: one.value for (file, name), one in self.definitions.items() if file == path})
+        self.restore_definitions(path)
+
+    def restore_definitions(self, path: Path) -> None:
+        """A demo may have reused a class's name for an object."""
+        vars(self.modules[path]).update(
+            {name: one.value for (file, name), one in self.definitions.items() if file == path}
+        )
 
     def parse(self, path: Path) -> list[tuple[Chunk, ast.Module]]:
         """What is valid Python in each of a file's chunks. The rest goes into `troubles`."""
@@ -163,67 +182,69 @@ class Homework(MetaPathFinder, Loader):
         if all(other.name != trouble.name for other in troubles):
             troubles.append(trouble)
 
-    def run_statement(self, statement: ast.stmt, chunk: Chunk, namespace: dict[str, Any]) -> None:
+    def run_statement(self, statement: ast.stmt, chunk: Chunk, namespace: dict[str, Any]) -> BaseException | None:
+        """Return what cut it short."""
         where = chunk.where(statement.lineno)
         is_import = any(isinstance(node, (ast.Import, ast.ImportFrom)) for node in top_level_nodes(statement))
-        reason = tr(
-            "only the code at {where} sets it, and that was not run (it is a demo, or under `if __name__`).",
-            where=where,
+        is_demo = isinstance(statement, (ast.Expr, ast.For, ast.While))
+        error = (
+            EnoughSeen()
+            if is_demo and self.demo_seconds > DEMO_SECONDS
+            else self.execute(statement, chunk, namespace, is_import)
         )
-        if self.demo_seconds < DEMO_SECONDS or not isinstance(statement, (ast.Expr, ast.For, ast.While)):
-            if chunk.path.parent == self.folder:
-                self.point_at_sibling(statement)
-            started = time.process_time()
-            try:
-                flags = __future__.annotations.compiler_flag  # a file's own __future__ line reaches no other statement
-                code = compile(ast.Module([statement], []), chunk.filename, "exec", flags, dont_inherit=True)
-                with self.guard(where, "import" if is_import else "statement"):
-                    with contextlib.nullcontext() if is_import else recording(self.calls, self.chunks):
-                        exec(code, namespace)
-            except TrainingBegan:
-                pass
-            except Stopped as error:  # at whichever line the statement had come to
-                reason = sentences([at(where, error)])
-                self.note_failure(statement, chunk, error, reason)
-            except (Exception, SystemExit) as error:
-                reason = sentences([self.describe(error, where)])
-                self.note_failure(statement, chunk, error, reason)
-            if not is_import:
-                self.demo_seconds += time.process_time() - started
+        if error is None or isinstance(error, EnoughSeen):
+            reason = tr("only the code at {where} sets it, and that was not run to its end.", where=where)
+        else:  # a time limit comes at whichever line the statement has reached
+            reason = sentences([at(where, error) if isinstance(error, Stopped) else self.describe(error, where)])
+            self.note_failure(statement, chunk, error, reason)
+        if error is not None and not is_import:
+            if isinstance(error, Exception) and chunk.path not in self.disturbed and is_on_small_tensors(error):
+                self.submission.crashes[error] = where
+            self.submission.calls.forget(error)
+            self.disturbed.add(chunk.path)
         for node in top_level_nodes(statement):
             if isinstance(node, (ast.ClassDef, ast.FunctionDef)):
                 self.record(node, chunk, namespace)
             name = name_bound_by(node)
             if name and name != "*" and name not in namespace:
                 self.unbound.setdefault(name, reason)
+        return error
 
-    def run_scripts(self) -> None:
-        """Run each file that names a piece, with its `__main__` block, up to its first backward pass. Only once."""
-        names = "|".join(re.escape(one.name) for one in self.definitions.values() if one.piece.stage > 5)
-        scripts = self.scripts if names else []
-        self.scripts = []
-        troubles = {path: list(found) for path, found in self.troubles.items()}
-        chosen = [
-            path for path in scripts if any(re.search(rf"\b({names})\(", one.text) for one, _ in self.parse(path))
-        ]
-        for path in sorted(chosen, key=lambda path: not re.search("train|main|run", path.name))[:MOST_SCRIPTS]:
-            self.demo_seconds = 0.0
-            self.load(path)
-            for chunk, tree in self.parsed[path]:
-                for main in (one for one in tree.body if isinstance(one, ast.If) and "__main__" in ast.dump(one.test)):
-                    with contextlib.suppress(TrainingBegan, SystemExit), recording(self.calls, self.chunks):
-                        self.run_demo(main, chunk)
-        self.troubles = {path: troubles.get(path, []) if path in chosen else one for path, one in self.troubles.items()}
-
-    def run_demo(self, main: ast.If, chunk: Chunk) -> Exception | None:
-        """Run a file's `if __name__ == "__main__":` block, and return its error. Being slow is none."""
-        code = compile(ast.Module(main.body, []), chunk.filename, "exec", dont_inherit=True)
+    def execute(
+        self, statement: ast.stmt, chunk: Chunk, namespace: dict[str, Any], is_import: bool
+    ) -> BaseException | None:
+        if chunk.path.parent == self.folder:
+            self.point_at_sibling(statement)
+        started = time.process_time()
         try:
-            with contextlib.suppress(Stopped), self.guard(chunk.where(main.lineno), "import"):
-                exec(code, vars(self.modules[chunk.path]))
-        except Exception as error:
+            flags = __future__.annotations.compiler_flag  # a file's own __future__ line reaches no other statement
+            code = compile(ast.Module([statement], []), chunk.filename, "exec", flags, dont_inherit=True)
+            with self.guard(chunk.where(statement.lineno), "import" if is_import else "statement"):
+                with (
+                    contextlib.nullcontext() if is_import else self.submission.calls.recording(self.chunks, stops=True)
+                ):
+                    exec(code, namespace)
+        except (Exception, SystemExit, Stopped, EnoughSeen) as error:
             return error
+        finally:
+            self.demo_seconds += 0 if is_import else time.process_time() - started
         return None
+
+    def run_script(self, path: Path) -> None:
+        """Run a file with its `__main__` block, to see the calls that it makes. What it lacks here is no finding."""
+        troubles = {one: list(found) for one, found in self.troubles.items()}
+        self.load(path)
+        for chunk, tree in self.parsed[path]:
+            for main in (one for one in tree.body if isinstance(one, ast.If) and "__main__" in ast.dump(one.test)):
+                for statement in main.body:
+                    error = self.run_statement(statement, chunk, vars(self.modules[path]))
+                    if isinstance(error, Exception):
+                        self.demo_errors[path] = self.describe(error, chunk.label)
+                    if error and not isinstance(error, ImportError):
+                        break
+        self.restore_definitions(path)
+        syntax = {one: [trouble for trouble in found if trouble.failed] for one, found in self.troubles.items()}
+        self.troubles = {**syntax, **troubles}
 
     def note_failure(self, statement: ast.stmt, chunk: Chunk, error: BaseException, reason: str) -> None:
         if isinstance(statement, ast.ImportFrom) and statement.names[0].name == "*":
@@ -231,19 +252,15 @@ class Homework(MetaPathFinder, Loader):
         line = statement.lineno
         for name, piece in pieces_named(chunk.text.split("\n")[line - 1]).items():
             message = tr("could not be defined: {reason}", reason=reason)
-            verdict = "wrong" if is_plain_slip(error) and not self.excuse_for(error) else "unchecked"
-            self.note_trouble(chunk.path, chunk.result(piece.name, verdict, message, line, name))
+            needed = {"*", *(node.id for node in ast.walk(statement) if isinstance(node, ast.Name))}
+            is_undefined = isinstance(error, (NameError, AttributeError)) and not needed & self.unbound.keys()
+            self.note_trouble(
+                chunk.path, chunk.result(piece.name, "wrong" if is_undefined else "unchecked", message, line, name)
+            )
             return
         if not isinstance(error, (NotImplementedError, SystemExit)):  # a blank is reported with its own piece
             message = tr("{reason} The rest of the file was still run.", reason=reason)
             self.note_trouble(chunk.path, chunk.result(chunk.label, "unchecked", message, line))
-
-    def excuse_for(self, error: BaseException) -> str | None:
-        """For a NameError, why the student's own run might have had the name."""
-        for name in re.findall(r"^name '(\w+)'", str(error)) if type(error) is NameError else []:
-            reason = self.unbound.get(name) or self.unbound.get("*")
-            return reason and tr("it needs `{name}`, but {reason}", name=name, reason=reason)
-        return None
 
     def point_at_sibling(self, statement: ast.stmt) -> None:
         """`from .dm01 import x`, and PyCharm's `from day08.dm01 import x`, mean the file next door."""
@@ -264,16 +281,18 @@ class Homework(MetaPathFinder, Loader):
             self.definitions.pop((chunk.path, node.name), None)
             self.definitions[chunk.path, node.name] = Definition(value, node, chunk, namespace)
 
-    def frames(self, error: BaseException) -> list[tuple[Chunk, int]]:
-        """The student's own lines that an error passed through, the innermost last."""
-        steps = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-        return [(self.chunks[filename], line or 1) for filename, line in steps if filename in self.chunks]
-
     def describe(self, error: BaseException, where: str) -> str:
-        for chunk, line in self.frames(error)[-1:]:
-            where = chunk.where(line)
-        text = " ".join(str(error).split())[:200].rstrip(".")
-        return at(where, text if isinstance(error, Stopped) else f"{type(error).__name__}: {text}")
+        """With the last of the student's own lines that it passed through."""
+        for frame, line in traceback.walk_tb(error.__traceback__):
+            if frame.f_code.co_filename in self.chunks:
+                where = self.chunks[frame.f_code.co_filename].where(line or 1)
+        return at(where, text_of(error))
+
+
+def is_on_small_tensors(error: BaseException) -> bool:
+    """On large ones, the checker's own limit on memory may be the cause."""
+    values = [value for frame, _ in traceback.walk_tb(error.__traceback__) for value in frame.f_locals.values()]
+    return all(x.numel() < 2**24 for x in values if isinstance(x, torch.Tensor))
 
 
 def name_bound_by(node: ast.AST) -> str | None:

@@ -106,11 +106,15 @@ def class_kind(definition: Definition) -> str:
         return ""
     parts = parts_of(definition)
     kind = assembly_kind(definition, parts, named)
-    if definition.says(PICTURES, deep=True):  # a whole model for pictures is tested, but not how it cuts them up
+    is_attention = kind is None and named in ATTENTIONS and not definition.says("Conv[23]d")
+    if (
+        definition.says(PICTURES, deep=True) and not is_attention
+    ):  # a whole model for pictures is tested, but not how it cuts them up
         return "Encoder" if kind in ("Encoder", "") and parts & ASSEMBLIES else kind if kind in LAYERS else ""
     if kind is None and named in ASSEMBLIES and (definition.first_blank() or not parts or definition.name in BY_NAME):
         kind = named if definition.name in BY_NAME or not definition.says("Embedding") else ""
-    return element_kind(definition, parts, named) if kind is None else kind
+    kind = element_kind(definition, parts, named) if kind is None else kind
+    return kind or (named if named in LAYERS and not definition.says("Conv[123]d") else "")
 
 
 def assembly_kind(definition: Definition, parts: set[str], named: str) -> str | None:
@@ -125,7 +129,7 @@ def assembly_kind(definition: Definition, parts: set[str], named: str) -> str | 
         reads_two = False  # one attention reads one sequence, whatever else it is handed
     reads_two = reads_two or (not inputs and named in ("DecoderLayer", "Decoder", "EncoderDecoder"))
     embeds = "Embedding" in parts and named not in LAYERS
-    is_attention = re.search("atten|attn", name) and not re.search("block|layer", name)
+    is_attention = re.search("atten|attn", name) and not re.search("block|layer|coder$", name)
     has_network = parts & NETWORKS or (says(ACTIVATION) and says(LINEAR) > 1 and not is_attention)
     has_network = has_network or ("MultiHeadAttention" in parts and says(NORM) and not re.search("att|head|mha", name))
     attends = parts & ATTENTIONS or (says("(?i)softmax") and says(NORM) and says(PRODUCT))
@@ -134,7 +138,11 @@ def assembly_kind(definition: Definition, parts: set[str], named: str) -> str | 
     decodes = parts & {"Decoder", "DecoderLayer"}
     if "EncoderDecoder" in parts or (decodes and parts & {"Encoder", "EncoderLayer"} and "memory" not in inputs):
         return "EncoderDecoder"
-    if parts & (ASSEMBLIES - LAYERS) or (parts & LAYERS and repeats) or (attends and embeds and has_network):
+    if (
+        parts & (ASSEMBLIES - LAYERS)
+        or (parts & LAYERS and repeats)
+        or (attends and embeds and (has_network or says(LINEAR) and not is_attention))
+    ):
         if decodes or (reads_two and ("memory" in inputs or named == "Decoder")):
             return "EncoderDecoder" if "memory" not in inputs and "Encoder" in parts else "Decoder"
         writes = named in ("LanguageModel", "Decoder") or parts & {"CausalLayer", "LanguageModel"} or says("generate")
@@ -207,8 +215,9 @@ def function_kind(definition: Definition) -> str:
         pads = says("(?i).*pad.*") or (
             says("eq|ne|NotEq|Eq") and named != "subsequent_mask" and says("BitAnd|BitOr|Add")
         )
-        if says(CAUSAL) and (pads or "padding_mask" in built):
-            return ""  # both at once: the model that uses it is tested with it
+        if says(CAUSAL) and (pads or "padding_mask" in built):  # both at once: it is tested for its triangle
+            returned = [node.value for node in ast.walk(definition.node) if isinstance(node, ast.Return)]
+            return "" if any(isinstance(one, ast.Tuple) for one in returned) else "subsequent_mask"
         if says("tri[lu]_?") or named == "subsequent_mask":
             return "subsequent_mask"
         return "padding_mask" if named == "padding_mask" or "pad" in name else ""

@@ -1,23 +1,21 @@
 """Work out what each parameter of a student's function is for.
 
-A name is only a hint for how to call the code, never a ground for a verdict. Where the names say
-nothing, every order is offered, the lessons' first.
+A name is only a hint for how to call the code. Where the names say nothing, the lessons' order is taken.
 """
 
 from __future__ import annotations
 
 import functools
 import inspect
-import itertools
 import re
 from typing import Any, Callable, Container, Mapping, NamedTuple, Sequence
 
 from dm_labs.homework.pieces import plain
 
 _SOURCE = r"(source|src|enc|encoder|input|inp|in|memory|mem|cross|context|x)"
-_TARGET = r"(target|tgt|trg|tar|dec|decoder|output|out|y)"
+_TARGET = r"(target|tgt|trg|tg|tar|dec|decoder|output|out|y)"
 _ATTENTION = r"(attn|atten|attention|att|mha)"
-_SIZE = r"(dim|dims|dimension|size|features?|channels?|width|units?)"
+_SIZE = r"(dim|dims|dimensions?|size|features?|channels?|width|units?)"
 _TOKENS = r"(x|y|ids?|idx|tokens?|seqs?|sequences?|inp|inputs?|inputids|batch|words?|sent.*|data|tensor|emb.*)?"
 
 # Matched against the whole name, in lower case and without underscores. The first role on offer that matches wins.
@@ -36,17 +34,19 @@ PATTERNS = {
     "scale": r"scal(e|ing)(factor)?|temp(erature)?|divfactor",
     "start": r"start.*|.*offset|i|(layer|block)(id|idx|index)",
     "positions": r"(token|input)?pos(itions?)?(ids?|idx|indices)?",
+    "segments": r".*(segment|tokentype).*|segs?(ids?|label)?",
     "labels": r"targets?|labels?|y",
-    "as_passed": r".*(freq|rope|rotary|cache|past).*|(cos|sin).*|positionembeddings",
+    "as_passed": r".*(freq|rope|rotary|cache|past|complex).*|(cos|sin).*|positionembeddings",
     "flag": r"(is|use|return|need|output)[a-z]+(?<!dim)(?<!size)|train(ing)?|.*bias|.*causal",
-    "image_size": r"(img|image|picture)(size|dim|width|height|[hw])",
+    "image_size": r"(img|image|picture)(size|dim|width|height|[hw])|side",
     "patch_size": r"patch(size|len|length|width|height)?",
     "patches": r"(n|num)patch(es)?",
     "colours": r"(in|input|n|num|img|image)?chan(nel)?s?",
     "batch": r"(max)?batchsize",
     "factor": r".*(expan|ratio|mult(?!i)|multipl).*",
+    "length": r"(?!.*max)(.*(seq|sequence|sent).*(len|length|size)|numsteps|(src|tgt|trg)len)",
     "max_len": r"max(?!.*(batch|iter|step|epoch|norm|new|vocab)).*|.*max(len|pos).*"
-    r"|.*(seq|sequence|context|ctx|sent).*(len|size|window).*|n(um)?(pos|positions?|ctx)|blocksize|context|numsteps|(src|tgt|trg)len",
+    r"|.*(seq|context|ctx|sent).*(len|size|window).*|n(um)?(pos|positions?|ctx)|blocksize|context",
     "source_vocab": rf"(n|num)?{_SOURCE}.*(voca|dict).*|.*voca.*{_SOURCE}(size)?",
     "target_vocab": rf"(n|num)?{_TARGET}.*(voca|dict).*|.*voca.*{_TARGET}(size)?",
     "vocab": r".*(voca|dictionary).*|(n|num)(embeddings|tokens?|words|class(es)?|labels)|classes",
@@ -77,27 +77,18 @@ PATTERNS = {
     "memory": r"z|mem|memory|context|x?kv|keyvalue.*|"
     r"(enc|encoder|encoded|e)(layer)?(outs?|outputs?|result|src|hidden.*|states?)?",
     "source": rf"(source|src|enc|encoder){_TOKENS}",
-    "target": rf"(target|tgt|trg|tar|dec|decoder){_TOKENS}",
+    "target": rf"(target|tgt|trg|tg|tar|dec|decoder){_TOKENS}",
     "sublayer": r"sub(layer)?(fn|func|out.*)?|f|fn|func",
     "x": rf"(input|in|token|src|source|enc|encoder|tgt|trg|target|dec|decoder)?{_TOKENS}"
     r"|hidden(states?)?|h|(token)?indices",
 }
-NUMBERS = ["dropout", "eps", "pad", "device", "base", "scale", "start", "batch", "factor", "max_len", "source_vocab"]
-NUMBERS += [
-    "image_size",
-    "patch_size",
-    "patches",
-    "colours",
-    "target_vocab",
-    "vocab",
-    "d_k",
-    "kv_heads",
-    "heads",
-    "count",
-    "d_ff",
-    "width",
-]
-IN_ANY_CALL = ["config", "dropout", "pad", "device", "start", "positions", "as_passed", "flag", "d_k", "scale"]
+NUMBERS = ["dropout", "eps", "pad", "device", "base", "scale", "start", "batch", "factor", "length", "max_len"]
+NUMBERS += ["image_size", "patch_size", "patches", "colours", "source_vocab", "target_vocab", "vocab"]
+NUMBERS += ["d_k", "kv_heads", "heads", "count", "d_ff", "width"]
+MASKS = ("mask", "source_mask", "target_mask")
+IN_ANY_CALL = ["config", "dropout", "pad", "device", "start", "positions", "segments", "as_passed", "flag", "d_k"]
+IN_ANY_CALL += ["scale"]
+IN_ANY_CONSTRUCTOR = ["config", "norm_first", "as_passed", "flag", *NUMBERS]
 PARTS = {  # the roles that are modules themselves
     **dict.fromkeys(["self_attn", "src_attn"], "MultiHeadAttention"),
     **dict.fromkeys(["layer", "layers"], "EncoderLayer"),
@@ -110,24 +101,8 @@ Parameter = inspect.Parameter
 
 
 class Plan(NamedTuple):
-    """Which role goes to which parameter."""
-
-    parameters: Sequence[Parameter]
-    roles: dict[str, str]  # parameter name -> role
-    guessed: bool  # some role was not found by its name
-
-    def call(self, function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
-        """With values by parameter. By position where possible: a wrapper may not know the keywords."""
-        args = []
-        kwargs = {}
-        by_position = True
-        for parameter in self.parameters:
-            by_position = by_position and parameter.name in values and parameter.kind != Parameter.KEYWORD_ONLY
-            if by_position:
-                args.append(values[parameter.name])
-            elif parameter.name in values:
-                kwargs[parameter.name] = values[parameter.name]
-        return function(*args, **kwargs)
+    roles: dict[str, str]  # a parameter's name -> its role
+    guessed: set[str]  # the roles that no name asked for
 
 
 @functools.lru_cache(maxsize=None)
@@ -137,12 +112,6 @@ def roles_of(name: str) -> list[str]:
 
 def role_of(name: str, offered: Container[str]) -> str | None:
     return next((role for role in roles_of(name) if role in offered), None)
-
-
-def head_counts(module: object) -> list[int]:
-    """Its attributes that hold a number of heads."""
-    numbers = {name: value for name, value in vars(module).items() if type(value) is int}
-    return [value for name, value in numbers.items() if role_of(name, ["d_k", "kv_heads", "heads"]) == "heads"]
 
 
 def parameters_of(function: Callable[..., Any]) -> list[Parameter]:
@@ -160,6 +129,7 @@ def roles_by_name(parameters: Sequence[Parameter], needed: Sequence[str], option
     roles: dict[str, str] = {}
     for parameter in parameters:
         role = role_of(parameter.name, [*needed, *optional])
+        role = role or ("mask" if "mask" in parameter.name and {*MASKS} & {*needed} else None)
         annotation = str(parameter.annotation)
         if re.search("Config|Args|Params", annotation):
             role = "config"
@@ -167,11 +137,8 @@ def roles_by_name(parameters: Sequence[Parameter], needed: Sequence[str], option
             role = "count" if role == "layers" else None
         if role != "norm_first" and isinstance(parameter.default, (bool, str)) and role != "device":
             roles[parameter.name] = "as_it_is"
-        elif role and (role not in roles.values() or role in (*NUMBERS, *IN_ANY_CALL, "source_mask")):
+        elif role and (role not in roles.values() or role in (*NUMBERS, *IN_ANY_CALL, *MASKS)):
             roles[parameter.name] = role
-    sources = [name for name, role in roles.items() if role == "source_mask"]
-    if any("pad" in name for name in sources):  # as in PyTorch, where src_mask hides pairs of words
-        roles.update({name: "flag" for name in sources if "pad" not in name})
     widths = [name for name, role in roles.items() if role == "width"]
     hidden = [name for name in widths if "hid" in name.lower()]
     if hidden and len(widths) > 1 and "d_ff" in needed and "d_ff" not in roles.values():
@@ -179,18 +146,39 @@ def roles_by_name(parameters: Sequence[Parameter], needed: Sequence[str], option
     return roles
 
 
-def plans(parameters: Sequence[Parameter], needed: Sequence[str], optional: Sequence[str]) -> list[Plan]:
-    """The ways to hand out the needed roles that no name asked for. A parameter may be left without a role."""
+def plan(parameters: Sequence[Parameter], forms: str, optional: Sequence[str], masks: Container[str] = ()) -> Plan:
+    """Take the form that explains most of the names. Its other roles go, in order, to the parameters that are left.
+
+    `masks` names those that were seen to get a mask.
+    """
+
+    def fit(needed: list[str]) -> tuple[int, int, int]:
+        named = roles_by_name(parameters, needed, optional)
+        unknown = sum(one.name not in named and one.default is one.empty for one in parameters)
+        free = set(needed) - set(named.values())
+        mismatch = min(abs(len(wanted) - unknown) for wanted in (free, free - {*MASKS}))
+        return len(named), -len(free & {*PARTS}) * bool(named), -mismatch
+
+    needed = max((form.split() for form in forms.split("|")), key=fit)
     roles = roles_by_name(parameters, needed, optional)
-    unknown = [parameter for parameter in parameters if parameter.name not in roles]
+    roles.update({one.name: "mask" for one in parameters if one.name in masks and {*MASKS} & {*needed}})
     free = [role for role in needed if role not in roles.values()]
-    required = [parameter.name for parameter in unknown if parameter.default is Parameter.empty]
-    spare = [parameter.name for parameter in unknown if parameter.default is None or type(parameter.default) is int]
-    found = []
-    for slots in dict.fromkeys([(*required, *spare)[: len(free)], (*required,)[: len(free)]]):
-        for order in itertools.islice(itertools.permutations(free, len(slots)), 24):
-            found.append(Plan(parameters, {**roles, **dict(zip(slots, order))}, bool(slots)))
-    if "memory" in free and found[0].guessed:  # in forward(x, y), x may be the source
-        swap = {"x": "memory", "memory": "x"}
-        found.insert(1, found[0]._replace(roles={name: swap.get(role, role) for name, role in found[0].roles.items()}))
-    return found
+    left = [one.name for one in parameters if one.name not in roles and is_open(one)]
+    guessed = dict(zip(left, free))
+    return Plan({**roles, **guessed}, set(guessed.values()))
+
+
+def is_open(parameter: Parameter) -> bool:
+    """Whether it may be given a role that its name does not ask for."""
+    return parameter.default is parameter.empty or parameter.default is None and not roles_of(parameter.name)
+
+
+def invoke(function: Callable[..., Any], signature: Any, arguments: Mapping[str, Any]) -> Any:
+    """Call it with arguments by name. They go by position where possible, as a wrapper may not know the names."""
+    args = []
+    by_name = dict(arguments)
+    for parameter in parameters_of(signature):
+        if parameter.name not in by_name or parameter.kind == Parameter.KEYWORD_ONLY:
+            break
+        args.append(by_name.pop(parameter.name))
+    return function(*args, **by_name)

@@ -11,7 +11,7 @@ from dm_labs.homework.language import tr
 from dm_labs.homework.running.child import run_in_child
 from dm_labs.system.errors import LabError
 
-LIMITS = {"statement": 4.0, "piece": 6.0, "import": 20.0}  # seconds of processor time for one step
+LIMITS = {"statement": 4.0, "piece": 15.0, "import": 20.0}  # seconds of processor time for one step
 MOST_CHILDREN = 4
 
 

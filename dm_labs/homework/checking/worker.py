@@ -18,11 +18,11 @@ from typing import Any, Callable, Iterator, NamedTuple
 
 from torch.utils.data import DataLoader
 
-from dm_labs.homework.checking.checker import check
 from dm_labs.homework.language import tr
 from dm_labs.homework.running.child import Child
 from dm_labs.homework.running.limits import Stopped
 from dm_labs.homework.running.linux import limit_memory
+from dm_labs.homework.running.script import require_torch
 from dm_labs.system.patching import patched
 
 MEMORY_BYTES = 4 * 2**30  # beyond what torch itself has taken
@@ -103,6 +103,9 @@ def without_workers(iterate: Callable[..., Any], loader: Any) -> Any:
 
 
 def work(child: Child, path: Path, limits: dict[str, float], fatal: dict[str, str]) -> None:
+    require_torch()
+    from dm_labs.homework.checking.checker import check
+
     sys.argv[:] = [str(path)]
     warnings.simplefilter("ignore")
     limit_memory(MEMORY_BYTES)

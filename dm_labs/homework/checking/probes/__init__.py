@@ -1,1 +1,0 @@
-"""One probe for each piece. A probe raises Wrong or Unchecked, or leaves notes on the bench, or passes."""
