@@ -85,7 +85,7 @@ class Choice:
 
     def pick(self, trail: Trail, cells: Tensor, result: Tensor) -> None:
         few = cells[..., 0] if cells.shape[-1:] == (self.width,) and cells.stride(-1) == 0 else cells
-        readings = (*trail.readings, Reading(frozenset(few.unique().tolist()), places.stack()))
+        readings = (*trail.readings, Reading(frozenset(few.cpu().unique().tolist()), places.stack()))
         self.trails[result] = Trail(cells, readings, trail.is_chosen)
         if trail.is_chosen:
             self.note(readings)

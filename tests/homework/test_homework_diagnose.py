@@ -12,6 +12,7 @@ from lab_helpers import contents
 import dm_labs
 from dm_labs.homework.diagnosing.decoding import DECODING
 from dm_labs.homework.diagnosing.findings import REREAD
+from dm_labs.homework.diagnosing.validation import finder
 
 pytestmark = pytest.mark.skipif(torch.__version__ < "2.2", reason="needs torch 2.2")
 
@@ -289,3 +290,49 @@ def test_a_notebook_is_diagnosed_by_cell(tmp_path):
 def test_a_users_mistake_gets_one_line(cli, arguments, said):
     status, _, error = cli("diagnose", *arguments)
     assert status == 2 and said in error and len(error.splitlines()) == 1
+
+
+def test_a_token_that_ends_some_rows_by_chance_is_not_taken_for_padding(tmp_path):
+    by_chance = "window = window.clamp(min=1) if step == 1 else window\n    window[0, 6:] *= step != 1\n    inputs, "
+    findings = diagnosed(written(tmp_path, "writer", "inputs, targets =", f"{by_chance}targets ="))
+    assert alarms(findings) == {} and findings["padding_read"].verdict == "unchecked"
+
+
+ESTIMATE = """
+with torch.no_grad():
+    for part in (text[:2900], torch.randint(VOCAB, (2900,))):
+        for _ in range(420):
+            model.eval()(part[torch.randint(2800, (2, 1)) + torch.arange(32)], torch.ones(32, 32).tril())
+"""
+LONG_WINDOWS = ("40, 6, 10", "40, 6, 32", "randint(2900,", "randint(2860,")
+
+
+def test_a_long_estimate_on_the_training_text_does_not_hide_the_validation_after_it(tmp_path):
+    script = written(tmp_path, "writer", *LONG_WINDOWS, "repr(loss.item()))\n", f"repr(loss.item()))\n{ESTIMATE}")
+    assert diagnosed(script)["validation_overlap"].verdict == "ok"
+
+
+def test_validation_is_not_called_new_while_most_of_the_training_data_is_unseen(tmp_path):
+    findings = diagnosed(written(tmp_path, "translator", "range(2)", "range(1)"))
+    assert findings["validation_overlap"].verdict == "unchecked"
+
+
+def test_a_stock_phrase_is_no_overlap_but_a_shifted_window_is():
+    def row(*ids):
+        return torch.tensor(ids).numpy().tobytes()
+
+    was_trained_on = finder([[row(*range(40))]], are_windows=True)
+    assert was_trained_on(row(*range(10, 50)))
+    assert not was_trained_on(row(*range(10, 30), *range(70, 90)))
+
+
+def test_an_ignored_id_that_never_pads_is_not_called_right(tmp_path):
+    findings = diagnosed(written(tmp_path, "writer", "2), targets)", "2), targets, ignore_index=99)"))
+    assert findings["wrong_ignore_index"].verdict == "unchecked"
+
+
+def test_a_decoder_that_is_called_for_each_token_is_unchecked_with_the_reason(tmp_path):
+    findings = diagnosed(written(tmp_path, "recurrent", "tgt[:, 1:], ignore_index=0", "tgt[:, :-1]"))
+    assert alarms(findings) == {} and findings["wrong_token"].verdict == "ok"
+    for name in ("future_read", "target_not_shifted", "padding_counted"):
+        assert findings[name].verdict == "unchecked" and "once for each token" in findings[name].message

@@ -13,7 +13,7 @@ from dm_labs.homework.diagnosing.findings import Seen, unchecked
 from dm_labs.homework.diagnosing.markers import Rows
 from dm_labs.homework.diagnosing.replaying import ROUGH_ROUNDING, ROUNDING, Replayer, differ, same_weights
 from dm_labs.homework.diagnosing.sequences import Run, Turn
-from dm_labs.homework.diagnosing.validation import Side
+from dm_labs.homework.diagnosing.sides import Side
 from dm_labs.homework.language import tr
 from dm_labs.recording.places import Stack
 from dm_labs.recording.predictions import Lookup, sum_of

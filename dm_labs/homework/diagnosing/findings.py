@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Dict, Iterable, NamedTuple
+
+from dm_labs.homework.language import tr
 
 if TYPE_CHECKING:
     from dm_labs.recording.places import Stack
@@ -64,3 +66,26 @@ class Seen(NamedTuple):
 
 def unchecked(why: str, *names: str) -> list[Seen]:
     return [Seen(name, "unchecked", why) for name in names]
+
+
+def not_measured(error: Exception, *names: str) -> list[Seen]:
+    return unchecked(tr("It could not be measured ({error}).", error=" ".join(repr(error).split())[:120]), *names)
+
+
+class Results(Dict[str, Seen]):
+    """What stands so far, for each finding."""
+
+    def keep(self, results: Iterable[Seen]) -> None:
+        """Of several tests of one thing, the gravest stands."""
+        for seen in results:
+            if seen.name not in self or ORDER.index(seen.verdict) < ORDER.index(self[seen.name].verdict):
+                self[seen.name] = seen
+
+    def replace(self, results: Iterable[Seen]) -> None:
+        self.update((seen.name, seen) for seen in results)
+
+    def verdict(self, name: str) -> str:
+        return self[name].verdict if name in self else "unchecked"
+
+    def has_alarm(self, *names: str) -> bool:
+        return any(self.verdict(name) in ("wrong", "suspect") for name in names)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from typing import Callable, Iterator, Sequence
+from typing import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -12,7 +12,10 @@ from torch import Tensor
 from dm_labs.homework.diagnosing import choosing
 from dm_labs.homework.diagnosing.decoding import Training, check_run
 from dm_labs.homework.diagnosing.findings import Seen
+from dm_labs.homework.diagnosing.markers import Rows
+from dm_labs.homework.diagnosing.replaying import Replayer
 from dm_labs.homework.diagnosing.sequences import Run, find_batch_axis, runs_of, turns_of
+from dm_labs.homework.diagnosing.sides import Sides
 from dm_labs.recording.graph import Graph
 from dm_labs.recording.places import Stack
 from dm_labs.recording.predictions import Step, StepRecorder
@@ -61,10 +64,7 @@ class Follower(StepRecorder):
             self.ignored.update(step.lookup.stack for step in steps if step.node in trained)
         return [step for step in steps if step.lookup.stack not in self.ignored and not is_scored(step)]
 
-    def check(
-        self, steps: Sequence[Step], know: Callable[[], Training | None], is_causal: bool | None
-    ) -> Iterator[Seen]:
-        """`know` is slow, so it is called only if there is decoding."""
+    def check(self, steps: Sequence[Step], sides: Sides, is_causal: bool | None) -> Iterator[Seen]:
         started = time.monotonic()
         training = None
         has_decoded = False
@@ -80,11 +80,26 @@ class Follower(StepRecorder):
                 is_slow = self.seconds + time.monotonic() - started > SECONDS
                 if self.tested[line] < (1 if is_slow else TURNS):
                     self.tested[line] += min(len(run), 4)
-                    training = training or know()
+                    training = training or self.training(sides)
                     for each in (run, *most_padded(run)):
                         yield from check_run(each, training, is_causal)
         self.times_decoded += has_decoded
         self.seconds += time.monotonic() - started
+
+    def training(self, sides: Sides) -> Training | None:
+        if sides.target is None:
+            return None
+        record = sides.record
+        target = sides.confirmed(sides.target)
+        target_rows = Rows(sides.batches(sides.target), target.pad_id)
+        source = source_rows = None
+        if sides.first and sides.has_source:
+            source = sides.confirmed(sides.first)
+            source_rows = Rows(sides.batches(sides.first), source.pad_id)
+        stepped = {w for one in record.have_stepped for group in one.param_groups for w in group["params"]}
+        others = stepped - set(record.weights.tensors if record.weights else ())
+        replayer = Replayer(self.tapes, source, target)
+        return Training(source, target, source_rows, target_rows, replayer, list(record.models), others)
 
 
 def is_scored(step: Step) -> bool:

@@ -35,7 +35,8 @@ def find_padding(ids: Tensor, named: Container[int | None]) -> Tensor | None:
         elsewhere = int(((rows == pad) & ~runs).sum())
         lengths = runs.sum(1)
         varies = len(rows) == 1 or lengths.min() < lengths.max()
-        if runs.sum() > 4 * elsewhere and (pad in named or (varies and runs.sum() >= 4)):
+        repeats = int((lengths - 1).clamp(min=0).sum())  # in random data, one or two come by chance
+        if runs.sum() > 4 * elsewhere and (pad in named or (varies and repeats >= 3)):
             return runs if turned else runs.flip(1)
     return None
 

@@ -44,7 +44,7 @@ class Pace(Loops):
         self.inputs = 0  # how often data went into a model
         self.last_input = math.inf  # and when
         self.was_validated = False
-        self.cut_at: int | None = None  # the pass at which the script was first cut short
+        self.shortened_at: int | None = None  # the pass at which the script was first cut short
         self.is_in_model: Callable[[], bool] = bool
         self.open_loops: list[Loop] = []
         self.trainers: set[FrameType] = set()  # the calls that were running when training was cut short
@@ -56,7 +56,7 @@ class Pace(Loops):
 
     @property
     def has_interfered(self) -> bool:
-        return self.cut_at is not None or self.typed > 0
+        return self.shortened_at is not None or self.typed > 0
 
     @contextlib.contextmanager
     def pacing(self) -> Iterator[None]:
@@ -107,8 +107,8 @@ class Pace(Loops):
         return time.monotonic() > self.hurried + SEARCH_SECONDS or self.passes > 10 * self.watched > 0
 
     def cut(self) -> None:
-        if self.cut_at is None:
-            self.cut_at = self.passes
+        if self.shortened_at is None:
+            self.shortened_at = self.passes
             say(tr("diagnose: enough was seen, so long loops are now cut short. The script's output is hidden."))
             self.cleanup.enter_context(contextlib.redirect_stdout(io.StringIO()))
             self.cleanup.enter_context(contextlib.redirect_stderr(io.StringIO()))
@@ -160,7 +160,7 @@ class Pace(Loops):
         return self.was_validated or self.has_searched() or (is_an_epoch and loop.turns >= SHORT_LOOP)
 
     def attempt(self) -> ContextManager[Any]:
-        if self.cut_at is None:
+        if self.shortened_at is None:
             return contextlib.nullcontext()
         return self.skipping(Exception if sys._getframe(1) in self.trainers else FileNotFoundError)
 
@@ -174,7 +174,7 @@ class Pace(Loops):
 
     def answer(self, original: Callable[..., str], *prompt: Any) -> str:
         """Before training, input() is for the student to answer, if there is a keyboard."""
-        if not self.passes and not self.typed and self.cut_at is None:
+        if not self.passes and not self.typed and self.shortened_at is None:
             with contextlib.suppress(EOFError):
                 return original(*prompt)
         if self.typed == len(TYPED):

@@ -10,6 +10,7 @@ from typing import Any, Iterator, Sequence
 
 import torch
 
+from dm_labs.homework.diagnosing.concluding import all_results
 from dm_labs.homework.diagnosing.findings import ORDER, REREAD, Seen
 from dm_labs.homework.diagnosing.watching import Watcher
 from dm_labs.homework.findings import Finding, place
@@ -80,7 +81,7 @@ def conclude(
     watcher: Watcher, guard: Guard, error: BaseException | None, has_ended: bool, skipped: Sequence[str] = ()
 ) -> dict[str, Any]:
     with unobserved():
-        results = watcher.results(has_ended and error is None)
+        results = all_results(watcher, has_ended and error is None)
     rows = []
     limit = ""
     notes = [tr("Backward passes watched: {count}.", count=len(watcher.passes))] if watcher.passes else []

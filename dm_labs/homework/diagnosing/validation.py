@@ -2,37 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Callable, Container, NamedTuple, Sequence
+from typing import Callable, Container, Sequence
 
 import torch
-from torch import Tensor
 
 from dm_labs.homework.diagnosing.findings import Seen
+from dm_labs.homework.diagnosing.sides import Side
 from dm_labs.homework.language import tr
-from dm_labs.recording.forwards import Forward, Input
+from dm_labs.recording.forwards import Forward
 from dm_labs.recording.places import Stack
 from dm_labs.recording.training import TrainingRecorder
 
 MOST_ROWS = 200  # of one validation that are looked for among the training rows
 SHORTEST_HALF = 16 * 8  # bytes, for 16 tokens
-
-
-class Side(NamedTuple):
-    """How to read the inputs of one first layer."""
-
-    weight: Tensor
-    batch_axis: int
-    pad_id: int | None
-
-    def inputs(self, forward: Forward) -> list[Input]:
-        return [one for one in forward.inputs if one.weight is self.weight]
-
-    def batch(self, one: Input) -> Tensor:
-        return one.values.transpose(0, self.batch_axis)
-
-    def rows(self, forward: Forward) -> list[bytes]:
-        rows = (row for one in self.inputs(forward) for row in self.batch(one).numpy())
-        return list(dict.fromkeys((row if self.pad_id is None else row[row != self.pad_id]).tobytes() for row in rows))
 
 
 def gaps(record: TrainingRecorder) -> list[list[Forward]]:
