@@ -14,7 +14,7 @@ import torch.nn as nn
 from torch import Tensor
 
 from dm_labs.recording import places
-from dm_labs.recording.choices import Choice
+from dm_labs.recording.choices import Choice, Reading
 from dm_labs.recording.forwards import RECURRENT, Forward, has_mask
 from dm_labs.recording.observer import ATTENTIONS, are_positions, argument, is_lookup, name_of, tensors_in
 from dm_labs.recording.places import Stack
@@ -22,6 +22,7 @@ from dm_labs.recording.tape import is_weighted_product
 
 MOST_STEPS = 300  # for each line
 MOST_SCORED = 24  # of those keep their scores
+FEATURES = 32  # that are kept of a hidden state
 MOST_NUMBERS = 50_000_000  # in all the scores that are kept
 
 
@@ -47,6 +48,13 @@ class Attended(NamedTuple):
     stack: Stack
 
 
+class Picked(NamedTuple):
+    """Some positions were picked out before the output layer, as in `generator(out[:, -1])`."""
+
+    states: Tensor  # of all positions, with the first few features
+    reading: Reading
+
+
 @dataclass(eq=False)
 class Work:
     """All that ran since the step before."""
@@ -55,7 +63,7 @@ class Work:
     attentions: list[Attended] = field(default_factory=list)
     forwards: set[Forward] = field(default_factory=set)
     dropout_on: Stack | None = None
-    picked_at: Stack = ()  # where one position was picked out, after the latest attention
+    picked: Picked | None = None  # after the latest attention
     is_recurrent: bool = False
 
 
@@ -118,7 +126,7 @@ class StepRecorder:
         elif name in ATTENTIONS:
             self.attend(name, list(tensors_in((args, kwargs))), kwargs)
         elif name == "getitem" and args[0].dim() == 3 and args[0].is_floating_point() and not self.open:
-            self.work.picked_at = places.stack() if result.numel() < args[0].numel() else self.work.picked_at
+            self.pick(args[0], args[1], result)
         return None
 
     def look_up(self, table: Tensor, ids: Tensor) -> None:
@@ -130,13 +138,20 @@ class StepRecorder:
         elif ids.dim() <= 2 and ids.numel():
             self.work.lookups.append(Lookup(table, torch.atleast_2d(ids.to("cpu", copy=True)), stack))
 
+    def pick(self, states: Tensor, index: Any, result: Tensor) -> None:
+        count = states.shape[:2].numel()
+        if self.work.attentions and result.shape[-1:] == states.shape[-1:]:
+            cells = torch.arange(count, device=states.device).view(*states.shape[:2], 1).expand(states.shape)[index]
+            reading = Reading(frozenset(cells[..., 0].flatten().tolist()), places.stack())
+            self.work.picked = Picked(states.detach()[..., :FEATURES].to("cpu", torch.float32, copy=True), reading)
+
     def attend(self, name: str, given: list[Tensor], kwargs: dict[str, Any]) -> None:
         if name == "softmax":
             queries, keys = (1, 1, *given[0].shape)[-2:]
         else:
             axis = 0 if name == "multi_head_attention_forward" else -2
             queries, keys = given[0].size(axis), given[1].size(axis)
-        self.work.picked_at = ()
+        self.work.picked = None
         self.work.attentions.append(Attended(queries, keys, has_mask(name, given, kwargs), places.stack()))
 
     def attend_unobserved(self, module: nn.Module, args: Any, kwargs: Any) -> None:
@@ -146,7 +161,7 @@ class StepRecorder:
         if self.work.lookups and not given[0].is_nested:
             inputs = given[:3] if attention is module else given[:1]
             lengths = [x.size(-2 if attention.batch_first else 0) for x in inputs]
-            self.work.picked_at = ()
+            self.work.picked = None
             self.work.attentions.append(Attended(lengths[0], lengths[-1], len(given) > len(inputs), places.stack()))
 
     def step_for(self, scores: Tensor) -> Step | None:

@@ -55,6 +55,8 @@ SOUND = {
                      "decoder(y,", "decoder(y.transpose(0, 1),", "out(y)", "out(y).transpose(0, 1)"),
     "copying": ("translator", "row[::-1]", "row"),
     "copying, with a start token on both sides": ("translator", "row[::-1]", "row", "[*row, END]", "[START, *row]"),
+    "copying, with the end token in the targets alone": ("translator", "row[::-1]", "row", "[*row, END]",
+        "[START, *row, END]", "model(src, tgt[:, :-1])", "model(src, tgt[:, :-1] * (tgt[:, :-1] != END))"),
     "one table for both sides": ("translator", "self.places =", "self.target = self.source; self.places ="),
     "padding left out by hand": ("translator", "criterion(scores.flatten(0, 1), tgt[:, 1:].flatten())",
                                  f"{PAD_BY_HAND}.mean()"),

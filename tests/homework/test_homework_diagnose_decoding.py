@@ -92,6 +92,8 @@ BUGS = [
     ("prefix_lost", "suspect", "scores = ", "completer", "[ids, token]", "[ids[:, :3], token]"),
     ("decoding_mask", "wrong", "scores = ", "completer", *NO_MASK),
     ("decoding_mask", "wrong", "scores = ", "completer", *NO_MASK, *LAST_ONLY, *RELOADED, PROMPT, "[[START]]"),
+    ("decoding_mask", "suspect", "scores = ", "completer", *NO_MASK, *LAST_ONLY, *UNTRAINED),
+    ("wrong_position", "wrong", "scores = ", "completer", *LAST_ONLY, "(ids)[:, -1]", "(ids)[:, -2]", *UNTRAINED),
     ("decoding_mask", "suspect", "scores = ", "completer", *NO_MASK, *UNTRAINED),
     ("decoding_mask", "wrong", "written = torch.cat", "translator", *DEEPER, "tgt_mask=future",
      "tgt_mask=future if self.training else None"),

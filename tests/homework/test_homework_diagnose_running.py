@@ -10,7 +10,7 @@ from lab_helpers import contents
 
 import dm_labs
 from dm_labs.homework.diagnosing import pacing
-from dm_labs.homework.diagnosing.pacing import Pace, last_numbers
+from dm_labs.homework.diagnosing.pacing import Pace, last_turns
 from dm_labs.homework.running.loops import Loops, compile_with_loops
 
 pytestmark = pytest.mark.skipif(torch.__version__ < "2.2", reason="needs torch 2.2")
@@ -50,7 +50,7 @@ def run_paced(text):
 )
 def test_a_training_loop_of_any_form_is_ended_and_the_script_goes_on(text):
     pace, names = run_paced(f"{text}\nwent_on = True")
-    assert names["went_on"] and 3 <= pace.passes < 10
+    assert names["went_on"] and 3 <= pace.passes < 20
 
 
 def test_an_endless_evaluation_is_ended_but_a_loop_without_the_model_is_not(monkeypatch):
@@ -60,9 +60,9 @@ def test_an_endless_evaluation_is_ended_but_a_loop_without_the_model_is_not(monk
 
 
 def test_a_range_still_gets_a_round_turn_and_its_last():
-    assert last_numbers(range(5000), 99) == [4000, 4999]
-    assert last_numbers(range(1, 51), 3) == [50]
-    assert last_numbers(range(5), 4) == last_numbers([1, 2, 3], 1) == []
+    assert last_turns(range(5000), 99) == [3999, 4000, 4999]
+    assert last_turns(range(1, 51), 3) == [50]
+    assert last_turns(range(5), 4) == last_turns([1, 2, 3], 1) == []
 
 
 def test_only_a_call_after_the_early_end_is_skipped_and_the_scripts_own_handler_comes_first():
@@ -167,3 +167,9 @@ def test_data_parallel_is_kept_to_one_device_where_it_can_be_observed():
     with dm_labs.diagnose():
         model(torch.ones(4, 2))
     assert used == [[0]] and model.device_ids == [0, 1]
+
+
+def test_what_an_epoch_does_every_500_batches_is_still_reached():
+    text = "for n, _ in enumerate([0] * 4000):\n    step()\n    if (n + 1) % 500 == 0: decoded = True"
+    pace, names = run_paced(text)
+    assert names["decoded"] and pace.passes < 10

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Iterator, Sequence
+from typing import Container, Iterator, Sequence
 
 import torch.nn as nn
 from torch import Tensor
@@ -34,6 +34,7 @@ class Training:
     source_rows: Rows | None
     target_rows: Rows
     replayer: Replayer
+    named_ids: Container[int | None]  # those that the script looks for, as it would for padding
     models: list[nn.Module]
     other_weights: set[Tensor]  # that were trained too, but not watched
 
@@ -107,9 +108,9 @@ def attention_line(turn: Turn) -> Stack:
 def check_earlier_positions(run: Run, verdict: str) -> Iterator[Seen]:
     """A new token must not change the scores before it. With one layer, that would do no harm to the last position."""
     for turn, after in zip(run, run[1:]):
-        old, new = turn.scores, after.scores
+        old, new = turn.states, after.states
         length = len(turn.given)
-        if old is not None and new is not None and after.has_all_positions and turn.has_all_positions:
+        if old is not None and new is not None and old.size(1) == new.size(1):
             layers = sum(one.queries == one.keys == len(after.rows[0]) for one in after.step.work.attentions)
             if turn.given == after.given[:-1] and layers > 1:
                 if differ(new[:length], old[:length], rounding_of(turn)):
@@ -152,7 +153,9 @@ def padded_prompt(turn: Turn, pad: int, training: Training) -> Seen:
     return Seen("padded_prompt", "wrong" if is_sure else "suspect", message, turn.call)
 
 
-def comparable(run: Run, room: int, pad_id: int | None, prompt_pad: int | None) -> list[tuple[Turn, list[int]]]:
+def comparable(
+    run: Run, room: int, hidden: Container[int | None], prompt_pad: int | None
+) -> list[tuple[Turn, list[int]]]:
     """The first turns, each with its tokens but for the prompt's padding, as long as they fit a training row."""
     found: list[tuple[Turn, list[int]]] = []
     prompt = [token for token in run[0].given if token != prompt_pad]
@@ -160,7 +163,11 @@ def comparable(run: Run, room: int, pad_id: int | None, prompt_pad: int | None) 
         if turn.prefix is None or turn.last_scores is None or turn.prefix[: len(run[0].given)] != run[0].given:
             break
         tokens = prompt + turn.prefix[len(run[0].given) :]
-        if len(tokens) > room or pad_id in tokens or (found and tokens[:-1] != found[-1][1]):
+        if (
+            len(tokens) > room
+            or any(token in hidden for token in tokens[1:])
+            or (found and tokens[:-1] != found[-1][1])
+        ):
             break
         found.append((turn, tokens))
     return found
@@ -170,7 +177,8 @@ def compare(
     run: Run, training: Training, weights: dict[Tensor, Tensor], padded: Sequence[int] | None, pad: int | None
 ) -> Iterator[Seen]:
     source = None if padded is None or training.source_rows is None else training.source_rows.text_of(padded)
-    turns = comparable(run, training.replayer.room(source), training.target.pad_id, pad)
+    hidden = training.named_ids if training.target.pad_id is None else [training.target.pad_id]
+    turns = comparable(run, training.replayer.room(source), hidden, pad)
     is_unchanged = run[0].step.table_sum == sum_of(run[0].step.lookup.table)
     expected = training.replayer.scores(source, turns[-1][1], weights) if turns and is_unchanged else None
     if expected is None:
@@ -181,7 +189,9 @@ def compare(
         yield from agreed([turn for turn, _ in turns])
         return
     # If training itself reads the future or the padding, no decoding could agree with it.
-    again = training.replayer.scores(source, apart[0][1], weights, changes_rest=("source", "target"))
+    is_padded_alike = padded is not None and len(padded) == training.replayer.source_width(source)
+    unread = ["target"] if is_padded_alike else ["source", "target"]
+    again = training.replayer.scores(source, apart[0][1], weights, changes_rest=unread)
     if again is None or differ(again, expected[: len(again)], rounding_of(run[0])):
         yield from unchecked(tr("Training reads the future or the padding: fix that first."), *COMPARED)
     elif pad is not None:

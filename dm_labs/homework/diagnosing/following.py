@@ -99,7 +99,9 @@ class Follower(StepRecorder):
         stepped = {w for one in record.have_stepped for group in one.param_groups for w in group["params"]}
         others = stepped - set(record.weights.tensors if record.weights else ())
         replayer = Replayer(self.tapes, source, target)
-        return Training(source, target, source_rows, target_rows, replayer, list(record.models), others)
+        return Training(
+            source, target, source_rows, target_rows, replayer, sides.named_ids, list(record.models), others
+        )
 
 
 def is_scored(step: Step) -> bool:

@@ -99,11 +99,14 @@ class Placing(NamedTuple):
     def share_at(self, shift: int, targets: Tensor) -> float:
         """How many of the targets are the input `shift` positions later. Repeats, such as padding, tell nothing."""
         values = self.stream.values.transpose(0, self.batch_axis)
+        padding = find_padding(values, self.stream.named_ids) if self.stream.is_text else None
         values = values.reshape(*values.shape[:2], -1)
         wanted = self.positions + shift
         inside = (wanted >= 0) & (wanted < values.size(1))
         before, here = (values[self.sentences, (self.positions - back).clamp(min=0)] for back in (1, 0))
         inside &= (before != here).any(-1) | (self.positions == 0)
+        if padding is not None and shift > 0:  # the end token may be in the targets alone
+            inside &= ~padding[self.sentences, wanted.clamp(max=values.size(1) - 1)]
         matches = (values[self.sentences[inside], wanted[inside]] == targets[inside, None]).any(-1)
         return float(matches.float().mean()) if len(matches) >= 4 else 0.0
 

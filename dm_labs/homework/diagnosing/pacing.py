@@ -15,7 +15,7 @@ from typing import Any, Callable, ContextManager, Iterable, Iterator
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from dm_labs.homework.language import tr
-from dm_labs.homework.running.loops import Loops
+from dm_labs.homework.running.loops import Loops, Numbered
 from dm_labs.recording import places
 from dm_labs.recording.observer import unobserved
 from dm_labs.system.console import say
@@ -143,9 +143,10 @@ class Pace(Loops):
                     loop.count_turn()
                     if self.is_hurried() and self.should_end(loop):
                         self.cut()
-                        numbers = last_numbers(items, item) if loop.has_trained else []
-                        yield from numbers[-1:] if self.has_searched() else numbers
-                        return
+                        break
+            if loop.turns and loop.has_trained and self.shortened_at is not None:
+                last = last_turns(items, item)
+                yield from last[-1:] if self.is_late(-LAST_SECONDS / 2) else last
         finally:
             self.open_loops.remove(loop)
 
@@ -220,11 +221,16 @@ def length_of(items: Any) -> float:
         return math.inf
 
 
-def last_numbers(items: Any, current: Any) -> list[int]:
-    """A script often saves or decodes in its last epoch, or at a round step. So a range still gets those two turns."""
+def last_turns(items: Any, current: Any) -> list[Any]:
+    """A script often saves or decodes at a round step, or in its last. So a loop that counts still gets those turns."""
+    if isinstance(items, Numbered) and length_of(items) < math.inf:
+        counted = range(items.start, items.start + len(items))
+        return [(number, current[1]) for number in last_turns(counted, current[0])]
     numbers = getattr(items, "iterable", items)  # in a progress bar
     if not isinstance(numbers, range) or numbers[-1] <= 0:
         return []
     last = numbers[-1]
     unit = 10 ** (len(str(last)) - 1)
-    return sorted(number for number in {last // unit * unit, last} if number > current and number in numbers)
+    rounded = last // unit * unit
+    wanted = {last, rounded, rounded - 1} if last >= 100 else {last, rounded}  # for `(step + 1) % 100 == 0`
+    return sorted(number for number in wanted if number > current and number in numbers)

@@ -112,6 +112,11 @@ class Replayer:
         found = self.row_for(source)
         return found[-1] if found else 0
 
+    def source_width(self, source: Sequence[int] | None) -> int:
+        """With its padding."""
+        found = self.row_for(source)
+        return found[1][0].rows().size(1) if found else 0
+
     def scores(
         self,
         source: Sequence[int] | None,

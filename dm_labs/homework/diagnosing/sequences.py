@@ -5,6 +5,7 @@ The new token may be appended, written into a row of padding, given alone beside
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Iterator, List, Sequence
 
@@ -34,18 +35,30 @@ class Turn:
     def taken(self) -> int | None:
         return self.after.given[-1] if self.after else None
 
-    @property
-    def cells(self) -> list[int]:
-        """The rows of scores that belong to this row: one for each position, or just one. Else there are none."""
+    def cells_in(self, shape: Sequence[int]) -> list[int]:
+        """Those of a tensor's vectors that belong to this row: one for each position, or just one. Else none."""
         ids = self.step.lookup.ids
-        shape = self.step.shape[:-1]
-        count = torch.Size(shape).numel()
+        count = math.prod(shape[:-1])
         if count == len(self.rows):
             return [self.row]
         if count != ids.numel() or (ids.size(0) == ids.size(1)):  # then the model may have exchanged the axes
             return []
-        cells = torch.arange(count).view(shape).T if shape == ids.shape[::-1] else torch.arange(count).view(ids.shape)
+        cells = torch.arange(count)
+        cells = cells.view(*shape[:-1]).T if shape[:-1] == ids.shape[::-1] else cells.view(ids.shape)
         return cells.transpose(0, self.batch_axis)[self.row].tolist()
+
+    @property
+    def cells(self) -> list[int]:
+        return self.cells_in(self.step.shape)
+
+    @property
+    def states(self) -> Tensor | None:
+        """[positions, width]: the last numbers that the model computed for every position."""
+        picked = self.step.work.picked
+        if self.has_all_positions or picked is None:
+            return self.scores if self.has_all_positions else None
+        cells = self.cells_in(picked.states.shape)
+        return picked.states.flatten(0, 1)[cells] if len(cells) == len(self.rows[0]) else None
 
     @property
     def scores(self) -> Tensor | None:
@@ -60,9 +73,12 @@ class Turn:
     @property
     def reads(self) -> dict[int, Stack]:
         """The positions whose scores were picked out for the choice, each with its line."""
-        cells = self.cells if self.has_all_positions else []
+        cells, readings = self.cells, self.step.choice.readings
+        if not self.has_all_positions:
+            picked = self.step.work.picked
+            cells, readings = (self.cells_in(picked.states.shape), [picked.reading]) if picked else ([], [])
         found: dict[int, Stack] = {}
-        for reading in self.step.choice.readings:
+        for reading in readings if len(cells) == len(self.rows[0]) else ():
             positions = [position for position, cell in enumerate(cells) if cell in reading.cells]
             if len(positions) == 1:
                 found.setdefault(positions[0], reading.stack)
@@ -97,7 +113,8 @@ class Turn:
         """For a script that picks the position before the output layer, or outside torch."""
         if self.has_all_positions:
             return self.step.choice.stack or self.call
-        return self.step.work.picked_at or self.in_loop(self.step.scored_at)
+        picked = self.step.work.picked
+        return picked.reading.stack if picked else self.in_loop(self.step.scored_at)
 
     @property
     def call(self) -> Stack:

@@ -37,6 +37,7 @@ class Sides:
         self.first: Side | None = None  # the source; or if there is none, the only input
         self.target: Side | None = None  # the input whose next token is predicted
         self.has_source = False
+        self.named_ids: set[int | None] = set()  # as in `ids == 0` or `ignore_index=0`
 
     def learn(self, layout: Layout) -> None:
         """A side's padding is known from the first batch that has some."""

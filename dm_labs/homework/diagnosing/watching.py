@@ -45,7 +45,6 @@ class Watcher(TrainingRecorder):
         self.step_count = 0
         self.is_done = False
         self.awaits_padding = False
-        self.named_ids: set[int | None] = set()
         self.cut_at: dict[Tensor, Stack] = {}
         self.bad_gradient: Stack = ()
         self.classes: int | None = None
@@ -97,7 +96,7 @@ class Watcher(TrainingRecorder):
         first = self.sides.first
         if self.awaits_padding and first and weight is first.weight and torch.is_grad_enabled():
             if name == "embedding" and x.dim() == 2:
-                if find_padding(x.cpu().transpose(0, first.batch_axis), self.named_ids) is not None:
+                if find_padding(x.cpu().transpose(0, first.batch_axis), self.sides.named_ids) is not None:
                     self.is_detailed = True
                     self.awaits_padding = False
         super().first_layer(name, x, weight, details)
@@ -163,8 +162,8 @@ class Watcher(TrainingRecorder):
         if answers is None:
             yield from unchecked(tr("The model's answers could not be found."), *reading.READING, *losses.TARGETS)
             return
-        self.named_ids = {*self.compared_with, answers.ignore_index}
-        layout = Layout(graph, answers, self.pace.loader_batch, self.named_ids)
+        self.sides.named_ids = {*self.compared_with, answers.ignore_index}
+        layout = Layout(graph, answers, self.pace.loader_batch, self.sides.named_ids)
         self.loss_at = answers.stack
         self.classes = self.classes or (None if answers.axis is None else answers.scores.shape[answers.axis])
         is_late = len(self.passes) >= PROBED[-1]

@@ -23,6 +23,20 @@ from dm_labs.system.patching import patched
 NAME = "_dm_loops"
 
 
+class Numbered:
+    """An `enumerate` that shows what it counts."""
+
+    def __init__(self, iterable: Iterable[Any], start: int = 0) -> None:
+        self.items = iterable
+        self.start = start
+
+    def __iter__(self) -> Iterator[tuple[int, Any]]:
+        return enumerate(self.items, self.start)
+
+    def __len__(self) -> int:
+        return len(self.items)  # type: ignore[arg-type]
+
+
 class Loops:
     """What the compiled code calls. This one changes nothing; a subclass decides what to end."""
 
@@ -30,6 +44,9 @@ class Loops:
 
     def over(self, items: Iterable[Any]) -> Iterable[Any]:
         return items
+
+    def numbered(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return Numbered if function is enumerate else function
 
     def attempt(self) -> ContextManager[Any]:
         return contextlib.nullcontext()
@@ -56,6 +73,8 @@ def ours(attribute: str) -> ast.expr:
 
 
 def over(items: ast.expr) -> ast.expr:
+    if isinstance(items, ast.Call) and getattr(items.func, "id", "") == "enumerate":
+        items.func = at_start_of(items, ast.Call(ours("numbered"), [items.func], []))
     return at_start_of(items, ast.Call(ours("over"), [items], []))
 
 
