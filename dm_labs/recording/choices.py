@@ -45,6 +45,7 @@ class Choice:
         self.ranks: set[int] = set()  # that were drawn from those
         self.is_sampled = False
         self.is_uniform = False  # it drew from equal probabilities
+        self.is_along_positions = False  # the best was taken for each token, instead of for each position
         self.left_torch = False  # so anything may have been chosen
         self.trails = WeakIdKeyDictionary()
         cells = torch.arange(scores.numel() // self.width, device=scores.device)
@@ -103,6 +104,7 @@ class Choice:
             self.ranked = indices.cpu() % self.width
             self.tokens.update(self.ranked.unique().tolist())
         elif not self.is_sampled:
+            self.is_along_positions = indices.shape[-1:] == (self.width,) and x.dim() > 1
             best = x.argmax(-1) if "max" in name else x.argmin(-1)
             self.tokens.update((best % self.width).flatten().tolist())
         self.stack = places.stack()

@@ -133,6 +133,8 @@ FAULTS = [
     ("row_position", "wrong", "y = self.target", "translator", "self.places(torch.arange(tgt.size(1)))",
      "self.places.weight[: len(tgt), None]"),
     ("end_token_ignored", "suspect", "return criterion", "translator", "row[::-1], END]", "row[::-1], PAD]"),
+    ("end_token_ignored", "suspect", "return criterion", "translator", "row[::-1], END]", "row[::-1], 4]",
+     "randrange(3,", "randrange(5,"),
     ("end_token_ignored", "wrong", "return criterion", "translator", "tgt[:, 1:].flatten()",
      "tgt[:, 1:].flatten() * (tgt[:, 1:] != END).flatten()"),
     ("future_read", "wrong", "fit.softmax", "writer", ".tril()", ".tril(1)",

@@ -173,3 +173,9 @@ def test_what_an_epoch_does_every_500_batches_is_still_reached():
     text = "for n, _ in enumerate([0] * 4000):\n    step()\n    if (n + 1) % 500 == 0: decoded = True"
     pace, names = run_paced(text)
     assert names["decoded"] and pace.passes < 10
+
+
+def test_a_loader_that_is_read_with_next_is_not_ended_under_the_script(tmp_path):
+    batches = "batches = iter(torch.utils.data.DataLoader(range(10**6)))\nfor _step in range(9):\n    next(batches)"
+    findings = diagnosed(written(tmp_path, "completer", "for _step in range(3):", batches, *FIRST_POSITION), steps=2)
+    assert alarms(findings) == {"wrong_position": "wrong"}

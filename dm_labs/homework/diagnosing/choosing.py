@@ -52,15 +52,19 @@ def is_first_position(run: Run) -> bool:
 
 
 def check_token(run: Run) -> Iterator[Seen]:
-    turns = [turn for turn in run if turn.after and turn.step.choice.tokens and not turn.step.choice.left_torch]
+    turns = [turn for turn in run if turn.step.choice.tokens and not turn.step.choice.left_torch]
     if not turns:
         return
-    missed = [turn for turn in turns if turn.taken not in turn.step.choice.tokens]
     choice = turns[0].step.choice
+    followed = [turn for turn in turns if turn.after]
+    missed = [turn for turn in followed if turn.taken not in turn.step.choice.tokens]
     may_have_ended = len(run[0].rows) > 1 and turns[0] not in missed  # a finished row of a batch is given padding
-    if len(missed) >= max(2, 0.6 * len(turns)) and not may_have_ended:
+    if all(turn.step.choice.is_along_positions for turn in turns):
+        message = tr("The highest score is looked for along the positions here. Look along the vocabulary: dim=-1.")
+        yield Seen("wrong_token", "wrong", message, choice.stack)
+    elif len(missed) >= max(2, 0.6 * len(followed)) and not may_have_ended:
         yield from explain_miss(missed)
-    elif len(turns) > 1 and all(is_among_the_worst(turn) for turn in turns[:6]) and not choice.is_sampled:
+    elif all(takes_the_worst(turn) for turn in turns[:3]):
         message = tr("The token with the lowest score is taken here. Take the highest, with argmax(-1).")
         yield Seen("wrong_token", "wrong", message, choice.stack)
     elif all(turn.step.choice.is_uniform for turn in turns) and has_spread(turns[0]):
@@ -69,15 +73,16 @@ def check_token(run: Run) -> Iterator[Seen]:
             "with dim=-1."
         )
         yield Seen("wrong_token", "wrong", message, choice.stack)
-    elif not missed:
+    elif followed and not missed:
         yield Seen("wrong_token", "ok", tr("The token that is chosen is the one that the model gets next."))
 
 
-def is_among_the_worst(turn: Turn) -> bool:
+def takes_the_worst(turn: Turn) -> bool:
     scores = turn.last_scores
-    if scores is None or turn.taken is None or turn.taken >= len(scores) or len(turn.rows) > 1:
+    choice = turn.step.choice
+    if scores is None or choice.is_sampled or not has_spread(turn):
         return False
-    return has_spread(turn) and float((scores < scores[turn.taken]).float().mean()) < 0.05
+    return int(scores.argmin()) in choice.tokens and int(scores.argmax()) not in choice.tokens
 
 
 def has_spread(turn: Turn) -> bool:

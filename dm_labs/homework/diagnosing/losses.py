@@ -153,8 +153,11 @@ def check_ignored(answers: Answers, layout: Layout, compared: set[int]) -> Itera
     padding = placing.stream.sure_padding if placing else None
     if placing and padding is not None:
         on_padding = padding[placing.sentences, placing.positions]
-        if on_padding.sum() > 1 and len(targets[on_padding].unique()) == 1:
-            pad = int(targets[on_padding][0])
+        padded_with = targets[on_padding] if on_padding.sum() > 1 else targets[:0]
+        if answers.counted.all() and padding.any() and layout.shift == 1:  # too little padding may be in the sample
+            padded_with = answers.targets[answers.targets == placing.stream.pad_id]
+        if len(padded_with.unique()) == 1:
+            pad = int(padded_with[0])
             share = float((answers.targets[answers.counted] == pad).float().mean())
             if ignored is not None:
                 message = tr(
@@ -172,7 +175,10 @@ def check_ignored(answers: Answers, layout: Layout, compared: set[int]) -> Itera
             is_unmeant = layout.shift is not None and pad in compared  # the script itself looks for the padding
             yield Seen("padding_counted", "wrong" if is_unmeant else "suspect", message, answers.stack)
             return
-        yield Seen("padding_counted", "ok", tr("The padding does not count in the loss."))
+        if answers.counted.all():
+            yield Seen("padding_counted", "unchecked", tr("No padded target was seen."))
+        else:
+            yield Seen("padding_counted", "ok", tr("The padding does not count in the loss."))
     else:
         yield Seen("padding_counted", "unchecked", tr("No padded target was seen."))
     if ignored is None:

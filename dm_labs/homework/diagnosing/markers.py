@@ -123,6 +123,9 @@ def check_end(answers: Answers, layout: Layout) -> Iterator[Seen]:
     last, count = Counter(row[-1] for row in whole).most_common(1)[0]
     inside = {token for row in whole for token in row[1:-1]}
     last_targets = [token for token in counted if token not in inside and counted[token] >= len(whole)]
+    # A full stop may end every row too. It is then the first word of the vocabulary, after an end token that is unused.
+    unused = set(SPECIAL_IDS) - {*ids.unique().tolist(), *counted}
+    is_full_stop = last == len(SPECIAL_IDS) and last - 1 in unused and whole[0][0] in SPECIAL_IDS
     if count == len(whole) and last not in inside and not counted[last] and not counted[stream.pad_id]:
         message = tr(
             "Every sentence ends with id {end}, but that target never counts in the loss. So the model never learns "
@@ -130,9 +133,9 @@ def check_end(answers: Answers, layout: Layout) -> Iterator[Seen]:
             end=last,
         )
         yield Seen("end_token_ignored", "wrong", message, answers.stack)
-    elif last_targets or counted[stream.pad_id] or count == len(whole):
+    elif counted[stream.pad_id] or (not is_full_stop and (last_targets or count == len(whole))):
         yield Seen("end_token_ignored", "ok", tr("The end of each sentence counts in the loss."))
-    elif count < 0.8 * len(whole):
+    elif is_full_stop or count < 0.8 * len(whole):
         message = tr(
             "No end token counts in the loss, so the model never learns to stop. Put one after each sentence, and "
             "give it another id than the padding's, which is {pad}.",

@@ -118,7 +118,8 @@ class Pace(Loops):
         """This also works in a loop that we did not compile: a library's, or that of a `with` block."""
         if self.passes and batches._num_yielded >= SHORT_LOOP and self.is_hurried():
             pace = (self.hurried - self.started) / self.watched
-            if self.is_long(length_of(batches) - batches._num_yielded, pace):
+            is_in_for = not any("next(" in place.code for place in places.stack()[:1])  # or it may expect no end
+            if is_in_for and self.is_long(length_of(batches) - batches._num_yielded, pace):
                 self.cut()
                 raise StopIteration
         self.loader_batch = getattr(batches._index_sampler, "batch_size", None)

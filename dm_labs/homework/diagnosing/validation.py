@@ -94,11 +94,12 @@ def check_overlap(
     if side is None:
         return verdict._replace(message=tr("No batch of several examples was recognised."))
     batches = [side.rows(one) for gap in gaps(record) for one in gap if one.is_trained]
-    was_trained_on = finder(batches, are_windows and side.pad_id is None)
-    # If training has not yet come back to any row, most of its data is unknown, and a new row proves nothing.
-    is_known = finder(batches[:-3], are_windows and side.pad_id is None)
+    are_windows = are_windows and side.pad_id is None
+    was_trained_on = finder(batches, are_windows)
+    # The latest batches show how much of a validation on the training data would be recognised.
     latest = [row for batch in batches[-3:] for row in batch]
-    knows_the_data = sum(map(is_known, latest)) > 0.05 * len(latest)
+    recognised = sum(map(finder(batches[:-3], are_windows), latest)) / max(len(latest), 1)
+    least = max(0.02, 0.6 * recognised) if are_windows else 0.02  # any long text repeats some of its phrases
 
     whole = gaps(record)[: None if is_last_whole else -1]
     for gap in [gap for gap in whole[::-1] if evaluations(record, gap)][:3]:
@@ -106,7 +107,7 @@ def check_overlap(
         seen = {one: list(map(was_trained_on, rows[:: 1 + len(rows) // MOST_ROWS])) for one, rows in found.items()}
         seen = {one: rows for one, rows in seen.items() if len(rows) >= 8}
         ends = [part for rows in seen.values() for part in (rows[: len(rows) // 3], rows[-len(rows) // 8 :])]
-        if seen and all(sum(rows) > 0.02 * len(rows) for rows in ends):
+        if seen and all(sum(rows) > least * len(rows) for rows in ends):
             forward, rows = max(seen.items(), key=lambda item: (item[0].is_scored, len(item[1])))
             message = tr(
                 "{count} of the {total} examples that are evaluated here were also trained on, so the score flatters "
@@ -115,7 +116,7 @@ def check_overlap(
                 total=len(rows),
             )
             return Seen("validation_overlap", "suspect", message, forward.stack)
-        if seen and knows_the_data:
+        if seen and recognised > 0.05:
             count = len({row for batch in batches for row in batch})
             message = tr("Validation has examples that are not among the {count:,} trained on.", count=count)
             verdict = Seen("validation_overlap", "ok", message)
