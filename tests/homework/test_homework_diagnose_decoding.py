@@ -93,7 +93,7 @@ BUGS = [
     ("prefix_lost", "suspect", "scores = ", "completer", CALL, "scores = model(ids[:, -3:])"),
     ("prefix_lost", "suspect", "scores = ", "completer", CALL, "scores = model(ids[:, :3])"),
     ("prefix_lost", "wrong", "written = torch.cat", "translator", "(src, written)", "(src, written[:, -1:])"),
-    ("prefix_lost", "suspect", "scores = ", "completer", "[ids, token]", "[ids[:, :3], token]"),
+    ("prefix_lost", "wrong", "scores = ", "completer", "[ids, token]", "[ids[:, :3], token]", *UNTRAINED),
     ("decoding_mask", "wrong", "scores = ", "completer", *NO_MASK),
     ("decoding_mask", "wrong", "scores = ", "completer", *NO_MASK, *LAST_ONLY, *RELOADED, PROMPT, "[[START]]"),
     ("decoding_mask", "suspect", "scores = ", "completer", *NO_MASK, *LAST_ONLY, *UNTRAINED),

@@ -121,12 +121,13 @@ def check_prefix(run: Run) -> Iterator[Seen]:
         and turn.sees_one_token
         and turn.given[0] in turn.before.step.choice.tokens
     ]
-    if len(alone) > (len(run) - 1) / 2:
+    replaced = [turn for turn in run if turn.prefix and turn.given != turn.prefix[-len(turn.given) :]]
+    if len(alone) > (len(run) - 1) / 2 or len(replaced) > 1:
         message = tr(
             "The model gets only the newest token here, and no cache holds the earlier ones. So it forgets what it "
             "has written. Append each new token, and give it all of them."
         )
-        yield Seen("prefix_lost", "wrong", message, alone[0].call)
+        yield Seen("prefix_lost", "wrong", message, [*alone, *replaced][0].call)
     elif len(run) > 1 and all(turn.prefix == turn.given for turn in run):
         yield Seen("prefix_lost", "ok", tr("The model gets all that it has written."))
 

@@ -42,8 +42,7 @@ class Training:
 def check_run(run: Run, training: Training | None, is_causal: bool | None) -> Iterator[Seen]:
     """`is_causal` is None if no training was seen."""
     found = [check_dropout(run), *choosing.check_position(run), *choosing.check_token(run), *choosing.check_prefix(run)]
-    has_dropout = found[0].verdict != "ok"
-    if is_causal is not False and not has_dropout:
+    if is_causal is not False and run[-1].step.work.dropout_on is None:
         found += check_earlier_positions(run, "suspect" if is_causal is None else "wrong")
     yield from found
     weights = weights_for(run[0], training) if training else None
@@ -64,8 +63,10 @@ def check_run(run: Run, training: Training | None, is_causal: bool | None) -> It
     elif first.given[-1] == pad and len(first.given) - 1 in first.reads:
         yield padded_prompt(first, pad, training)
         return
-    if has_dropout or any(one.verdict == "wrong" and one.name != "wrong_token" for one in found):
+    if any(one.verdict in ("wrong", "suspect") and one.name != "wrong_token" for one in found):
         yield from unchecked(tr("Decoding has another bug: fix that first."), *COMPARED)
+    elif first.step.work.is_recurrent:  # training may have started from the state of the batch before
+        yield from unchecked(tr("The decoder is called once for each token, which this test cannot follow."), *COMPARED)
     elif source or training.source is None:
         yield from compare(run, training, weights, source[1] if source else None, pad)
 
@@ -156,18 +157,18 @@ def padded_prompt(turn: Turn, pad: int, training: Training) -> Seen:
 def comparable(
     run: Run, room: int, hidden: Container[int | None], prompt_pad: int | None
 ) -> list[tuple[Turn, list[int]]]:
-    """The first turns, each with its tokens but for the prompt's padding, as long as they fit a training row."""
+    """The first turns, each with its tokens but without the prompt's padding.
+
+    They end where a training row has no more `room`, or where the model wrote a token that a mask would hide.
+    """
     found: list[tuple[Turn, list[int]]] = []
     prompt = [token for token in run[0].given if token != prompt_pad]
     for turn in run:
         if turn.prefix is None or turn.last_scores is None or turn.prefix[: len(run[0].given)] != run[0].given:
             break
         tokens = prompt + turn.prefix[len(run[0].given) :]
-        if (
-            len(tokens) > room
-            or any(token in hidden for token in tokens[1:])
-            or (found and tokens[:-1] != found[-1][1])
-        ):
+        goes_on = not found or tokens[:-1] == found[-1][1]  # a beam search may have moved its rows
+        if len(tokens) > room or any(token in hidden for token in tokens[1:]) or not goes_on:
             break
         found.append((turn, tokens))
     return found

@@ -108,22 +108,22 @@ class Pace(Loops):
 
     def cut(self) -> None:
         if self.shortened_at is None:
-            self.shortened_at = self.passes
             say(tr("diagnose: enough was seen, so long loops are now cut short. The script's output is hidden."))
             self.cleanup.enter_context(contextlib.redirect_stdout(io.StringIO()))
             self.cleanup.enter_context(contextlib.redirect_stderr(io.StringIO()))
+        self.shortened_at = self.shortened_at or self.passes  # the first cut may have come before the training
         self.trainers.update(places.own_frames())
 
     def next_batch(self, original: Callable[..., Any], batches: Any) -> Any:
         """This also works in a loop that we did not compile: a library's, or that of a `with` block."""
         if self.passes and batches._num_yielded >= SHORT_LOOP and self.is_hurried():
-            pace = (self.hurried - self.started) / self.watched
+            seconds_each = (self.hurried - self.started) / self.watched
             is_in_for = not any("next(" in place.code for place in places.stack()[:1])  # or it may expect no end
-            if is_in_for and self.is_long(length_of(batches) - batches._num_yielded, pace):
+            if is_in_for and self.is_long(length_of(batches) - batches._num_yielded, seconds_each):
                 self.cut()
                 raise StopIteration
         self.loader_batch = getattr(batches._index_sampler, "batch_size", None)
-        with unobserved() if not has_default_device() else contextlib.nullcontext():
+        with contextlib.nullcontext() if has_default_device() else unobserved():
             return original(batches)
 
     def is_long(self, turns: float, seconds_each: float) -> bool:
@@ -210,9 +210,7 @@ class Loop:
 
 def has_default_device() -> bool:
     """After torch.set_default_device, a dataset's tensors belong there. That works by observing, as we do."""
-    return sys.modules.get("torch.utils._device") is not None and bool(
-        sys.modules["torch.utils._device"].CURRENT_DEVICE
-    )
+    return getattr(sys.modules.get("torch.utils._device"), "CURRENT_DEVICE", None) is not None
 
 
 def length_of(items: Any) -> float:
