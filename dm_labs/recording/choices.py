@@ -44,6 +44,7 @@ class Choice:
         self.ranked: Tensor | None = None  # the tokens of the latest topk or sort
         self.ranks: set[int] = set()  # that were drawn from those
         self.is_sampled = False
+        self.is_minimum = False
         self.is_uniform = False  # it drew from equal probabilities
         self.is_along_positions = False  # the best was taken for each token, instead of for each position
         self.left_torch = False  # so anything may have been chosen
@@ -106,6 +107,9 @@ class Choice:
         elif not self.is_sampled:
             self.is_along_positions = indices.shape[-1:] == (self.width,) and x.dim() > 1
             best = x.argmax(-1) if "max" in name else x.argmin(-1)
+            self.is_minimum = name == "argmin"
+            if name.startswith("arg") and len(self.tokens) == self.width:  # an earlier sort only served a filter
+                self.tokens.clear()
             self.tokens.update((best % self.width).flatten().tolist())
         self.stack = places.stack()
 

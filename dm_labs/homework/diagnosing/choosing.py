@@ -82,7 +82,8 @@ def takes_the_worst(turn: Turn) -> bool:
     choice = turn.step.choice
     if scores is None or choice.is_sampled or not has_spread(turn):
         return False
-    return int(scores.argmin()) in choice.tokens and int(scores.argmax()) not in choice.tokens
+    is_low = choice.is_minimum or int(scores.argmin()) in choice.tokens
+    return is_low and int(scores.argmax()) not in choice.tokens
 
 
 def has_spread(turn: Turn) -> bool:

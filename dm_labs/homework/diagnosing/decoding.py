@@ -111,7 +111,7 @@ def check_earlier_positions(run: Run, verdict: str) -> Iterator[Seen]:
     for turn, after in zip(run, run[1:]):
         old, new = turn.states, after.states
         length = len(turn.given)
-        if old is not None and new is not None and old.size(1) == new.size(1):
+        if old is not None and new is not None and turn.has_all_positions == after.has_all_positions:
             layers = sum(one.queries == one.keys == len(after.rows[0]) for one in after.step.work.attentions)
             if turn.given == after.given[:-1] and layers > 1:
                 if differ(new[:length], old[:length], rounding_of(turn)):
