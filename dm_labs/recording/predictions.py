@@ -171,6 +171,9 @@ class StepRecorder:
             return None
         lookup = fitting[-2] if len(fitting) > 1 and fitting[-1].are_positions_of(fitting[-2]) else fitting[-1]
         others = dict(self.steps[-1].others) if self.steps else {}
+        before = self.steps[-1] if self.steps else None
+        if before and before.lookup.table is not lookup.table and not before.choice.stack:
+            others[before.lookup.table] = before.lookup  # an encoder that is as wide as its vocabulary
         others.update((one.table, one) for one in self.work.lookups if one is not lookup)
         numbers = scores.numel() + sum(one.scores.numel() for one in self.steps if one.scores is not None)
         is_kept = self.counts[lookup.stack] < MOST_SCORED and numbers < MOST_NUMBERS

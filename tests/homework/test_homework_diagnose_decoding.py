@@ -61,6 +61,10 @@ SOUND = {
     "a model that was loaded": ("completer", *RELOADED),
     "mixed precision": ("completer", "print(complete", "with torch.autocast('cpu'):\n    print(complete"),
     "nn.Transformer": ("translator", *DEEPER),
+    "an encoder as wide as its table": ("translator", *DEEPER, "2, 30", "2, 18", "nn.Embedding(20", "nn.Embedding(40",
+        "        y = self.target(tgt) + self.places(torch.arange(tgt.size(1)))\n", "", "decoder(y,",
+        "decoder(self.target(tgt) + self.places(torch.arange(tgt.size(1))),",
+        "with torch.no_grad():", "with torch.enable_grad():"),
     "a whole batch": ("translator", *DEEPER, "src[:1]", "src", "[[START]]", "[[START]] * len(src)"),
     "length first": ("translator", *DEEPER, *LENGTH_FIRST),
 }  # fmt: skip
