@@ -143,6 +143,7 @@ FAULTS = [
     ("future_read", "wrong", "core.decoder", "translator", "tgt_mask=future, ", ""),
     ("padding_read", "wrong", "core.decoder", "translator", ", memory_key_padding_mask=padding", ""),
     ("padding_read", "wrong", "core.encoder", "translator", ", src_key_padding_mask=padding", ""),
+    ("padding_read", "wrong", "self.encoder(", "pooling", ", src_key_padding_mask=~real", ""),
     ("padding_read", "wrong", "x.mean(1)", "pooling", "(x * real[..., None]).sum(1) / real.sum(1, keepdim=True)",
      "x.mean(1)"),
     ("batch_mixed", "wrong", "self.encoder(", "pooling", ", batch_first=True", "", ", src_key_padding_mask=~real", ""),

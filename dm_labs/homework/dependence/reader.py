@@ -75,7 +75,13 @@ class Reader:
             for read in (source.batch_first(self.read[operation]), source.batch_first(self.read[operation]).T):
                 if operation not in rows and len(read) == batch and (any_length or read.size(1) == length):
                     rows[operation] = read
-        bad = [operation for operation, read in rows.items() if is_bad(read)]
+        bad: list[Operation] = []
+        for operation, read in rows.items():
+            # In a masked mean, the sum reads all of `x * mask`. But that is no leak, as x is not read there.
+            inputs = [one for one in operation.inputs if one in rows]
+            is_masked = operation.name == "mul" and inputs and not any(one in bad for one in inputs)
+            if is_bad(read) and not is_masked:
+                bad.append(operation)
         users = self.graph.after(bad[-1])[1:] if bad else []
         if not users:
             return None
