@@ -195,7 +195,8 @@ def test_names_that_tell_nothing_are_unchecked_until_the_student_adds_a_call(tmp
         "\n    piece = FeedForward(zhongjian=48, weidu=80)\n    piece(shuru=torch.randn("
         in results["FeedForward"].message
     )
-    calls = "x = torch.randn(2, 5, 12)\nFeedForward(20, 12)(x)\nMultiHeadAttention(4, 12)(x, x, x)\n"
+    calls = "x = torch.randn(2, 5, 12)\nFeedForward(20, 12)(x)\nattn = MultiHeadAttention(4, 12)\nattn(x, x, x)\n"
+    calls += "DecoderLayer(12, attn, attn, FeedForward(20, 12))(x, x, None, None)\n"
     file.write_text(file.read_text() + calls)
     assert not pieces_with(by_name(tmp_path), "unchecked", "wrong")
 
@@ -306,3 +307,22 @@ def test_a_piece_is_not_blamed_for_what_a_unit_test_did_to_its_object(tmp_path):
     test = "norm = LayerNorm(8)\nnorm.eps = 100\nnorm(torch.ones(2, 4, 8))\n"
     (tmp_path / "hw.py").write_text(IMPORTS + source_of(2, "LayerNorm") + test)
     assert results_for(tmp_path)["LayerNorm"].verdict == "ok"
+
+
+def test_a_shared_norm_does_not_hide_a_missing_causal_mask(tmp_path):
+    edit(copy_of("llama", tmp_path), "Block", "self.second(x)", "self.first(x)")
+    edit(tmp_path, "Transformer", "block(x, turns, mask)", "block(x, turns, None)")
+    assert pieces_with(by_name(tmp_path), "wrong") == ["Block", "Transformer"]
+
+
+def test_one_result_that_is_computed_twice_is_no_shared_layer(tmp_path):
+    edit(copy_of("llama", tmp_path), "MLP", "F.silu(self.w1(x))", "self.w1(x) * self.w1(x).sigmoid()")
+    assert not pieces_with(by_name(tmp_path), "wrong", "unchecked")
+
+
+def test_positions_that_are_built_and_never_added_are_wrong(tmp_path):
+    built = f"self.positions, self.layers = PositionEncoding(d_model), nn.ModuleList([{LAYER}])"
+    encoder = module("Encoder", built, "return self.layers[0](x)")
+    (tmp_path / "hw.py").write_text(IMPORTS + source_of(1, "PositionEncoding") + encoder)
+    result = results_for(tmp_path)["Encoder"]
+    assert result.verdict == "wrong" and "`positions` has no effect" in result.message

@@ -27,14 +27,18 @@ class Builder:
 
     def build(self, definition: Definition) -> nn.Module:
         parameters = roles.parameters_of(definition.value)
-        plan = self.plan(definition)
+        plan, guessed = self.plan(definition)
         is_class = isinstance(definition.value, type)
         calls = self.submission.calls
         seen = calls.of(definition.value.__init__, definition.value) if is_class else calls.of(definition.value)
         arguments: dict[str, Any] = {}
         for parameter in parameters:
             role = plan.get(parameter.name)
-            if role == "config":
+            annotated = [one for one in definition.uses if one.is_module and one.name == parameter.annotation]
+            if annotated and (role is None or role in guessed):
+                self.has_handed = True
+                arguments[parameter.name] = self.build(annotated[0])
+            elif role == "config":
                 arguments[parameter.name] = Config(self.values)
             elif role in ("layers", "feed_forward") and isinstance(seen.get(parameter.name), int):
                 arguments[parameter.name] = self.values.of_role("count" if role == "layers" else "d_ff")
@@ -53,7 +57,7 @@ class Builder:
             raise Unchecked(tr("gives a {kind}, not an nn.Module", kind=type(built).__name__))
         return built
 
-    def plan(self, definition: Definition) -> dict[str, str]:
+    def plan(self, definition: Definition) -> roles.Plan:
         piece = definition.piece
         parameters = roles.parameters_of(definition.value)
         plan = roles.plan(
@@ -69,7 +73,7 @@ class Builder:
                 found[name] = "config"
             elif found.get(name) in ("layers", "feed_forward") and definition.passes(name, "range|Linear|.*Feed.*"):
                 found[name] = "count" if found[name] == "layers" else "d_ff"  # it builds those parts itself
-        return found
+        return plan
 
     def handed(self, user: Definition, role: str, all_roles: set[str]) -> nn.Module:
         """A part that a constructor takes."""

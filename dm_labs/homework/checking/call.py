@@ -13,7 +13,7 @@ from torch import Tensor
 
 from dm_labs.homework.checking import roles
 from dm_labs.homework.checking.building import Builder
-from dm_labs.homework.checking.calls import MOST_WEIGHTS, is_fit, weights_of
+from dm_labs.homework.checking.calls import CALLER, MOST_WEIGHTS, is_fit, weights_of
 from dm_labs.homework.checking.definitions import Definition
 from dm_labs.homework.checking.outcomes import Miswired
 from dm_labs.homework.checking.recognition import PICTURES
@@ -21,6 +21,7 @@ from dm_labs.homework.checking.sizes import FIXED, Config, Values, global_sizes,
 from dm_labs.homework.checking.submission import Submission
 from dm_labs.homework.language import tr
 from dm_labs.homework.pieces import BY_NAME, Piece
+from dm_labs.recording.places import is_own
 
 SEQUENCES = ("x", "query", "key", "value", "memory", "source", "target")
 
@@ -100,7 +101,7 @@ def complete(call: Call, submission: Submission, anew: bool = False) -> None:
         call.values.settings = settings_with({**global_sizes(subject), **numbers_in(vars(call.target), FIXED)})
     elif subject.is_module and not anew:
         seen = submission.calls.of(subject.value.forward, subject.value)
-        take_their_object(call, seen, submission.calls.of(subject.value.__init__, subject.value))
+        take_their_object(call, seen, submission)
     if call.target is None:
         seen = {}
         builder = Builder(submission, call.values)
@@ -118,23 +119,27 @@ def complete(call: Call, submission: Submission, anew: bool = False) -> None:
     choose_arguments(call, seen)
 
 
-def take_their_object(call: Call, seen: dict[str, Any], built_with: dict[str, Any]) -> None:
+def take_their_object(call: Call, seen: dict[str, Any], submission: Submission) -> None:
     """Unless it is too large, or has too few heads to mix up.
 
-    Nor if it was handed its parts, as it must not be blamed for what its caller handed it.
+    Nor if another piece, such as `make_model`, handed it its parts: it must not be blamed for that one's choices.
     """
     kind = call.subject.value
+    built_with = submission.calls.of(kind.__init__, kind)
     theirs = next((value for value in [*seen.values(), *built_with.values()] if type(value) is kind), None)
     if theirs is None or weights_of(theirs) > MOST_WEIGHTS:
         return
-    if any(weights_of(value) for value in built_with.values() if type(value) is not kind):
-        return
+    handed = [name for name, value in built_with.items() if type(value) is not kind and weights_of(value)]
+    if handed and all(roles.role_of(name, roles.PARTS) for name in handed):
+        file, line = built_with[CALLER]
+        if not is_own(file) or any(one.piece.name and one.holds(file, line) for one in submission.definitions):
+            return
     built_with = built_with if any(value is theirs for value in built_with.values()) else {}
     configs = [value._values.given for value in built_with.values() if isinstance(value, Config)]
     sizes = {**(configs[0] if configs else {}), **numbers_in(built_with)}
     if sizes.get("heads") != 1 or call.piece.name != "MultiHeadAttention":
         names = [parameter.name for parameter in roles.parameters_of(kind)]
-        has_all_arguments = len(built_with.keys() - {"__class__"}) == len(names) + 1
+        has_all_arguments = len(built_with.keys() - {"__class__", CALLER}) == len(names) + 1
         is_renewed = has_all_arguments and call.piece.stage < 5  # a unit test may have set its weights or its scale
         call.built_with = {name: built_with[name] for name in names if name in built_with}
         call.target = roles.invoke(kind, kind, call.built_with) if is_renewed else theirs

@@ -13,6 +13,7 @@ from typing import Any, Container, Iterator
 import torch
 import torch.nn as nn
 
+CALLER = "<caller>"  # among the arguments stand the file and line of the call
 MOST_LOOKS = 12  # at the calls of one function
 MOST_WEIGHTS = 60_000_000  # a larger object is too slow to test. Lesson 9's model has 46 million
 MOST_WORK = 10 * MOST_WEIGHTS  # weights times the tokens of one sentence
@@ -64,7 +65,8 @@ class Calls:
         key = (code, type(first) if code.co_name in ("__init__", "forward") else None)
         self.looks[key] += 1
         if self.looks[key] <= MOST_LOOKS:
-            arguments = dict(frame.f_locals)
+            caller = frame.f_back or frame
+            arguments = {**frame.f_locals, CALLER: (caller.f_code.co_filename, caller.f_lineno)}
             if key not in self.best or worth(arguments) > worth(self.best[key]):
                 self.best[key] = arguments
 

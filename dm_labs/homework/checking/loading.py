@@ -250,17 +250,16 @@ class Homework(MetaPathFinder, Loader):
         if isinstance(statement, ast.ImportFrom) and statement.names[0].name == "*":
             self.unbound.setdefault("*", reason)
         line = statement.lineno
+        needed = {"*", *(node.id for node in ast.walk(statement) if isinstance(node, ast.Name))}
+        is_undefined = isinstance(error, (NameError, AttributeError)) and not needed & self.unbound.keys()
+        verdict = "wrong" if is_undefined and isinstance(statement, (ast.ClassDef, ast.FunctionDef)) else "unchecked"
         for name, piece in pieces_named(chunk.text.split("\n")[line - 1]).items():
             message = tr("could not be defined: {reason}", reason=reason)
-            needed = {"*", *(node.id for node in ast.walk(statement) if isinstance(node, ast.Name))}
-            is_undefined = isinstance(error, (NameError, AttributeError)) and not needed & self.unbound.keys()
-            self.note_trouble(
-                chunk.path, chunk.result(piece.name, "wrong" if is_undefined else "unchecked", message, line, name)
-            )
+            self.note_trouble(chunk.path, chunk.result(piece.name, verdict, message, line, name))
             return
         if not isinstance(error, (NotImplementedError, SystemExit)):  # a blank is reported with its own piece
             message = tr("{reason} The rest of the file was still run.", reason=reason)
-            self.note_trouble(chunk.path, chunk.result(chunk.label, "unchecked", message, line))
+            self.note_trouble(chunk.path, chunk.result(chunk.label, verdict, message, line))
 
     def point_at_sibling(self, statement: ast.stmt) -> None:
         """`from .dm01 import x`, and PyCharm's `from day08.dm01 import x`, mean the file next door."""

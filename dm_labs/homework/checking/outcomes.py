@@ -22,7 +22,7 @@ class Miswired(Wrong):
 
 
 class Inexact(Wrong):
-    """Only its numbers are off. So it explains no other failure of a piece that is built on it."""
+    """Its numbers are off, but it reads the right tokens. So it explains no other failure of a larger piece."""
 
 
 class Unchecked(Exception):

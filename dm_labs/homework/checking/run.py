@@ -21,6 +21,8 @@ from dm_labs.recording.places import Stack
 FUSED = ("scaled_dot_product_attention", "multi_head_attention_forward")
 PRODUCTS = ("linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "einsum", "conv1d", "conv2d", *FUSED, "skipped")
 NORMS = ("layer_norm", "rms_norm", "batch_norm", "group_norm", "mean", "var", "std", "norm", "var_mean", "normalize")
+# A softmax by hand subtracts the largest score, even a hidden one. That cancels out, but for rounding.
+ROUNDING = 3e-5
 
 
 class Mixing(NamedTuple):
@@ -186,7 +188,7 @@ class Run(Observer):
         """What the predictions at `output[index]` read."""
         seed = torch.zeros_like(self.output)
         seed[index] = torch.randn_like(seed[index])
-        return Reader(self.graph, self.output, self.end, seed, list(self.sources.values()))
+        return Reader(self.graph, self.output, self.end, seed, list(self.sources.values()), ROUNDING)
 
     @functools.cached_property
     def carried(self) -> dict[Operation, dict[Operation, bool]]:

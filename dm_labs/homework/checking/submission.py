@@ -43,7 +43,7 @@ class Submission:
 
     def nearest(self, name: str, user: Definition) -> Definition | None:
         """The student's version of another piece: the one in the user's file, else one that it imports, else any."""
-        found = self.pieces(name)
+        found = [definition for definition in self.pieces(name) if user not in definition.within()]
         imported = [definition for definition in found if definition.name in user.namespace]
         own = [definition for definition in imported if definition.namespace is user.namespace]
         return (own or imported or found)[-1] if found else None

@@ -240,6 +240,13 @@ class Trial:
         finally:
             module.eval()
 
+    def doubt_made_up_values(self) -> None:
+        """Before blaming a number that could come from a value that we made up."""
+        if names := self.call.values.made_up:
+            raise Unchecked(
+                tr("cannot tell what to give it for {arguments}", arguments=", ".join(dict.fromkeys(names)))
+            )
+
     def rebuilt(self, **changes: Any) -> Trial:
         """A new object from the signature, with other settings. It must take each of them."""
         call = new_call(self.subject, self.submission, **changes)

@@ -166,7 +166,7 @@ class Judgement:
     def verdict(self) -> Verdict:
         own = {test: error for test, error in self.failures.items() if not self.explainers(test, error)}
         for error in own.values():
-            if isinstance(error, Wrong) and not (isinstance(error, Inexact) and self.call.values.made_up):
+            if isinstance(error, Wrong):
                 return self.wrong(error)
         crashed = [error for error in self.failures.values() if not isinstance(error, (Wrong, Unchecked))]
         if message := self.bug_behind(crashed):

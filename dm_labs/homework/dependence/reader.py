@@ -45,13 +45,21 @@ class Reader:
     `end` is any tensor that was computed from the scores, such as the loss.
     """
 
-    def __init__(self, graph: Graph, end: Tensor, scores: Operation, seed: Tensor, sources: Sequence[Source]) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        end: Tensor,
+        scores: Operation,
+        seed: Tensor,
+        sources: Sequence[Source],
+        rounding: float = ROUNDING,
+    ) -> None:
         self.graph = graph
         inputs = [source.operation for source in sources]
         between = [one for one in graph.before(scores) if len(one.batched_shape) == 3]
         sizes = strengths(end, inputs, between, scores, seed)
         self.is_finite = all(bool(size.isfinite().all()) for size in sizes.values())
-        self.read = {operation: size > ROUNDING * size.max() for operation, size in sizes.items()}
+        self.read = {operation: size > rounding * size.max() for operation, size in sizes.items()}
 
     def of(self, source: Source) -> Tensor:
         """[batch, length]: the tokens that were read."""

@@ -65,6 +65,7 @@ def judge_factor(trial: Trial, factor: float, width: int, spread: float) -> None
             raise Inexact(message)
         trial.notes.append(tr("does not multiply by sqrt(d_model), as the paper does. It trains fine"))
     elif not math.isclose(factor, root, rel_tol=1e-3):
+        trial.doubt_made_up_values()
         message = tr(
             "multiplies the vectors by {factor:.4g} where sqrt(d_model) = sqrt({width}) = {root:.4g}",
             factor=factor,

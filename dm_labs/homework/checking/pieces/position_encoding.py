@@ -120,6 +120,7 @@ def are_the_waves(trial: Trial, added: Tensor) -> bool:
         expected * (torch.arange(length) > 0)[:, None],  # position 0 is kept for padding
     ]
     if not any(layout.shape == added.shape and close(added, layout) for layout in layouts):
+        trial.doubt_made_up_values()
         position, feature = divmod(int((added - expected).abs().gt(5e-4).flatten().byte().argmax()), width)
         message = tr(
             "at width {width}, position {position} from feature {feature} is {found}, not {expected}: "

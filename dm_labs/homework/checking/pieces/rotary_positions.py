@@ -35,6 +35,7 @@ def rotates(trial: Trial) -> None:
     if queries.size(-1) != len(query):
         raise Unchecked(tr("shape {before} became {after}", before=list(trial.x.shape), after=list(queries.shape)))
     if not close(queries.norm(dim=-1), query.norm()):
+        trial.doubt_made_up_values()
         raise Inexact(
             tr(
                 "it changed a vector's length, which no rotation does: "
@@ -44,12 +45,14 @@ def rotates(trial: Trial) -> None:
         )
     axes = [axis for axis in range(queries.dim() - 1) if not unmoved(queries, queries.narrow(axis, 0, 1))]
     if len(axes) != 1:
+        trial.doubt_made_up_values()
         raise Inexact(
             tr("the angle does not follow the word's position, and that alone: look at the axis that it runs along")
         )
     queries, keys = (x.movedim(axes[0], 0).flatten(1, -2)[:, 0] for x in (queries, keys))
     scores = queries @ keys.T
     if not close(scores[1:, 1:], scores[:-1, :-1]):
+        trial.doubt_made_up_values()
         raise Inexact(
             tr(
                 "moving a query and a key one place on changed their score, "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 import torch.nn as nn
 
-from dm_labs.homework.checking.outcomes import Inexact, Miswired, Unchecked, Wrong
+from dm_labs.homework.checking.outcomes import Inexact, Unchecked, Wrong
 from dm_labs.homework.checking.rules.numbers import close
 from dm_labs.homework.checking.trial import Trial
 from dm_labs.homework.language import tr
@@ -24,7 +24,7 @@ def weights_are_registered(trial: Trial) -> None:
             "layers in a plain list need nn.ModuleList, and layers must be made in __init__, not in forward",
             count=sum(weight.numel() for weight in lost),
         )
-        raise Miswired(message, next(iter(lost.values())))
+        raise Inexact(message, next(iter(lost.values())))
 
 
 def output_is_finite(trial: Trial) -> None:

@@ -22,6 +22,7 @@ STACK = [
     *BASICS,
     wiring.weights_are_not_shared,
     wiring.every_layer_runs,
+    wiring.positions_are_used,
     wiring.parts_are_used,
     *mixing.FORMULA,
     *READING,

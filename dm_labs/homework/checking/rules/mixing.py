@@ -98,6 +98,7 @@ def scores_are_scaled(trial: Trial) -> None:
         divisor = divisor_of(trial, mixing)
         if divisor is None or math.isclose(divisor, math.sqrt(d_k), rel_tol=0.01):
             continue
+        trial.doubt_made_up_values()
         root = f"sqrt({d_k}) = {math.sqrt(d_k):.2f}"
         scaling = [one.stack for one in trial.base.used if one.details.get("factor", 1) != 1]
         if math.isclose(divisor, 1, rel_tol=0.01):

@@ -11,7 +11,7 @@ from typing import Iterator
 import torch.nn as nn
 from torch import Tensor
 
-from dm_labs.homework.checking.outcomes import Miswired, Wrong
+from dm_labs.homework.checking.outcomes import Inexact, Miswired, Wrong
 from dm_labs.homework.checking.recognition import NORM
 from dm_labs.homework.checking.run import FUSED, PRODUCTS, Run, is_norm
 from dm_labs.homework.checking.trial import Trial
@@ -68,6 +68,20 @@ def parts_are_used(trial: Trial) -> None:
             trial.notes.append(tr("`{name}` has no effect on the output, so it is not trained", name=name))
 
 
+def positions_are_used(trial: Trial) -> None:
+    """They have no weights, so it is not seen from those."""
+    kinds = {definition.value for definition in trial.submission.pieces("PositionEncoding")}
+    have_run = {type(call.module) for call in trial.base.parts}
+    for name, child in trial.module.named_children():
+        is_read = any(
+            node.attr == name
+            for node in trial.subject.nodes
+            if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load)
+        )
+        if type(child) in kinds - have_run and not is_read:
+            raise no_effect(trial, name)
+
+
 def repeated_weights(trial: Trial) -> Iterator[tuple[str, Operation, Operation]]:
     """Each matrix that two operations use, with their first two."""
     run = trial.base
@@ -80,7 +94,9 @@ def repeated_weights(trial: Trial) -> Iterator[tuple[str, Operation, Operation]]
             is_cut_in_three = operation.name == "linear" and len(weight) == 3 * weight.size(1)  # into Q, K and V
             uses[weight] += [] if is_in_a_loop or embeds_a_series or is_cut_in_three else [operation]
     for name, weight in trial.module.named_parameters():
-        yield from ((name, first, second) for first, second in zip(uses[weight], uses[weight][1:]))
+        for first, second in zip(uses[weight], uses[weight][1:]):
+            if first.inputs != second.inputs or trial.call.piece.stage == 1:  # else one result is computed twice
+                yield name, first, second
 
 
 def weights_are_not_shared(trial: Trial) -> None:
@@ -96,7 +112,7 @@ def weights_are_not_shared(trial: Trial) -> None:
             "Make a new object, or a copy.deepcopy, for each",
             name=name,
         )
-        found.append(Miswired(message, second.stack, is_located))
+        found.append(Inexact(message, second.stack, is_located))
     if found:
         raise max(found, key=lambda error: error.is_located)
 
@@ -156,7 +172,7 @@ def attention_comes_first(trial: Trial) -> None:
     results = sublayer_results(run)
     attended = run.at(run.mixings[0].nodes["result"]) if run.mixings else None
     if attended and not trial.skipped and len(results) == 2 and results[0].order < attended.order:
-        raise Miswired(tr("the feed-forward network runs before attention: the words should look at each other first"))
+        raise Inexact(tr("the feed-forward network runs before attention: the words should look at each other first"))
 
 
 def norms_are_used(trial: Trial) -> None:
@@ -178,11 +194,11 @@ def norms_are_used(trial: Trial) -> None:
             "Is another used twice, or does a lambda ignore its argument and use the x from outside?",
             name=next(iter(idle)),
         )
-        raise Miswired(message)
+        raise Inexact(message)
     if len(set(listed)) < len(listed):
-        raise Miswired(tr("its sublayers share one set of weights: each needs its own norm"))
+        raise Inexact(tr("its sublayers share one set of weights: each needs its own norm"))
     if not working:
-        raise Miswired(tr("nothing in it is normalised: a norm is missing"))
+        raise Inexact(tr("nothing in it is normalised: a norm is missing"))
     trial.notes.append(tr("has fewer norms than sublayers, where the lessons give each its own"))
 
 
@@ -196,7 +212,7 @@ def norm_first_is_obeyed(trial: Trial) -> None:
         if run is not None and "x" in run.sources and not other.skipped:
             first = next((one.inputs for one in run.used if one.name in PRODUCTS), [])
             if first and any(run.carried[one].get(run.sources["x"].operation) for one in first) != flag:
-                raise Miswired(
+                raise Inexact(
                     tr("with norm_first=True it is post-norm: the flag is ignored, inverted or not passed on")
                     if flag
                     else tr("with norm_first=False it is pre-norm: the flag is ignored, inverted or not passed on")
@@ -218,11 +234,11 @@ def activation_is_between(trial: Trial) -> None:
                 message = tr(
                     "one linear layer feeds the next directly, so the two act as one: the activation is missing"
                 )
-                raise Miswired(message, second.stack)
+                raise Inexact(message, second.stack)
     last = sublayer_results(run)[-1:]
     for operation in (one for one in run.used if one.name in ACTIVATIONS):
         if last and last[0] in linears and operation.inputs == last:
-            raise Miswired(tr("an activation follows the last linear layer. It goes between the two"), operation.stack)
+            raise Inexact(tr("an activation follows the last linear layer. It goes between the two"), operation.stack)
 
 
 def every_layer_runs(trial: Trial) -> None:
@@ -253,6 +269,6 @@ def final_norm(trial: Trial) -> None:
         if not own & working and trial.call.piece.stage == 6:
             trial.notes.append(tr("has no final norm, which is fine after your post-norm layers"))
     elif own - working:
-        raise Miswired(tr("its final norm is never applied, and pre-norm layers need one"))
+        raise Inexact(tr("its final norm is never applied, and pre-norm layers need one"))
     else:
         trial.cautions.append(tr("has no final norm, which pre-norm layers need"))
