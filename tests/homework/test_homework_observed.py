@@ -316,7 +316,7 @@ def test_a_shared_norm_does_not_hide_a_missing_causal_mask(tmp_path):
 
 
 def test_one_result_that_is_computed_twice_is_no_shared_layer(tmp_path):
-    edit(copy_of("llama", tmp_path), "MLP", "F.silu(self.w1(x))", "self.w1(x) * self.w1(x).sigmoid()")
+    edit(copy_of("llama", tmp_path), "MLP", "F.silu(self.w1(x))", "F.silu((self.w1(x) + self.w1(x)) / 2)")
     assert not pieces_with(by_name(tmp_path), "wrong", "unchecked")
 
 

@@ -73,12 +73,8 @@ def positions_are_used(trial: Trial) -> None:
     kinds = {definition.value for definition in trial.submission.pieces("PositionEncoding")}
     have_run = {type(call.module) for call in trial.base.parts}
     for name, child in trial.module.named_children():
-        is_read = any(
-            node.attr == name
-            for node in trial.subject.nodes
-            if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load)
-        )
-        if type(child) in kinds - have_run and not is_read:
+        is_only_set = trial.subject.words[name] == 1
+        if type(child) in kinds - have_run and is_only_set:
             raise no_effect(trial, name)
 
 
