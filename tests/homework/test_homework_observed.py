@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+import torch
 from homework_samples import IMPORTS, by_name, copy_of, edit, pieces_with, results_for, source_of
 
 from dm_labs.homework.pieces import LESSONS_FOLDER
@@ -326,3 +327,11 @@ def test_positions_that_are_built_and_never_added_are_wrong(tmp_path):
     (tmp_path / "hw.py").write_text(IMPORTS + source_of(1, "PositionEncoding") + encoder)
     result = results_for(tmp_path)["Encoder"]
     assert result.verdict == "wrong" and "`positions` has no effect" in result.message
+
+
+@pytest.mark.parametrize("line", ["x.to(f'cuda:{0}')", "torch.cuda.FloatTensor(1)", "open('absent.txt')"])
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_a_crash_in_the_students_call_is_no_bug_if_this_machine_lacks_something(tmp_path, line):
+    text = module("LayerNorm", "pass", f"{line}; return x", "features") + "LayerNorm(8)(torch.ones(2, 4, 8))\n"
+    (tmp_path / "hw.py").write_text(IMPORTS + text)
+    assert results_for(tmp_path)["LayerNorm"].verdict == "unchecked"

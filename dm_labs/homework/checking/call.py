@@ -165,7 +165,7 @@ def choose_arguments(call: Call, seen: dict[str, Any]) -> None:
         is_plain = name in seen and not isinstance(seen[name], Tensor) and role not in (*SEQUENCES, *roles.MASKS)
         if role == "sublayer" and callable(seen.get(name)):
             call.arguments[name] = plain_sublayer
-        elif call.is_observed and name in seen or is_plain and role != "start":
+        elif (call.is_observed and name in seen) or (is_plain and role != "start"):
             call.arguments[name] = seen[name]
         elif parameter.default is parameter.empty or is_wanted(call, role):
             call.arguments[name] = our_argument(call, name, role, first)
@@ -181,7 +181,7 @@ def is_setting(name: str, seen: dict[str, Any]) -> bool:
     if not isinstance(value, Tensor):
         return True
     first = next(one for one in seen.values() if isinstance(one, Tensor))
-    return not (is_like_a_mask(value) or value.dim() == first.dim() and len(value) == len(first))
+    return not (is_like_a_mask(value) or (value.dim() == first.dim() and len(value) == len(first)))
 
 
 def is_like_a_mask(value: Any) -> bool:
@@ -253,8 +253,7 @@ def our_sequences(call: Call, role: str, batch: int, length: int, seen: Any) -> 
     if (
         role == "labels"
         or name in ("Embedding", "padding_mask", "subsequent_mask")
-        or embeds
-        and role not in ("memory", "key", "value")
+        or (embeds and role not in ("memory", "key", "value"))
     ):
         return torch.ones(batch, length, dtype=torch.long)
     if role == "source" and name == "Decoder":

@@ -179,7 +179,7 @@ def is_misfit(call: ast.Call, step: Step, has_own_parts: bool) -> bool:
     function = step.value(call.func)
     sizes = [step.value(one) for one in call.args if not isinstance(one, (ast.Starred, ast.Constant))]
     if getattr(function, "__name__", "") in TAKE_WHOLE_NUMBERS:  # as in range(d_model / 2)
-        if any(isinstance(size, nn.Module) or isinstance(size, float) and size.is_integer() for size in sizes):
+        if any(isinstance(size, nn.Module) or (isinstance(size, float) and size.is_integer()) for size in sizes):
             return True
     if isinstance(function, nn.Module):
         function = function.forward if has_own_parts else UNKNOWN
@@ -214,8 +214,14 @@ def unpacks_a_part(error: BaseException, step: Step) -> bool:
     return is_theirs and isinstance(statement.targets[0], ast.Tuple)
 
 
-def is_refusal(error: BaseException, submission: Submission) -> bool:
-    """Their own `raise` or `assert`, or a lack of this machine's."""
-    steps = steps_of(error, submission)
-    is_meant = any(isinstance(next(step.nodes()), (ast.Raise, ast.Assert)) for step in steps[:1])
-    return is_meant or isinstance(error, (ImportError, OSError, MemoryError, EOFError, Stopped, SystemExit))
+def is_meant(error: BaseException, submission: Submission) -> bool:
+    """Whether it comes from their own `raise` or `assert`."""
+    return any(isinstance(next(step.nodes()), (ast.Raise, ast.Assert)) for step in steps_of(error, submission)[:1])
+
+
+def is_the_machines(error: BaseException, submission: Submission) -> bool:
+    """Whether it may come from what is missing here: a file, a library, memory or a GPU."""
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    words = [getattr(node, "attr", "") for step in steps_of(error, submission)[:1] for node in step.nodes()]
+    needs_gpu = "cuda" in words or any(module.startswith(("torch.cuda", "torch.mps")) for module in modules)
+    return needs_gpu or isinstance(error, (NameError, ImportError, OSError, MemoryError, EOFError))

@@ -43,7 +43,7 @@ def new_inputs(call: Call, streams: dict[str, str]) -> tuple[dict[str, Any], dic
     if (
         first is not None
         and first.dim() > 1
-        and (len(first) == 1 or len(first) > 4 and first.size(0) * first.size(1) > MOST_TOKENS)
+        and (len(first) == 1 or (len(first) > 4 and first.size(0) * first.size(1) > MOST_TOKENS))
     ):
         rows = torch.arange(BATCH) % len(first)
         for name, x in arguments.items():

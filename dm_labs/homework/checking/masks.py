@@ -150,7 +150,7 @@ class MaskFollower(Run):
         if scores is not None and name in (*MEETINGS, "div", "truediv"):
             mask = next(x for x in tensors_in((args, kwargs)) if x in self.made_from)
             if name in MEETINGS and scores in self.finder.under_way:
-                hides_if_true = name in ("masked_fill", "setitem") or name == "where" and args[1] is not scores
+                hides_if_true = name in ("masked_fill", "setitem") or (name == "where" and args[1] is not scores)
                 self.meet(mask, scores.shape, name, hides_if_true)
             return scores
         result = super().operation(function, args, kwargs)
@@ -185,8 +185,8 @@ class MaskFollower(Run):
                 rank = given.dim()
             elif len(scores) == 3 and len(x) not in (1, scores[0]) and not is_theirs:
                 rank = 2
-            for_rows = is_for_keys or has_rows and len(scores) > 2 and len(x) == scores[0] and x.dim() > 2
-            for_rows = for_rows or is_theirs and has_rows and len(scores) > 2 and len(given) != scores[-2]
+            for_rows = is_for_keys or (has_rows and len(scores) > 2 and len(x) == scores[0] and x.dim() > 2)
+            for_rows = for_rows or (is_theirs and has_rows and len(scores) > 2 and len(given) != scores[-2])
             axes = {1: "k", 2: "bk" if for_rows else "qk", 3: "bqk"}.get(max(rank, 1), "bhqk")
             on_heads = on_heads and rank > 2 and (is_theirs or x.dim() == 4)
             mask.meetings.append(Meeting(len(self.all_mixings), axes, convention, on_heads, places.stack()))

@@ -141,7 +141,7 @@ def assembly_kind(definition: Definition, parts: set[str], named: str) -> str | 
     if (
         parts & (ASSEMBLIES - LAYERS)
         or (parts & LAYERS and repeats)
-        or (attends and embeds and (has_network or says(LINEAR) and not is_attention))
+        or (attends and embeds and (has_network or (says(LINEAR) and not is_attention)))
     ):
         if decodes or (reads_two and ("memory" in inputs or named == "Decoder")):
             return "EncoderDecoder" if "memory" not in inputs and "Encoder" in parts else "Decoder"

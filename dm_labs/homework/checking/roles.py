@@ -170,7 +170,7 @@ def plan(parameters: Sequence[Parameter], forms: str, optional: Sequence[str], m
 
 def is_open(parameter: Parameter) -> bool:
     """Whether it may be given a role that its name does not ask for."""
-    return parameter.default is parameter.empty or parameter.default is None and not roles_of(parameter.name)
+    return parameter.default is parameter.empty or (parameter.default is None and not roles_of(parameter.name))
 
 
 def invoke(function: Callable[..., Any], signature: Any, arguments: Mapping[str, Any]) -> Any:

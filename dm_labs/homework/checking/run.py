@@ -134,7 +134,7 @@ class Run(Observer):
 
     def see_comparison(self, ids: Tensor, other: Any) -> None:
         found = self.stream_of(ids)
-        if found and (isinstance(other, int) or isinstance(other, Tensor) and other.numel() == 1):
+        if found and (isinstance(other, int) or (isinstance(other, Tensor) and other.numel() == 1)):
             self.compared_with.setdefault(found[0], int(other))
 
     def see_mixing(self, found: Attention, name: str, given: list[Tensor], result: Tensor) -> None:
@@ -220,7 +220,7 @@ def drops(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
 
 def factor_of(name: str, args: tuple[Any, ...]) -> float:
     """What a product with a plain number, or a division by one, multiplies by. Otherwise 1."""
-    numbers = [one for one in args[:2] if isinstance(one, (int, float)) or torch.is_tensor(one) and one.numel() == 1]
+    numbers = [one for one in args[:2] if isinstance(one, (int, float)) or (torch.is_tensor(one) and one.numel() == 1)]
     if len(numbers) != 1 or name not in ("mul", "rmul", "imul", "div", "truediv", "itruediv", "divide", "true_divide"):
         return 1.0
     number = float(numbers[0].detach() if isinstance(numbers[0], Tensor) else numbers[0])

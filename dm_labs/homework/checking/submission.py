@@ -35,7 +35,7 @@ class Submission:
         return [
             one
             for one in nodes
-            if isinstance(one, ast.Global) or isinstance(one, ast.Attribute) and isinstance(one.ctx, ast.Store)
+            if isinstance(one, ast.Global) or (isinstance(one, ast.Attribute) and isinstance(one.ctx, ast.Store))
         ]
 
     def pieces(self, *names: str) -> list[Definition]:

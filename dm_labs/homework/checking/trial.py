@@ -214,12 +214,8 @@ class Trial:
     @property
     def is_pooled(self) -> bool:
         """Whether it gives one prediction for each example, and not one for each token."""
-        return (
-            self.base.output.shape[:2] != self.x.shape[:2]
-            or self.x.dim() > 3
-            and not self.exchanged
-            and self.call.piece.stage > 1
-        )
+        takes_pictures = self.x.dim() > 3 and self.call.piece.stage > 1
+        return takes_pictures or self.base.output.shape[:2] != self.x.shape[:2]
 
     def read(self, run: Run, row: int, position: int) -> Reader:
         """What the prediction at that token reads; or that example's, if it has only one."""

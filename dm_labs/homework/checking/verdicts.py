@@ -46,7 +46,7 @@ def prepare(subject: Definition, submission: Submission) -> None:
         with submission.calls.recording({definition.chunk.filename for definition in submission.definitions}):
             complete(call, submission)
         trial = submission.trials[subject] = Trial(call, submission)
-        if not call.is_observed and len(parts_of(call, submission)) > 0:
+        if not call.is_observed and parts_of(call, submission):
             trial.show_parts()
     except (Exception, SystemExit) as error:
         submission.calls.forget(error)
@@ -71,13 +71,10 @@ def judge(subject: Definition, submission: Submission) -> Verdict:
             error.__traceback__ = None
         if subject.piece.stage != 1:  # how an attention reads masks is asked for later
             submission.trials.pop(subject, None)
-    if verdict.verdict in ("wrong", "unwritten") and subject not in blank_parts_of_all(submission):
+    is_filled_in = any(subject in blank_parts(user) for user in submission.definitions)
+    if verdict.verdict in ("wrong", "unwritten") and not is_filled_in:
         submission.failed.add(subject)
     return verdict
-
-
-def blank_parts_of_all(submission: Submission) -> list[Definition]:
-    return [part for user in submission.definitions for part in blank_parts(user)]
 
 
 def unwritten(subject: Definition) -> Verdict | None:
@@ -109,7 +106,7 @@ class Judgement:
         self.call = self.trial.call if self.trial else new_call(subject, submission)
         self.failures = submission.failures.setdefault(subject, {})
         torch.manual_seed(0)
-        crashing = [one for one, failures in submission.failures.items() if one is not subject and never_ran(failures)]
+        crashing = [one for one, failures in submission.failures.items() if one is not subject and may_crash(failures)]
         with skipping(crashing, lambda *skipped: self.trial.note_skipped(*skipped) if self.trial else None):
             self.run_tests()
         self.parts = parts_of(self.call, submission)
@@ -145,9 +142,9 @@ class Judgement:
     def has_own_parts(self) -> bool:
         """Whether its parts are surely those that the student would give it."""
         is_sure = not self.call.is_handed_parts or piece_called(self.subject.name) == self.subject.piece
-        is_sure = is_sure and not (self.call.borrowed or self.trial and self.trial.skipped)
-        return (
-            is_sure or self.subject.name == self.subject.piece.name and self.subject.chunk.path.name.startswith("dm0")
+        is_sure = is_sure and not (self.call.borrowed or (self.trial and self.trial.skipped))
+        return is_sure or (
+            self.subject.name == self.subject.piece.name and self.subject.chunk.path.name.startswith("dm0")
         )
 
     def explainers(self, test: Any, error: BaseException) -> list[Definition]:
@@ -156,10 +153,10 @@ class Judgement:
         for part in self.parts:
             theirs = self.submission.failures.get(part, {})
             is_only_inexact = all(isinstance(one, (Inexact, Unchecked)) for one in theirs.values()) and bool(theirs)
-            is_faulty = part in self.submission.failed and not is_only_inexact or part in self.skipped
+            is_faulty = (part in self.submission.failed and not is_only_inexact) or part in self.skipped
             explains_all = part.piece.name in JOINERS or not isinstance(error, (Miswired, Inexact))
             has_same_bug = isinstance(theirs.get(test), Wrong) and not getattr(error, "is_located", False)
-            if has_same_bug or is_faulty and explains_all:
+            if has_same_bug or (is_faulty and explains_all):
                 found.append(part)
         return found
 
@@ -173,7 +170,7 @@ class Judgement:
             return Verdict("wrong", sentences([message]))
         for error in (one for one in crashed if isinstance(one, NotImplementedError)):
             step = crashes.steps_of(error, self.submission)[:1]
-            if crashes.is_refusal(error, self.submission) and step[0].definition is self.subject:
+            if crashes.is_meant(error, self.submission) and step[0].definition is self.subject:
                 return Verdict("unwritten", at(step[0].where, tr("still blank.")))
         reasons = [*crashed, *own.values()]
         if self.skipped and self.call.piece.stage < 5:  # it has little wiring of its own
@@ -200,21 +197,22 @@ class Judgement:
             if crashes.pieces_in(error, submission)[:1] == [self.subject] and not self.subject.is_outdated:
                 if message := crashes.plain_bug(error, submission, has_own_parts):
                     return message
-        for error in submission.crashes:
-            running = crashes.pieces_in(error, submission)
-            is_blamed = running[-1:] == [self.subject] or self.subject in running and crashed
-            is_blamed = is_blamed and not (self.explainers(None, error) or self.subject.is_outdated)
-            is_refused = crashes.is_refusal(error, submission) and running[:1] == [self.subject]
-            if is_blamed and not (
-                is_refused or isinstance(error, (NameError, ImportError, OSError, NotImplementedError))
-            ):
+        for error, where in submission.crashes.items():
+            if self.is_blamed_for(error, has_crashed=bool(crashed)):
                 observed = crashes.describe(error, submission, self.subject.where)
-                return tr(
-                    "crashed in your own call at {where}: {observed}",
-                    where=submission.crashes[error],
-                    observed=observed,
-                )
+                return tr("crashed in your own call at {where}: {observed}", where=where, observed=observed)
         return None
+
+    def is_blamed_for(self, error: BaseException, has_crashed: bool) -> bool:
+        """For a crash of the student's own: the outermost piece is, unless an inner one crashes on our call too."""
+        running = crashes.pieces_in(error, self.submission)
+        if self.subject not in running or self.subject.is_outdated or self.explainers(None, error):
+            return False
+        if isinstance(error, NotImplementedError) or crashes.is_the_machines(error, self.submission):
+            return False
+        if running[0] is self.subject and crashes.is_meant(error, self.submission):
+            return False  # it refuses bad input
+        return has_crashed or running[-1] is self.subject
 
     def why_unchecked(self, error: BaseException) -> str:
         if isinstance(error, Unchecked):
@@ -263,6 +261,6 @@ class Judgement:
         )
 
 
-def never_ran(failures: dict[Any, BaseException]) -> bool:
-    """Whether a piece crashed, or returned nothing."""
+def may_crash(failures: dict[Any, BaseException]) -> bool:
+    """Whether a piece that failed like this could crash inside a larger one."""
     return any(not isinstance(error, (Unchecked, Inexact, Stopped)) for error in failures.values())

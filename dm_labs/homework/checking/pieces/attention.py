@@ -61,7 +61,7 @@ def takes_unequal_lengths(trial: Trial) -> None:
         attentions = trial.submission.pieces("MultiHeadAttention")
         decoders = trial.submission.pieces("DecoderLayer")
         is_cross = any(trial.subject in one.uses and len({*attentions} & {*one.uses}) == 1 for one in decoders)
-        if is_cross or attentions == [trial.subject] and decoders:
+        if is_cross or (attentions == [trial.subject] and decoders):
             raise Unchecked(
                 tr(
                     "it works on equal lengths, but failed with fewer queries than keys, as in cross-attention "

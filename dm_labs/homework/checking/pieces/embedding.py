@@ -18,12 +18,6 @@ from dm_labs.homework.checking.trial import Trial
 from dm_labs.homework.language import tr
 
 
-def ids_stand_alone(trial: Trial) -> None:
-    reading.token_stands_alone(
-        trial, tr("changing one word changed the output for other words: each id is looked up on its own")
-    )
-
-
 def tables_are_used(trial: Trial) -> None:
     for name in wiring.unused_parts(trial):
         if not re.search("(?i)seg|type", name):
@@ -91,4 +85,4 @@ def refuses_unknown_ids(trial: Trial) -> None:
         trial.cautions += [message] if vocab else []
 
 
-TESTS = [*BASICS, ids_stand_alone, tables_are_used, follows_the_formula, refuses_unknown_ids]
+TESTS = [*BASICS, reading.tokens_stand_alone, tables_are_used, follows_the_formula, refuses_unknown_ids]

@@ -11,14 +11,6 @@ from dm_labs.homework.checking.weights import is_matrix
 from dm_labs.homework.language import tr
 
 
-def tokens_stand_alone(trial: Trial) -> None:
-    message = tr(
-        "changing one word changed the output for other words: "
-        "this network works on each word alone, along the last axis"
-    )
-    reading.token_stands_alone(trial, message)
-
-
 def layers_are_used(trial: Trial) -> None:
     run = trial.base
     layers = [one for one in run.used if one.weights and any(map(is_matrix, one.weights))]
@@ -40,4 +32,4 @@ def is_not_linear(trial: Trial) -> None:
         raise Inexact(tr("f(x) + f(-x) = 2 f(0), so it is linear: the activation between the two layers is missing"))
 
 
-TESTS = [*BASICS, tokens_stand_alone, layers_are_used, is_not_linear, wiring.activation_is_between]
+TESTS = [*BASICS, reading.tokens_stand_alone, layers_are_used, is_not_linear, wiring.activation_is_between]

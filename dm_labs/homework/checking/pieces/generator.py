@@ -10,15 +10,6 @@ from dm_labs.homework.checking.trial import Trial
 from dm_labs.homework.language import tr
 
 
-def tokens_stand_alone(trial: Trial) -> None:
-    message = tr(
-        "changing one word changed the output for other words: the softmax runs over the wrong axis. "
-        "Use dim=-1, the vocabulary"
-    )
-    if not trial.is_pooled:
-        reading.token_stands_alone(trial, message)
-
-
 def gives_log_probabilities(trial: Trial) -> None:
     output = trial.output(x=3 * trial.x)
     if sums_to_one(output.exp()):
@@ -33,4 +24,4 @@ def gives_log_probabilities(trial: Trial) -> None:
         raise Inexact(tr("exp(output) sums to {total:.4g}, not 1: use log_softmax over dim=-1", total=total))
 
 
-TESTS = [*BASICS, tokens_stand_alone, gives_log_probabilities]
+TESTS = [*BASICS, reading.tokens_stand_alone, gives_log_probabilities]

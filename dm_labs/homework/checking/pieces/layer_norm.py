@@ -12,14 +12,6 @@ from dm_labs.homework.checking.trial import Trial
 from dm_labs.homework.language import tr
 
 
-def tokens_stand_alone(trial: Trial) -> None:
-    message = tr(
-        "changing one word changed the output for other words: "
-        "the mean or variance is taken over the wrong axis. Use dim=-1, the features"
-    )
-    reading.token_stands_alone(trial, message)
-
-
 def follows_the_formula(trial: Trial) -> None:
     norms.as_new(trial.module)
     weights = list(trial.module.parameters())
@@ -57,4 +49,11 @@ def gradient_is_finite(trial: Trial) -> None:
         trial.notes.append(tr("a constant vector gives a NaN gradient: the lessons put eps under the root"))
 
 
-TESTS = [*BASICS, tokens_stand_alone, follows_the_formula, norms.has_eps, norms.scale_is_learnt, gradient_is_finite]
+TESTS = [
+    *BASICS,
+    reading.tokens_stand_alone,
+    follows_the_formula,
+    norms.has_eps,
+    norms.scale_is_learnt,
+    gradient_is_finite,
+]

@@ -10,14 +10,6 @@ from dm_labs.homework.checking.trial import Trial
 from dm_labs.homework.language import tr
 
 
-def tokens_stand_alone(trial: Trial) -> None:
-    message = tr(
-        "changing one word changed the output for other words: the mean is taken over the wrong axis. "
-        "Use dim=-1, the features"
-    )
-    reading.token_stands_alone(trial, message)
-
-
 def follows_the_formula(trial: Trial) -> None:
     norms.as_new(trial.module)
     x = 3 * trial.x + 1
@@ -40,4 +32,4 @@ def follows_the_formula(trial: Trial) -> None:
     )
 
 
-TESTS = [*BASICS, tokens_stand_alone, follows_the_formula, norms.has_eps, norms.scale_is_learnt]
+TESTS = [*BASICS, reading.tokens_stand_alone, follows_the_formula, norms.has_eps, norms.scale_is_learnt]

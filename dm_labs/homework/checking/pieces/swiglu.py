@@ -7,8 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dm_labs.homework.checking.outcomes import Inexact, Miswired, Unchecked
-from dm_labs.homework.checking.pieces import feed_forward
-from dm_labs.homework.checking.rules import wiring
+from dm_labs.homework.checking.rules import reading, wiring
 from dm_labs.homework.checking.rules.basics import BASICS
 from dm_labs.homework.checking.rules.numbers import close
 from dm_labs.homework.checking.trial import Trial
@@ -33,7 +32,7 @@ def follows_the_formula(trial: Trial) -> None:
     def fits(expected: Tensor) -> bool:
         return close(output / output[-1, -1], expected / expected[-1, -1])
 
-    if fits(F.silu(a) * a) or fits(F.silu(a)) and "glu" not in trial.subject.name.lower():
+    if fits(F.silu(a) * a) or (fits(F.silu(a)) and "glu" not in trial.subject.name.lower()):
         return
     causes = {
         tr("it is not silu(gate) * content: the product goes through silu"): F.silu(a * a),
@@ -49,4 +48,4 @@ def follows_the_formula(trial: Trial) -> None:
     trial.notes.append(tr("gates with another activation than silu. It trains fine"))
 
 
-TESTS = [*BASICS, feed_forward.tokens_stand_alone, each_layer_has_a_job, follows_the_formula]
+TESTS = [*BASICS, reading.tokens_stand_alone, each_layer_has_a_job, follows_the_formula]

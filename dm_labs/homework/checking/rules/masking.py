@@ -44,7 +44,7 @@ def masks_arrive(trial: Trial) -> None:
             )
         if mask.meetings or mask.is_handed_on or mask.is_lengths or mask.role in trial.call.plan.guessed:
             continue
-        if not trial.base.mixings and not trial.skipped or mask.role != "source_mask" and is_causal(trial):
+        if (not trial.base.mixings and not trial.skipped) or (mask.role != "source_mask" and is_causal(trial)):
             continue
         raise Miswired(
             tr("`{name}` never reaches the attention scores: the mask is ignored. Is it passed on?", name=mask.name)
@@ -169,11 +169,8 @@ def future_is_hidden(trial: Trial) -> None:
     seen = {mask: visible for mask, visible in patterns(trial, True).items() if mask.streams == {"x"}}
     triangles = {mask: visible for mask, visible in seen.items() if mask.write(visible)[1].size(1) > 1}
     leak = None if trial.is_pooled else future_leak(trial, trial.run(triangles))
-    if (
-        leak is None
-        or trial.call.piece.stage < 7
-        and not triangles
-        and any(torch.is_tensor(mask.theirs) for mask in seen)
+    if leak is None or (
+        trial.call.piece.stage < 7 and not triangles and any(torch.is_tensor(mask.theirs) for mask in seen)
     ):
         return  # or its caller gave it only a padding mask, and is judged for that
     if triangles:
@@ -199,7 +196,7 @@ def padding_id_is_hidden(trial: Trial) -> None:
     if any(stream in mask.streams or mask.is_lengths or mask.is_handed_on for mask in trial.masks):
         return
     ids = trial.inputs[stream]
-    if "source" in trial.inputs or ids.is_floating_point() and trial.call.piece.stage > 5 and stream == "x":
+    if "source" in trial.inputs or (ids.is_floating_point() and trial.call.piece.stage > 5 and stream == "x"):
         return
     pad = trial.base.compared_with.get(stream)
     if pad is None or not 0 <= pad < len(trial.base.tables.get(stream, ())):

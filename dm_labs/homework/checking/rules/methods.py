@@ -58,7 +58,7 @@ def arguments_for(trial: Trial, method: Callable[..., Any]) -> dict[str, Any] | 
         known = [value for pattern, value in numbers.items() if re.search(pattern, parameter.name)]
         if parameter.default is parameter.empty and not known:
             return None
-        if parameter.default is parameter.empty or known and known[0] in (STEPS, PROMPT + STEPS):
+        if parameter.default is parameter.empty or (known and known[0] in (STEPS, PROMPT + STEPS)):
             arguments[parameter.name] = known[0]
     return arguments
 
@@ -81,10 +81,8 @@ def methods_agree(trial: Trial) -> None:
             with contextlib.suppress(EnoughSteps), torch.enable_grad(), other.observing():
                 result = method(**arguments)
         except Exception as error:
-            if (
-                crashes.plain_bug(error, trial.submission)
-                or isinstance(other.latest, tuple)
-                and isinstance(error, TypeError)
+            if crashes.plain_bug(error, trial.submission) or (
+                isinstance(other.latest, tuple) and isinstance(error, TypeError)
             ):
                 raise Miswired(
                     tr("`{name}` fails on any input ({error})", name=name, error=crashes.text_of(error)),

@@ -41,11 +41,9 @@ def weights_sum_to_one(trial: Trial) -> None:
         weights = mixing.weights
         if trial.base.dropouts or not weights.isfinite().all() or sums_to_one(weights):
             continue
-        axes = {weights.dim() - 2: tr("queries"), 0: tr("sentences"), 1: tr("heads")}
         softmax = next((one.stack for one in trial.base.used if one.name == "softmax"), mixing.stack)
-        for axis in (-2 % weights.dim(), 0, 1):
+        for axis, name in ((-2, tr("queries")), (0, tr("sentences")), (1, tr("heads"))):
             if sums_to_one(weights, axis):
-                name = tr("queries") if axis == weights.dim() - 2 else axes[axis]
                 message = tr(
                     "a query's weights do not sum to 1: the softmax runs over the {axis} axis. Use dim=-1, the keys",
                     axis=name,
@@ -118,7 +116,7 @@ def inputs_keep_their_roles(trial: Trial) -> None:
     for mixing in run.mixings:
         query, key, value = (run.streams_behind(mixing, role) for role in ("query", "key", "value"))
         if trial.call.piece.stage > 1:
-            is_swapped = key != value or "x" in key and "x" not in query
+            is_swapped = key != value or ("x" in key and "x" not in query)
             message = tr(
                 "query, key and value are swapped in cross-attention. "
                 "The query is the target; the key and the value are the encoder's output"

@@ -16,16 +16,19 @@ def line_of(leak: Leak) -> Stack:
     return leak.crossing.stack if leak.crossing else ()
 
 
-def token_stands_alone(trial: Trial, message: str) -> None:
+def tokens_stand_alone(trial: Trial) -> None:
     """For a piece that works on each token by itself."""
     if trial.is_pooled:
-        raise Unchecked(
-            tr("shape {before} became {after}", before=list(trial.x.shape), after=list(trial.base.output.shape))
-        )
+        before, after = list(trial.x.shape), list(trial.base.output.shape)
+        raise Unchecked(tr("shape {before} became {after}", before=before, after=after))
     reader = trial.read(trial.base, 1, 1)
     others = torch.ones(trial.x.shape[:2], dtype=torch.bool)
     others[1, 1] = False
     if "x" in trial.base.sources and (leak := reader.leak(trial.base.sources["x"], others)):
+        message = tr(
+            "changing one word changed the output for other words: a mean, a softmax or a reshape runs over the "
+            "wrong axis. This piece works on each word alone, along dim=-1"
+        )
         raise Wrong(message, line_of(leak))
 
 
@@ -66,7 +69,7 @@ def rows_are_alike(trial: Trial) -> None:
 def reads_other_tokens(trial: Trial) -> None:
     reader = trial.read(trial.base, 1, -1)
     read = [reader.of(source) for stream, source in trial.base.sources.items() if stream != "memory"]
-    if trial.x.dim() > 3 and trial.call.piece.stage > 1 or not reader.is_finite:
+    if (trial.x.dim() > 3 and trial.call.piece.stage > 1) or not reader.is_finite:
         return
     if not any(one.any() for one in read):
         raise Wrong(tr("its output does not depend on its input: is batch_first=True missing, or a result dropped?"))

@@ -62,7 +62,7 @@ def parts_are_used(trial: Trial) -> None:
     for name, part in unused_parts(trial).items():
         matrices = sum(map(is_matrix, part.parameters()))
         is_embedding = "emb" in name and not re.search("pos|type|seg", name) and matrices == 1
-        if is_short or trial.call.piece.stage > 5 and (matrices > 2 or is_embedding):
+        if is_short or (trial.call.piece.stage > 5 and (matrices > 2 or is_embedding)):
             raise no_effect(trial, name)
         if not re.search("gen|proj", name):
             trial.notes.append(tr("`{name}` has no effect on the output, so it is not trained", name=name))
@@ -257,7 +257,12 @@ def final_norm(trial: Trial) -> None:
     if len(run.carried[end]) == 1 and next(iter(run.carried[end])).inputs:  # it ends with an output layer
         end = next(iter(run.carried[end])).inputs[0]
     results = sorted((one for one in run.carried[end] if one.inputs), key=lambda one: one.order)
-    if trial.is_pooled or trial.skipped or len(results) < 2 or trial.call.piece.stage > 6 and "memory" in trial.inputs:
+    if (
+        trial.is_pooled
+        or trial.skipped
+        or len(results) < 2
+        or (trial.call.piece.stage > 6 and "memory" in trial.inputs)
+    ):
         return
     own = {child for child in trial.module.children() if trial.is_norm(child)}
     working = {one.details["norm"] for one in run.used if is_norm(one)}
