@@ -13,6 +13,7 @@ from collections import Counter
 from types import FrameType, ModuleType
 from typing import Any, Iterator, NamedTuple
 
+import torch
 import torch.nn as nn
 from torch import Tensor
 
@@ -192,10 +193,14 @@ def misfit(call: ast.Call, function: Any, skip: int = 0) -> str | None:
     """Why the function cannot take these arguments, after `skip` others."""
     if any(isinstance(one, ast.Starred) for one in call.args) or any(one.arg is None for one in call.keywords):
         return None
-    try:
-        signature = inspect.signature(function)
-    except (TypeError, ValueError):  # it is unknown, or compiled
+    code = (
+        inspect.getattr_static(function, "__init__")
+        if isinstance(function, type)
+        else getattr(function, "__func__", function)
+    )
+    if not inspect.isfunction(code):  # it is unknown, or compiled
         return None
+    signature = inspect.signature(function)
     try:
         signature.bind(*[None] * (skip + len(call.args)), **{str(one.arg): None for one in call.keywords})
     except TypeError as error:
@@ -222,6 +227,13 @@ def is_meant(error: BaseException, submission: Submission) -> bool:
 def is_the_machines(error: BaseException, submission: Submission) -> bool:
     """Whether it may come from what is missing here: a file, a library, memory or a GPU."""
     modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
-    words = [getattr(node, "attr", "") for step in steps_of(error, submission)[:1] for node in step.nodes()]
-    needs_gpu = "cuda" in words or any(module.startswith(("torch.cuda", "torch.mps")) for module in modules)
+    values = [
+        step.value(node)
+        for step in steps_of(error, submission)[:1]
+        for node in step.nodes()
+        if isinstance(node, (ast.Name, ast.Attribute, ast.JoinedStr))
+    ]
+    modules += [value.__name__ for value in values if isinstance(value, ModuleType)]
+    devices = [str(value) for value in values if isinstance(value, (str, torch.device))]
+    needs_gpu = any(name.startswith(("torch.cuda", "torch.mps", "cuda", "mps")) for name in [*modules, *devices])
     return needs_gpu or isinstance(error, (NameError, ImportError, OSError, MemoryError, EOFError))
