@@ -40,12 +40,13 @@ class Step(NamedTuple):
         return self.definition.chunk.where(self.line)
 
     def nodes(self) -> Iterator[ast.AST]:
-        """Those of the statement at this line, without the body of an `if` or a loop."""
-        statements = [node for node in ast.walk(self.definition.node) if isinstance(node, ast.stmt)]
-        statement = [one for one in statements if one.lineno <= self.line <= (one.end_lineno or 0)][-1]
-        yield statement
-        for child in ast.iter_child_nodes(statement):
-            yield from [] if isinstance(child, ast.stmt) else ast.walk(child)
+        """Those of the statements at this line, the innermost first. The body of an `if` or a loop is left out."""
+        statements = [node for node in self.definition.nodes if isinstance(node, ast.stmt)]
+        here = [one for one in statements if one.lineno <= self.line <= (one.end_lineno or 0)]
+        for statement in (one for one in here[::-1] if one.lineno == here[-1].lineno):
+            yield statement
+            for child in ast.iter_child_nodes(statement):
+                yield from [] if isinstance(child, ast.stmt) else ast.walk(child)
 
     def value(self, node: ast.expr) -> Any:
         try:
