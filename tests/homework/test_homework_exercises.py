@@ -12,6 +12,7 @@ from homework_samples import TAUGHT, edit, lesson, pieces_with, results_for
 import dm_labs
 from dm02_encoder_element import attention, subsequent_mask
 from dm_labs.homework.classroom.exercises import exercises_command, hints
+from dm_labs.homework.course.scripts import EXERCISE_MARK
 from dm_labs.homework.pieces import LESSON_MODULES, LESSONS_FOLDER
 from dm_labs.system.errors import LabError
 
@@ -55,7 +56,6 @@ def test_the_exercises_keep_docstrings_and_shapes_but_not_the_answers(tmp_path):
     "old, new, failed",
     [
         ("", "", []),
-        ("size, dtype=torch.bool, ", "size, ", ["dm02_encoder_element.py"]),
         ("self.attn = weights.detach()", "pass", ["dm02_encoder_element.py"]),
         ("self.attn = weights.detach()", "self.attn = weights", []),
     ],
@@ -152,3 +152,24 @@ def test_the_worked_swiglu_has_the_right_numbers():
     hidden = F.silu(gate) * content
     for step in (gate, F.silu(gate), content, hidden, hidden @ torch.tensor([[1.0, 0], [1, 1]])):
         assert_in_the_docs([step])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "piece, old, new, said",
+    [
+        ("padding_mask", ".unsqueeze(-2)", "", "three axes"),
+        ("subsequent_mask", "dtype=torch.bool, ", "", "bool"),
+        ("attention", "kept @ value, weights", "kept @ value", "two tensors"),
+        ("MultiHeadAttention", "self.merge_heads(context))", "self.merge_heads(context)), weights", "only the output"),
+    ],
+)
+def test_a_piece_that_returns_what_the_later_lessons_cannot_use_is_the_one_that_is_wrong(
+    tmp_path, piece, old, new, said
+):
+    for number, module in enumerate(LESSON_MODULES[:3], start=1):
+        text = lesson(number).replace("\nif __name__ ==", f"\n{EXERCISE_MARK}\nif __name__ ==")
+        (tmp_path / f"{module}.py").write_text(text if number > 1 else lesson(1), encoding="utf-8")
+    edit(tmp_path, piece, old, new)
+    results = results_for(tmp_path)
+    assert pieces_with(results, "wrong") == [piece] and said in results[piece].message

@@ -109,7 +109,7 @@ IN_THE_LESSONS = {
     "network's dropout dropped": ("FeedForward", "self.dropout(hidden)", "(self.dropout(hidden), hidden)[1]", "thrown"),
     "softmax without dim": ("attention", "softmax(scores, dim=-1)", "softmax(scores)", "heads axis"),
     "shift before scale": ("LayerNorm", NORMED, f"({NORMED.replace('* self.weight ', '')}) * self.weight", "shift"),
-    "norm_first ignored": ("SublayerConnection", "if self.norm_first:", "if False:", "it is post-norm"),
+    "norm_first ignored": ("SublayerConnection", "if self.norm_first:", "if False:", "not normalised"),
     "norm_first inverted": ("SublayerConnection", "if self.norm_first:", "if not self.norm_first:", "inverted"),
     "norm_first not passed": ("EncoderLayer", ", norm_first=norm_first", "", "not passed on"),
     "sublayer detached": ("SublayerConnection", "sublayer(x))", "sublayer(x).detach())", "through the sublayer"),

@@ -60,10 +60,21 @@ def test_a_model_is_judged_on_the_inputs_that_it_is_given():
     before = x.clone()
     assert [result.verdict for result in dm_labs.check(network, x)] == ["ok"] and torch.equal(x, before)
     (crashed,) = dm_labs.check(network, torch.randn(2, 5, 7))
-    assert crashed.verdict == "wrong" and "your own call" in crashed.message
+    assert crashed.verdict == "wrong" and "in the call at" in crashed.message
 
 
 @pytest.mark.parametrize("thing", ["hw.py", nn.Linear])
 def test_inputs_go_only_with_a_model_or_a_function(thing):
     with pytest.raises(dm_labs.LabError, match="inputs go with"):
         dm_labs.check(thing, torch.ones(2))
+
+
+def test_a_model_is_judged_by_its_own_classes_after_a_cell_has_defined_them_anew():
+    text = (CORRECT / "fused.py").read_text()
+    cell = run_cell(text.replace("hidden_states = hidden_states + update", "hidden_states = update"), "<cell-4>")
+    model = cell["Encoder"](2, 12, 2, 20)
+    linecache.cache["<cell-5>"] = (len(text), None, text.splitlines(True), "<cell-5>")
+    exec(compile(text, "<cell-5>", "exec"), cell)
+    assert [(result.piece, result.file) for result in dm_labs.check(model) if result.failed] == [
+        ("EncoderLayer", "<cell-4>")
+    ]

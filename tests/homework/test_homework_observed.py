@@ -223,7 +223,7 @@ def test_a_crash_is_unchecked_on_our_input_and_wrong_on_the_students(tmp_path, v
     assert results[name].verdict == "unchecked" and not pieces_with(results, "wrong")
     file.write_text(f"{file.read_text()}{call}\n")
     results = by_name(tmp_path)
-    assert pieces_with(results, "wrong") == [name] and "your own call" in results[name].message
+    assert pieces_with(results, "wrong") == [name] and "in the call at" in results[name].message
 
 
 def test_a_crash_in_a_demo_is_not_blamed_on_the_part_that_was_handed_bad_arguments(tmp_path):
@@ -335,3 +335,32 @@ def test_a_crash_in_the_students_call_is_no_bug_if_this_machine_lacks_something(
     text = module("LayerNorm", "pass", f"{line}; return x", "features") + "LayerNorm(8)(torch.ones(2, 4, 8))\n"
     (tmp_path / "hw.py").write_text(IMPORTS + text)
     assert results_for(tmp_path)["LayerNorm"].verdict == "unchecked"
+
+
+TERSE = """
+class Attn(nn.Module):
+    def __init__(self, c):
+        super().__init__()
+        self.n = c["heads"]
+        self.wq, self.wk, self.wv, self.wo = (nn.Linear(c["width"], c["width"]) for _ in range(4))
+
+    def forward(self, a, b, hide=None):
+        q, k, v = (t.view(*t.shape[:2], self.n, -1).transpose(1, 2) for t in (self.wq(a), self.wk(b), self.wv(b)))
+        s = q @ k.transpose(2, 3) / q.size(-1) ** 0.5
+        s = s if hide is None else s.masked_fill(hide, -1e9)
+        return self.wo((s.softmax(-1) @ v).transpose(1, 2).flatten(2))
+"""
+
+
+@pytest.mark.parametrize("call", ["", "x = torch.randn(2, 4, 8)\nAttn({'heads': 2, 'width': 8})(x, x)\n"])
+def test_an_attention_with_names_that_tell_nothing_is_not_called_wrong(tmp_path, call):
+    (tmp_path / "hw.py").write_text(IMPORTS + TERSE + call)
+    assert by_name(tmp_path)["Attn"].verdict == "differs"
+    (tmp_path / "hw.py").write_text(IMPORTS + TERSE.replace("-1e9", "1e-9") + call)
+    assert "hugely negative" in by_name(tmp_path)["Attn"].message
+
+
+def test_a_models_own_mask_that_is_upside_down_is_named(tmp_path):
+    edit(copy_of("masks_inside", tmp_path), "Reader", "get_pad_mask(enc", "~get_pad_mask(enc")
+    results = by_name(tmp_path)
+    assert pieces_with(results, "wrong") == ["Reader"] and "upside down" in results["Reader"].message

@@ -69,7 +69,7 @@ class Builder:
             found.update({name: sides[name] for name in sides if name in found})
         for name in (one.name for one in parameters):
             fields = [roles.role_of(field, roles.NUMBERS) for field in definition.fields_read(name)]
-            if not roles.roles_of(name) and set(fields) - {None, "width"}:
+            if not roles.roles_of(name) and (set(fields) - {None, "width"} or len(fields) > 1):
                 found[name] = "config"
             elif found.get(name) in ("layers", "feed_forward") and definition.passes(name, "range|Linear|.*Feed.*"):
                 found[name] = "count" if found[name] == "layers" else "d_ff"  # it builds those parts itself

@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 import difflib
 import inspect
+import textwrap
 import traceback
 from collections import Counter
 from types import FrameType, ModuleType
@@ -79,7 +80,7 @@ def stack_of(error: BaseException) -> places.Stack:
 
 
 def text_of(error: BaseException) -> str:
-    text = " ".join(str(error).split())[:200].rstrip(".")
+    text = textwrap.shorten(str(error), 300, placeholder=" [...]").rstrip(".")
     return text if isinstance(error, Stopped) else f"{type(error).__name__}: {text}"
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch.nn as nn
 
+from dm_labs.homework.course.scripts import EXERCISE_MARK
 from dm_labs.homework.pieces import OTHER, Piece, piece_called, plain
 from dm_labs.homework.running.sources import Chunk
 from dm_labs.recording.places import Place
@@ -48,6 +49,11 @@ class Definition:
         return plain(self.name) == plain(self.piece.name)
 
     @property
+    def is_exercise(self) -> bool:
+        """Whether it fills in a blank that `exercises` wrote."""
+        return self.name == self.piece.name and EXERCISE_MARK in self.chunk.text
+
+    @property
     def functions(self) -> list[ast.FunctionDef]:
         nodes = [self.node] if isinstance(self.node, ast.FunctionDef) else self.node.body
         return [node for node in nodes if isinstance(node, ast.FunctionDef)]
@@ -67,7 +73,10 @@ class Definition:
 
     def fields_read(self, variable: str) -> list[str]:
         nodes = [node for node in self.nodes if isinstance(node, ast.Attribute)]
-        return [node.attr for node in nodes if getattr(node.value, "id", "") == variable]
+        items = [node for node in self.nodes if isinstance(node, ast.Subscript)]
+        keys = [getattr(node.slice, "value", None) for node in items if getattr(node.value, "id", "") == variable]
+        fields = [node.attr for node in nodes if getattr(node.value, "id", "") == variable]
+        return fields + [key for key in keys if isinstance(key, str)]
 
     def passes(self, variable: str, pattern: str) -> bool:
         """Whether it hands that variable to a function whose name matches."""

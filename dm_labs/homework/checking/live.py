@@ -40,7 +40,7 @@ def check_object(subject: Any, inputs: Sequence[Any] = ()) -> list[Finding]:
     definitions = list(asked)
     for definition in definitions:  # and what they use, so that they are not blamed for it
         for value in (definition.namespace.get(word) for word in definition.words):
-            if callable(value) and all(value is not other.value for other in definitions):
+            if callable(value) and all(getattr(value, "__name__", "") != other.name for other in definitions):
                 definitions += filter(None, [definition_of(value)])
     trees = [definition.chunk.parse()[0] for definition in definitions]
     submission = Submission(definitions, is_live=True, trees=trees, literals=literals_in(trees))

@@ -59,7 +59,8 @@ def uses_of(user: Definition, definitions: list[Definition]) -> list[Definition]
     for word in user.words:
         named = [other for other in definitions if other.value is user.namespace.get(word)]
         named = [other for other in named if word in read or isinstance(other.value, type)]
-        if not named and word[0].isupper() and word not in user.namespace and word not in vars(nn):
+        is_redefined = getattr(user.namespace.get(word), "__module__", None) == user.namespace.get("__name__", "")
+        if not named and word[0].isupper() and (is_redefined or word not in user.namespace) and word not in vars(nn):
             named = [other for other in definitions if other.name == word]
         found += [other for other in named[-1:] if other is not user]
     return found
@@ -170,6 +171,7 @@ def element_kind(definition: Definition, parts: set[str], named: str) -> str:
             or "MultiHeadAttention" in parts
         )
         has_heads = has_heads or (linears > 3 and says("view|reshape|rearrange"))
+        has_heads = has_heads or bool(linears and says("view|reshape") and says("transpose|permute") > 2)
         projects = linears or parts & ATTENTIONS or says("Parameter")
         return "MultiHeadAttention" if (has_heads and projects) or re.match("mul?ti", name) else "attention"
     is_gated = says("(?i)silu|swish") and says("Mult|mul") and (linears > 2 or says("chunk"))
@@ -189,8 +191,13 @@ def element_kind(definition: Definition, parts: set[str], named: str) -> str:
         return "Embedding"
     if says("sin") and says("cos"):
         return "PositionEncoding"
-    if says("mean") and says("Parameter") and says("std|var|r?sqrt") and not re.search("batch|group|instance", name):
-        return "LayerNorm" if says("std|var|Sub") else "RMSNorm"
+    if (
+        says("(var_|std_)?mean")
+        and says("Parameter")
+        and says("std.*|var.*|r?sqrt")
+        and not re.search("batch|group|instance", name)
+    ):
+        return "LayerNorm" if says("std.*|var.*|Sub") else "RMSNorm"
     adds = parts & {"LayerNorm", "RMSNorm"} and says("Add") and not parts & NETWORKS
     return "SublayerConnection" if adds and (len(inputs_of(definition)) == 2 or says("sublayer|fn")) else ""
 

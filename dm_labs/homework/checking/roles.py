@@ -154,9 +154,13 @@ def plan(parameters: Sequence[Parameter], forms: str, optional: Sequence[str], m
 
     def fit(needed: list[str]) -> tuple[int, int, int]:
         named = roles_by_name(parameters, needed, optional)
-        unknown = sum(one.name not in named and one.default is one.empty for one in parameters)
+        unknown = sum(
+            one.name not in named and one.name not in masks and one.default is one.empty for one in parameters
+        )
         free = set(needed) - set(named.values())
-        mismatch = min(abs(len(wanted) - unknown) for wanted in (free, free - {*MASKS}))
+        has_other_mask = any(one.name not in named and (one.name in masks or one.default is None) for one in parameters)
+        options = [free - {*MASKS}] if has_other_mask else [free, free - {*MASKS}]
+        mismatch = min(abs(len(wanted) - unknown) for wanted in options)
         return len(named), -len(free & {*PARTS}) * bool(named), -mismatch
 
     needed = max((form.split() for form in forms.split("|")), key=fit)

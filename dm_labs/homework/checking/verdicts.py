@@ -193,14 +193,14 @@ class Judgement:
         """A crash is its bug if any input would cause it, or if the input was the student's own."""
         submission = self.submission
         for error in [*crashed, *submission.our_crashes, *submission.crashes]:
-            has_own_parts = self.has_own_parts or error not in crashed
+            has_own_parts = (self.has_own_parts or error not in crashed) and not self.explainers(None, error)
             if crashes.pieces_in(error, submission)[:1] == [self.subject] and not self.subject.is_outdated:
                 if message := crashes.plain_bug(error, submission, has_own_parts):
                     return message
         for error, where in submission.crashes.items():
             if self.is_blamed_for(error, has_crashed=bool(crashed)):
                 observed = crashes.describe(error, submission, self.subject.where)
-                return tr("crashed in your own call at {where}: {observed}", where=where, observed=observed)
+                return tr("{observed}, in the call at {where}", where=where, observed=observed)
         return None
 
     def is_blamed_for(self, error: BaseException, has_crashed: bool) -> bool:
@@ -212,7 +212,8 @@ class Judgement:
             return False
         if running[0] is self.subject and crashes.is_meant(error, self.submission):
             return False  # it refuses bad input
-        return has_crashed or running[-1] is self.subject
+        is_last_suspect = running[-1] is self.subject and not self.submission.failed
+        return has_crashed or (is_last_suspect and not self.subject.is_exercise)  # whose demo is ours
 
     def why_unchecked(self, error: BaseException) -> str:
         if isinstance(error, Unchecked):

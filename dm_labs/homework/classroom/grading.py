@@ -133,6 +133,10 @@ def grade_one(student: str, path: Path, required: dict[str, float]) -> Grade:
     results += [Finding("note", "unchecked", text) for text in notes if text]
     if not required:
         return Grade(student, results, {one.piece: 1 for one in results if one.piece in BY_NAME})
+    if "attention" in required and all(one.piece != "attention" for one in results):
+        if any(one.piece == "MultiHeadAttention" for one in results):
+            inside = tr("it was not found on its own, and may be written inside MultiHeadAttention.")
+            results.append(Finding("attention", "unchecked", inside))
     # A bug in a piece that was not set stays in the feedback: a required piece may be built on it.
     results = [one for one in results if one.piece in required or one.piece not in BY_NAME or one.verdict == "wrong"]
     for piece in required:

@@ -87,9 +87,12 @@ def points_for(require: str | Sequence[str] | Mapping[str, float]) -> dict[str, 
 
 
 def points_line(one: Grade) -> str:
-    line = tr("Points: {points} of {most}.", points=one.points, most=tidy(sum(one.worth.values())))
-    undecided = tr("Your teacher decides on {points} more, for what is unchecked.", points=one.unchecked_points)
-    return f"{line} {undecided}" if one.unchecked_points else line
+    lines = [tr("Points: {points} of {most}.", points=one.points, most=tidy(sum(one.worth.values())))]
+    if one.unchecked_points:
+        lines.append(tr("Your teacher decides on {points} more, for what is unchecked.", points=one.unchecked_points))
+    if one.total("copied"):
+        lines.append(tr("A piece that is the course's code, or only calls torch's, earns none."))
+    return " ".join(lines)
 
 
 def table(grades: list[Grade]) -> list[list[object]]:

@@ -8,7 +8,7 @@ import torch
 
 from dm_labs.homework.checking.outcomes import Unchecked, Wrong
 from dm_labs.homework.checking.recognition import CAUSAL
-from dm_labs.homework.checking.rules import conventions, masking, methods, mixing, reading
+from dm_labs.homework.checking.rules import contracts, conventions, masking, methods, mixing, reading
 from dm_labs.homework.checking.rules.basics import BASICS
 from dm_labs.homework.checking.rules.numbers import close
 from dm_labs.homework.checking.trial import Trial
@@ -80,7 +80,12 @@ def note_the_fill(trial: Trial) -> None:
             if -1e30 < float(blind.found.scores.min()) < -65504:
                 trial.notes.append(tr("hides keys with a fixed number such as -1e9, which can overflow in float16"))
             if blind.weights.isnan().any():
-                trial.cautions.append(tr("a query with every key hidden gives NaN, where the lessons give zeros"))
+                trial.cautions.append(
+                    tr(
+                        "a query with every key hidden gives NaN. The lessons give zeros: they fill the scores with "
+                        "torch.finfo(scores.dtype).min, and then the hidden weights with 0"
+                    )
+                )
             elif blind.weights.any():
                 trial.notes.append(
                     tr("a query with every key hidden looks at all of them, where the lessons give zeros")
@@ -109,6 +114,7 @@ def rotates_queries_and_keys(trial: Trial) -> None:
 
 TESTS = [
     *BASICS,
+    contracts.returns_mix_and_weights,
     mixing.attends,
     mixing.weights_sum_to_one,
     mixing.inputs_keep_their_roles,

@@ -7,7 +7,7 @@ import re
 import torch.nn as nn
 
 from dm_labs.homework.checking.pieces import attention
-from dm_labs.homework.checking.rules import wiring
+from dm_labs.homework.checking.rules import contracts, wiring
 from dm_labs.homework.checking.trial import Trial
 from dm_labs.homework.checking.weights import is_matrix
 from dm_labs.homework.language import tr
@@ -31,4 +31,4 @@ def has_four_projections(trial: Trial) -> None:
         trial.notes.append(tr("adds the residual itself, which the lessons leave to SublayerConnection"))
 
 
-TESTS = [has_four_projections, wiring.weights_are_not_shared, *attention.TESTS]
+TESTS = [contracts.returns_one_tensor, has_four_projections, wiring.weights_are_not_shared, *attention.TESTS]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from dm_labs.homework.checking.outcomes import Unchecked, Wrong
-from dm_labs.homework.checking.rules import conventions
+from dm_labs.homework.checking.rules import contracts, conventions
 from dm_labs.homework.checking.rules.numbers import short
 from dm_labs.homework.checking.run import Run
 from dm_labs.homework.checking.trial import Trial
@@ -59,4 +59,4 @@ def compared_with(trial: Trial) -> int:
     return run.compared_with.get("x", 0)
 
 
-TESTS = [hides_the_padding]
+TESTS = [hides_the_padding, contracts.is_a_bool_mask]

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from dm_labs.homework.checking.masks import OURS
 from dm_labs.homework.checking.outcomes import Unchecked, Wrong
-from dm_labs.homework.checking.rules import conventions
+from dm_labs.homework.checking.rules import contracts, conventions
 from dm_labs.homework.checking.rules.numbers import short
 from dm_labs.homework.checking.trial import Trial
 from dm_labs.homework.language import tr
@@ -55,4 +55,4 @@ def is_a_triangle(trial: Trial) -> None:
     raise Wrong(message)
 
 
-TESTS = [is_a_triangle]
+TESTS = [is_a_triangle, contracts.is_a_bool_mask]

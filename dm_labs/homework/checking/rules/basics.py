@@ -65,6 +65,9 @@ def backward_runs(trial: Trial) -> None:
 def dropout_is_kept(trial: Trial) -> None:
     with trial.training() as dropouts:
         run = trial.run(given=dropouts)
+    children = trial.module.named_children() if trial.is_module and not (run.dropouts or trial.skipped) else []
+    for name in (name for name, child in children if isinstance(child, nn.Dropout) and child.p > 0):
+        trial.notes.append(tr("`{name}` is never called, so nothing is dropped in training", name=name))
     for dropout in run.dropouts:
         if run.at(dropout.before) and not run.at(dropout.after):
             message = tr("dropout is called, but changes nothing in train mode: its result is thrown away. Keep it")

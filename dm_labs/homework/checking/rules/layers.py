@@ -2,7 +2,7 @@
 
 from dm_labs.homework.checking.rules import masking, mixing, wiring
 from dm_labs.homework.checking.rules.basics import BASICS
-from dm_labs.homework.checking.rules.reading import READING, knows_the_order
+from dm_labs.homework.checking.rules.reading import READING, knows_the_order, some_word_is_visible
 
 LAYER = [
     *BASICS,
@@ -19,6 +19,7 @@ LAYER = [
     *masking.MASKS,
 ]
 STACK = [
+    some_word_is_visible,
     *BASICS,
     wiring.weights_are_not_shared,
     wiring.every_layer_runs,

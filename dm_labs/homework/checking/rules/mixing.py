@@ -7,6 +7,7 @@ import math
 import torch
 from torch import Tensor
 
+from dm_labs.homework.checking.call import SEQUENCES
 from dm_labs.homework.checking.outcomes import Inexact, Miswired, Unchecked, Wrong
 from dm_labs.homework.checking.rules.numbers import close, sums_to_one
 from dm_labs.homework.checking.run import PRODUCTS, Mixing, Run, is_norm
@@ -124,12 +125,7 @@ def inputs_keep_their_roles(trial: Trial) -> None:
         else:
             keys = "key" if "key" in trial.inputs else "x"
             expected = [{"x"}, {keys}, {"value" if "value" in trial.inputs else keys}]
-            is_swapped = [query, key, value] != expected and not trial.call.plan.guessed & {
-                "query",
-                "key",
-                "value",
-                "memory",
-            }
+            is_swapped = [query, key, value] != expected and not trial.call.plan.guessed & {*SEQUENCES}
             message = tr(
                 "query, key and value are swapped: the scores are query @ key^T, and the weights mix the values"
             )

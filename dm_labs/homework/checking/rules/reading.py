@@ -99,6 +99,15 @@ def reads_the_source(trial: Trial) -> None:
         raise Wrong(tr("changing the target changed nothing: the decoder must start from the target's own words"))
 
 
+def some_word_is_visible(trial: Trial) -> None:
+    """Our ids hold no padding, so a mask that the piece makes must hide no whole row."""
+    for mixing in trial.base.mixings:
+        assert mixing.found.scores is not None
+        if (mixing.found.scores < -1e3).all():
+            message = tr("its own mask hides every word, though none is padding: the mask is upside down")
+            raise Wrong(message, mixing.stack)
+
+
 def knows_the_order(trial: Trial) -> None:
     """Give one word at every place. With positions of any kind, the first attention scores them differently."""
     for stream, ids in trial.inputs.items():

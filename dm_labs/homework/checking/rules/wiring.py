@@ -61,7 +61,8 @@ def parts_are_used(trial: Trial) -> None:
     is_short = trial.call.piece.stage == 5 and len(sublayer_results(trial.base)) < sublayers_of(trial)
     for name, part in unused_parts(trial).items():
         matrices = sum(map(is_matrix, part.parameters()))
-        is_embedding = "emb" in name and not re.search("pos|type|seg", name) and matrices == 1
+        is_table = "emb" in name or getattr(part, "num_embeddings", 0) > 3
+        is_embedding = is_table and not re.search("pos|type|seg", name) and matrices == 1
         if is_short or (trial.call.piece.stage > 5 and (matrices > 2 or is_embedding)):
             raise no_effect(trial, name)
         if not re.search("gen|proj", name):
@@ -209,7 +210,10 @@ def norm_first_is_obeyed(trial: Trial) -> None:
             first = next((one.inputs for one in run.used if one.name in PRODUCTS), [])
             if first and any(run.carried[one].get(run.sources["x"].operation) for one in first) != flag:
                 raise Inexact(
-                    tr("with norm_first=True it is post-norm: the flag is ignored, inverted or not passed on")
+                    tr(
+                        "with norm_first=True the sublayer gets words that are not normalised: "
+                        "the norm is missing, or the flag is ignored, inverted or not passed on"
+                    )
                     if flag
                     else tr("with norm_first=False it is pre-norm: the flag is ignored, inverted or not passed on")
                 )
