@@ -46,7 +46,7 @@ CASES = {
     "a classifier": (classifier(), "ok", ""),
     "a classifier named GPT": (classifier("ReviewGPT"), "ok", ""),
     "no padding mask": (classifier(mask=""), "differs", "cannot hide padding"),
-    "no positions": (classifier(positions=""), "wrong", "no positions"),
+    "no positions": (classifier(positions=""), "wrong", "`place` has no effect"),
     "an ablation": (classifier("ReviewsNoPos", positions=""), "differs", "on purpose"),
     "positions of the batch": (
         classifier(positions=" + self.place(torch.arange(len(x)))[:, None]"),
