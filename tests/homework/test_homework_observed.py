@@ -364,3 +364,9 @@ def test_a_models_own_mask_that_is_upside_down_is_named(tmp_path):
     edit(copy_of("masks_inside", tmp_path), "Reader", "get_pad_mask(enc", "~get_pad_mask(enc")
     results = by_name(tmp_path)
     assert pieces_with(results, "wrong") == ["Reader"] and "upside down" in results["Reader"].message
+
+
+def test_a_mask_that_cannot_be_followed_is_not_called_ignored(tmp_path):
+    text = TERSE.replace("hide", "mask").replace("s.masked_fill(mask, -1e9)", "s + torch.tensor(mask.tolist()) * -1e9")
+    (tmp_path / "hw.py").write_text(IMPORTS + text)
+    assert by_name(tmp_path)["Attn"].verdict == "unchecked"

@@ -171,22 +171,46 @@ class MaskFollower(Run):
         return tuple(None if self.masks_in(value) else value for value in args), kept
 
     def meet(self, x: Tensor, scores: Any, name: str, hides_if_true: bool, is_for_keys: bool = False) -> None:
+        """`x` is what has become of a mask, and `scores` is the shape that it meets."""
         is_added = "add" in name or "sub" in name
-        large = x.float().nan_to_num(0.0).abs() > 100
-        hidden = large if is_added else (x != 0) == hides_if_true
+        hidden = x.float().nan_to_num(0.0).abs() > 100 if is_added else (x != 0) == hides_if_true
         for mask in dict.fromkeys(self.made_from[x]):
-            given = self.given[mask]
-            convention = OURS if hidden.flatten()[-1] else TORCHS if hidden.flatten()[-2:].any() else ADDITIVE
-            is_theirs = torch.is_tensor(mask.theirs)
-            has_rows = len(given) == self.batch > 1
-            rank = given.dim() if is_theirs else given.dim() + len(scores) - x.dim()
-            on_heads = has_rows and len(scores) == 4 and x.dim() > 2 and (1, *x.shape)[-4:-2] == (1, self.batch)
-            if len(x) > len(given) and x.dim() == 3:  # it has been repeated for each head
-                rank = given.dim()
-            elif len(scores) == 3 and len(x) not in (1, scores[0]) and not is_theirs:
-                rank = 2
-            for_rows = is_for_keys or (has_rows and len(scores) > 2 and len(x) == scores[0] and x.dim() > 2)
-            for_rows = for_rows or (is_theirs and has_rows and len(scores) > 2 and len(given) != scores[-2])
-            axes = {1: "k", 2: "bk" if for_rows else "qk", 3: "bqk"}.get(max(rank, 1), "bhqk")
-            on_heads = on_heads and rank > 2 and (is_theirs or x.dim() == 4)
-            mask.meetings.append(Meeting(len(self.all_mixings), axes, convention, on_heads, places.stack()))
+            axes = "bk" if is_for_keys and self.rank(mask, x, scores) == 2 else self.axes(mask, x, scores)
+            on_heads = len(axes) > 2 and self.lands_on_heads(mask, x, scores)
+            mask.meetings.append(Meeting(len(self.all_mixings), axes, convention_for(hidden), on_heads, places.stack()))
+
+    def has_rows(self, mask: Mask) -> bool:
+        return len(self.given[mask]) == self.batch > 1
+
+    def rank(self, mask: Mask, x: Tensor, scores: Any) -> int:
+        """How many axes it should have had."""
+        given = self.given[mask]
+        is_repeated_for_heads = x.dim() == 3 and len(x) > len(given)
+        if torch.is_tensor(mask.theirs) or is_repeated_for_heads:
+            return given.dim()
+        if len(scores) == 3 and len(x) not in (1, scores[0]):  # the heads are folded into the batch
+            return 2
+        return max(given.dim() + len(scores) - x.dim(), 1)
+
+    def axes(self, mask: Mask, x: Tensor, scores: Any) -> str:
+        rank = self.rank(mask, x, scores)
+        if rank != 2:
+            return {1: "k", 3: "bqk"}.get(rank, "bhqk")
+        if not (self.has_rows(mask) and len(scores) > 2):
+            return "qk"
+        starts_with_batch = x.dim() > 2 and len(x) == scores[0]
+        cannot_be_queries = torch.is_tensor(mask.theirs) and len(self.given[mask]) != scores[-2]
+        return "bk" if starts_with_batch or cannot_be_queries else "qk"
+
+    def lands_on_heads(self, mask: Mask, x: Tensor, scores: Any) -> bool:
+        """A trial mask that arrives with too few axes only tells that it should have had more."""
+        is_final = x.dim() == 4 or (x.dim() > 2 and torch.is_tensor(mask.theirs))
+        return self.has_rows(mask) and len(scores) == 4 and is_final and (1, *x.shape)[-4:-2] == (1, self.batch)
+
+
+def convention_for(hidden: Tensor) -> str:
+    """From what a trial mask hid. It has a 0 at the last key alone."""
+    last_two = hidden.flatten()[-2:]
+    if last_two[-1]:
+        return OURS
+    return TORCHS if last_two.any() else ADDITIVE

@@ -46,9 +46,17 @@ def masks_arrive(trial: Trial) -> None:
             continue
         if (not trial.base.mixings and not trial.skipped) or (mask.role != "source_mask" and is_causal(trial)):
             continue
+        if not trial.is_pooled and has_an_effect(trial, mask):
+            raise Unchecked(tr("`{name}` has an effect, but the checker could not follow it", name=mask.name))
         raise Miswired(
             tr("`{name}` never reaches the attention scores: the mask is ignored. Is it passed on?", name=mask.name)
         )
+
+
+def has_an_effect(trial: Trial, mask: Mask) -> bool:
+    hiding = mask.trial_mask(trial.x)
+    outputs = [trial.run(given={mask.name: one}).output for one in (hiding, torch.ones_like(hiding))]
+    return not close(*outputs)
 
 
 def masks_fit_the_heads(trial: Trial) -> None:
