@@ -135,9 +135,10 @@ def test_models_that_are_no_transformers_are_listed_and_not_judged(tmp_path):
     ]
 
 
-def test_a_crash_under_a_guessed_argument_is_not_the_students_fault(tmp_path):
-    text = source_of(2, "LayerNorm").replace("features: int", "recipe").replace("(features)", "(recipe.colour)")
-    assert check_text(tmp_path, IMPORTS + text)["LayerNorm"].verdict == "unchecked"
+@pytest.mark.parametrize("size, verdict", [("recipe.colour", "ok"), ("recipe.colour.size", "unchecked")])
+def test_an_unusual_field_gets_a_size_and_a_crash_under_it_is_not_the_students_fault(tmp_path, size, verdict):
+    text = source_of(2, "LayerNorm").replace("features: int", "recipe").replace("(features)", f"({size})")
+    assert check_text(tmp_path, IMPORTS + text)["LayerNorm"].verdict == verdict
 
 
 @pytest.mark.parametrize(
