@@ -209,7 +209,12 @@ IN_THE_GPT = {
     "heads in a list": ("Lookers", "nn.ModuleList(", "list(", "nn.ModuleList"),
     "block lacks a residual": ("Storey", "return x + ", "return ", "residual"),
     "block cannot be built": ("Storey", "super().__init__()", "pass", "super().__init__()"),
-    "model adds no positions": ("Poet", " + self.places(torch.arange(idx.size(1), device=device))", "", "no positions"),
+    "model adds no positions": (
+        "Poet",
+        " + self.places(torch.arange(idx.size(1), device=device))",
+        "",
+        "`places` has no",
+    ),
     "model shares its blocks": (
         "Poet",
         "[Storey(n_embd, 3) for _ in range(n_layer)]",
