@@ -73,9 +73,11 @@ class Definition:
 
     def fields_read(self, variable: str) -> list[str]:
         nodes = [node for node in self.nodes if isinstance(node, ast.Attribute)]
-        items = [node for node in self.nodes if isinstance(node, ast.Subscript)]
-        keys = [getattr(node.slice, "value", None) for node in items if getattr(node.value, "id", "") == variable]
-        fields = [node.attr for node in nodes if getattr(node.value, "id", "") == variable]
+        items = [
+            node.slice for node in self.nodes if isinstance(node, ast.Subscript) and is_variable(node.value, variable)
+        ]
+        keys = [node.value for item in items for node in ast.walk(item) if isinstance(node, ast.Constant)]
+        fields = [node.attr for node in nodes if is_variable(node.value, variable)]
         return fields + [key for key in keys if isinstance(key, str)]
 
     def passes(self, variable: str, pattern: str) -> bool:
@@ -140,6 +142,10 @@ class Definition:
         # `class LayerNorm(nn.LayerNorm): pass` is complete.
         inherits_forward = getattr(self.value, "forward", nn.Module.forward) is not nn.Module.forward
         return self.node if is_blank(self.node) and not inherits_forward else None
+
+
+def is_variable(node: ast.expr, variable: str) -> bool:
+    return isinstance(node, ast.Name) and node.id == variable
 
 
 def said_by(definitions: list[Definition], pattern: str) -> int:
