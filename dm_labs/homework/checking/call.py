@@ -27,7 +27,7 @@ SEQUENCES = ("x", "query", "key", "value", "memory", "source", "target")
 
 
 @dataclass
-class Call:
+class PieceCall:
     subject: Definition
     piece: Piece  # whose forms the arguments follow. A single head follows those of multi-head attention
     values: Values
@@ -81,13 +81,13 @@ def in_two_steps(model: Any) -> Callable[..., Any]:
     return forward
 
 
-def new_call(subject: Definition, submission: Submission, **changes: Any) -> Call:
+def new_call(subject: Definition, submission: Submission, **changes: Any) -> PieceCall:
     """It is still empty. With `changes`, by role, it will be of a new object."""
     values = Values(settings_with({**global_sizes(subject), **changes}), submission.literals)
-    return Call(subject, subject.piece, values)
+    return PieceCall(subject, subject.piece, values)
 
 
-def complete(call: Call, submission: Submission, anew: bool = False) -> None:
+def complete(call: PieceCall, submission: Submission, anew: bool = False) -> None:
     """Fill it step by step, so that after a crash it tells what was tried."""
     subject = call.subject
     is_built = subject.is_module or subject.piece.name == "make_model"
@@ -119,7 +119,7 @@ def complete(call: Call, submission: Submission, anew: bool = False) -> None:
     choose_arguments(call, seen)
 
 
-def take_their_object(call: Call, seen: dict[str, Any], submission: Submission) -> None:
+def take_their_object(call: PieceCall, seen: dict[str, Any], submission: Submission) -> None:
     """Unless it is too large, or has too few heads to mix up.
 
     Nor if another piece, such as `make_model`, handed it its parts: it must not be blamed for that one's choices.
@@ -148,7 +148,7 @@ def take_their_object(call: Call, seen: dict[str, Any], submission: Submission) 
         call.values.settings = settings_with({role: known[role] for role in FIXED if role in known})
 
 
-def choose_arguments(call: Call, seen: dict[str, Any]) -> None:
+def choose_arguments(call: PieceCall, seen: dict[str, Any]) -> None:
     parameters = roles.parameters_of(method_of(call.target))
     settings = [one for one in parameters if is_setting(one.name, seen)]
     optional = [*roles.IN_ANY_CALL, *call.piece.extras.split()]
@@ -194,13 +194,13 @@ def plain_sublayer(x: Tensor) -> Tensor:
     return x.square() @ torch.eye(x.size(-1))
 
 
-def is_wanted(call: Call, role: str | None) -> bool:
+def is_wanted(call: PieceCall, role: str | None) -> bool:
     """Whether we give an argument that has a default."""
     is_context = call.piece.stage < 5 and role in ("memory", "key", "value")
     return role in (*SEQUENCES, "labels", "segments", "pad", "d_k") and not is_context
 
 
-def our_argument(call: Call, name: str, role: str | None, seen: Any) -> Any:
+def our_argument(call: PieceCall, name: str, role: str | None, seen: Any) -> Any:
     settings = call.values.settings
     length = min(settings["length"], settings["max_len"])
     batch = max(settings["batch"], 2)
@@ -229,7 +229,7 @@ def our_argument(call: Call, name: str, role: str | None, seen: Any) -> Any:
     return by_role[role] if role in by_role else settings[role] if role in settings else call.values.any(name)
 
 
-def our_sequences(call: Call, role: str, batch: int, length: int, seen: Any) -> Tensor:
+def our_sequences(call: PieceCall, role: str, batch: int, length: int, seen: Any) -> Tensor:
     """Ids, vectors or pictures, by what the piece holds."""
     settings = call.values.settings
     subject = call.subject
@@ -261,7 +261,7 @@ def our_sequences(call: Call, role: str, batch: int, length: int, seen: Any) -> 
     return torch.randn(batch, length, width_of(call, parts))
 
 
-def our_pictures(call: Call, parts: list[nn.Module], batch: int) -> Tensor:
+def our_pictures(call: PieceCall, parts: list[nn.Module], batch: int) -> Tensor:
     held = {role: size for part in parts[::-1] for role, size in numbers_in(vars(part), FIXED).items()}
     sizes = {**call.values.settings, **numbers_in(call.values.literals, ["image_size"]), **held, **call.sizes}
     if not call.subject.says(
@@ -272,7 +272,7 @@ def our_pictures(call: Call, parts: list[nn.Module], batch: int) -> Tensor:
     return torch.randn(batch, colours, sizes["image_size"], sizes["image_size"])
 
 
-def width_of(call: Call, parts: list[nn.Module]) -> int:
+def width_of(call: PieceCall, parts: list[nn.Module]) -> int:
     """The width that we gave, unless its weights say that it has a width of its own."""
     widths = [part.in_features for part in parts if isinstance(part, nn.Linear)]
     holders = [child for child in parts[0].children() if list(child.parameters())] if parts else []

@@ -29,7 +29,7 @@ UNKNOWN: Any = object()
 TAKE_WHOLE_NUMBERS = ("range", "view", "reshape", "Linear", "zeros", "ones")
 
 
-class Step(NamedTuple):
+class ErrorLine(NamedTuple):
     """One of the student's lines that an error passed through."""
 
     frame: FrameType
@@ -58,11 +58,11 @@ class Step(NamedTuple):
             return UNKNOWN
 
 
-def steps_of(error: BaseException, submission: Submission) -> list[Step]:
+def steps_of(error: BaseException, submission: Submission) -> list[ErrorLine]:
     """The innermost first."""
     lines = [(frame, line or 1) for frame, line in traceback.walk_tb(error.__traceback__)]
     found = [
-        Step(*step, one)
+        ErrorLine(*step, one)
         for step in lines
         for one in submission.definitions
         if one.holds(step[0].f_code.co_filename, step[1])
@@ -137,7 +137,7 @@ def plain_bug(error: BaseException, submission: Submission, has_own_parts: bool 
     return None
 
 
-def is_undefined(node: ast.Attribute, step: Step, submission: Submission, has_own_parts: bool) -> bool:
+def is_undefined(node: ast.Attribute, step: ErrorLine, submission: Submission, has_own_parts: bool) -> bool:
     owner = step.value(node.value)
     if owner is UNKNOWN or not isinstance(node.ctx, ast.Load) or hasattr(owner, node.attr):
         return False
@@ -174,7 +174,7 @@ def is_of_self(node: ast.Attribute) -> bool:
     return getattr(node.value, "id", "") == "self"
 
 
-def is_misfit(call: ast.Call, step: Step, has_own_parts: bool) -> bool:
+def is_misfit(call: ast.Call, step: ErrorLine, has_own_parts: bool) -> bool:
     """Whether it has too many or too few arguments, or calls what cannot be called."""
     if isinstance(call.func, ast.Attribute) and getattr(getattr(call.func.value, "func", None), "id", "") == "super":
         given = [step.value(one) for one in call.func.value.args]  # type: ignore[attr-defined]
@@ -210,7 +210,7 @@ def misfit(call: ast.Call, function: Any, skip: int = 0) -> str | None:
     return None
 
 
-def unpacks_a_part(error: BaseException, step: Step) -> bool:
+def unpacks_a_part(error: BaseException, step: ErrorLine) -> bool:
     """As in `output, weights = self.attention(x)`, where it returns one tensor."""
     statement = next(step.nodes())
     is_raised_here = list(traceback.walk_tb(error.__traceback__))[-1][0] is step.frame

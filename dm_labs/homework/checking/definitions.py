@@ -12,7 +12,7 @@ from typing import Any
 import torch.nn as nn
 
 from dm_labs.homework.course.scripts import EXERCISE_MARK
-from dm_labs.homework.pieces import OTHER, Piece, piece_called, plain
+from dm_labs.homework.pieces import OTHER, Piece, plain
 from dm_labs.homework.running.sources import Chunk
 from dm_labs.recording.places import Place
 
@@ -38,11 +38,6 @@ class Definition:
     @property
     def is_module(self) -> bool:
         return isinstance(self.value, type) and issubclass(self.value, nn.Module)
-
-    @property
-    def is_named(self) -> bool:
-        """Whether its name suggests a piece too."""
-        return piece_called(self.name) is not None
 
     @property
     def has_lessons_name(self) -> bool:

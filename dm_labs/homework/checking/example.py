@@ -7,10 +7,10 @@ from typing import Any
 from torch import Tensor
 
 from dm_labs.homework.checking import roles
-from dm_labs.homework.checking.call import Call
+from dm_labs.homework.checking.call import PieceCall
 
 
-def example_call(call: Call) -> str:
+def example_call(call: PieceCall) -> str:
     """With the values that we tried, and `...` where only the student can know."""
     subject = call.subject
     is_built = subject.is_module or subject.piece.name == "make_model"

@@ -8,7 +8,7 @@ import torch
 import torch.nn as nn
 from torch import Tensor
 
-from dm_labs.homework.checking.call import SEQUENCES, Call
+from dm_labs.homework.checking.call import SEQUENCES, PieceCall
 from dm_labs.homework.checking.outcomes import Unchecked
 from dm_labs.homework.checking.sizes import BATCH
 from dm_labs.homework.checking.weights import whole_copy
@@ -17,7 +17,7 @@ from dm_labs.homework.language import tr
 MOST_TOKENS = 64  # a larger batch is cut to a few rows. A single row is repeated
 
 
-def streams_of(call: Call) -> dict[str, str]:
+def streams_of(call: PieceCall) -> dict[str, str]:
     """For each parameter that is a batch of sequences, which of the piece's inputs it is."""
     if call.piece.stage == 1:  # attention
         by_role = {"memory": "key", "key": "key", "value": "value"}
@@ -35,7 +35,7 @@ def streams_of(call: Call) -> dict[str, str]:
     return streams
 
 
-def new_inputs(call: Call, streams: dict[str, str]) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def new_inputs(call: PieceCall, streams: dict[str, str]) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The arguments by name, and the inputs by stream."""
     arguments = {name: x.detach().cpu() if isinstance(x, Tensor) else x for name, x in call.arguments.items()}
     arguments.update({name: whole_copy(part) for name, part in arguments.items() if isinstance(part, nn.Module)})

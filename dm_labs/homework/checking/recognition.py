@@ -20,7 +20,6 @@ PRODUCT = r"MatMult|matmul|bmm|einsum"
 ACTIVATION = r"(?i)(new|leaky_?)?(relu|gelu|silu|elu|swish)\d?|act(ivation)?(_fn|_func)?"
 CAUSAL = r"(?i)tri[lu]_?|.*(causal|subsequent|look_?ahead|nope[ae]k).*"
 NORM = r"(?i)(?!.*normal_?$).*norm.*|ln_?\w?"
-POSITIONAL = r"(?i).*(rope|rotary|rotate|alibi|relative|rel_|freqs).*"
 RECURRENT = r"(LSTM|GRU|RNN)(Cell)?"
 PICTURES = r"Conv[23]d|(?i:.*patch.*)"
 ATTENTIONS, NETWORKS = {"attention", "MultiHeadAttention"}, {"FeedForward", "SwiGLU"}

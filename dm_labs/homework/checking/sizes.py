@@ -21,7 +21,7 @@ OTHERS = {"start": 0, "batch": BATCH, "factor": 2, "image_size": 32, "patch_size
 FIXED = ("width", "heads", "d_k", "d_ff", "length", "max_len", "image_size", "patch_size", "colours", "batch")
 
 
-class Vocabulary(int):
+class VocabularySize(int):
     """A vocabulary's size, which also serves where the code expects the vocabulary itself."""
 
     def __len__(self) -> int:
@@ -33,7 +33,7 @@ class Vocabulary(int):
         return 0 if "pad" in token.lower() else 1
 
 
-class Side(int):
+class PictureSide(int):
     """The side of a square picture, which also serves where the code expects (height, width)."""
 
     def __getitem__(self, axis: int) -> int:
@@ -49,8 +49,8 @@ def settings_with(fixed: Mapping[str, Any]) -> dict[str, Any]:
         settings["width"] = 8 * settings["heads"]
     settings.setdefault("d_k", settings["width"] // settings["heads"])
     settings.setdefault("target_vocab", settings["vocab"])
-    settings.update({role: Vocabulary(settings[role]) for role in ("vocab", "source_vocab", "target_vocab")})
-    settings.update({role: Side(settings[role]) for role in ("image_size", "patch_size")})
+    settings.update({role: VocabularySize(settings[role]) for role in ("vocab", "source_vocab", "target_vocab")})
+    settings.update({role: PictureSide(settings[role]) for role in ("image_size", "patch_size")})
     return settings
 
 

@@ -12,7 +12,7 @@ import torch.nn as nn
 from torch import Tensor
 
 from dm_labs.homework.checking import roles
-from dm_labs.homework.checking.call import Call, complete, method_of, new_call
+from dm_labs.homework.checking.call import PieceCall, complete, method_of, new_call
 from dm_labs.homework.checking.definitions import Definition
 from dm_labs.homework.checking.inputs import new_inputs, streams_of
 from dm_labs.homework.checking.masks import Mask, MaskFollower
@@ -31,7 +31,7 @@ class Trial:
     Attention has "key" and "value" instead. Tests see all of them, and the output, with the batch first.
     """
 
-    def __init__(self, call: Call, submission: Submission) -> None:
+    def __init__(self, call: PieceCall, submission: Submission) -> None:
         self.call = call
         self.subject = call.subject
         self.submission = submission

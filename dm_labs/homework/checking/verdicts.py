@@ -13,7 +13,7 @@ import torch.nn as nn
 
 from dm_labs.homework.checking import crashes
 from dm_labs.homework.checking.building import blank_parts
-from dm_labs.homework.checking.call import Call, complete, new_call
+from dm_labs.homework.checking.call import PieceCall, complete, new_call
 from dm_labs.homework.checking.definitions import Definition
 from dm_labs.homework.checking.example import example_call
 from dm_labs.homework.checking.outcomes import Inexact, Miswired, Unchecked, Wrong
@@ -53,7 +53,7 @@ def prepare(subject: Definition, submission: Submission) -> None:
         submission.our_crashes += [] if call.is_handed_parts else [error]
 
 
-def parts_of(call: Call, submission: Submission) -> list[Definition]:
+def parts_of(call: PieceCall, submission: Submission) -> list[Definition]:
     """The pieces that its code names, and those that it was handed."""
     kinds = {type(module) for module in call.target.modules()} if hasattr(call.target, "_modules") else set()
     held = [definition for definition in submission.definitions if definition.value in kinds]
