@@ -58,7 +58,7 @@ def observe_call(function: Callable[..., Any], inputs: Sequence[Any], submission
     recognise(submission.definitions)
     inputs = [x.detach().to("cpu", copy=True) if isinstance(x, torch.Tensor) else x for x in inputs]
     try:
-        with submission.calls.recording({one.chunk.filename for one in submission.definitions}), torch.no_grad():
+        with submission.recording(), torch.no_grad():
             function(*inputs)
     except Exception as error:
         if not pieces_in(error, submission):

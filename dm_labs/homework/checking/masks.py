@@ -83,9 +83,13 @@ class Mask:
         mask[..., -1] = 0
         return mask
 
+    def all_seen(self, batch: int) -> Tensor:
+        """[batch, 1, keys], for `write`."""
+        return torch.ones(batch, 1, self.keys, dtype=torch.bool)
+
     def shown(self, sizes: Any) -> Tensor:
         """A mask that hides nothing, for another number of queries."""
-        mask = self.write(torch.ones(sizes[0], 1, self.keys) == 1)[0]
+        mask = self.write(self.all_seen(sizes[0]))[0]
         return mask[..., : sizes[1], :] if "q" in self.axes and not self.is_lengths else mask
 
     def pattern(self, x: Tensor, is_causal: bool) -> Tensor:
@@ -93,7 +97,7 @@ class Mask:
         batch, queries = x.shape[:2]
         if is_causal and queries == self.keys and "q" in self.axes and not self.is_lengths:
             return torch.ones(batch, queries, self.keys).tril() == 1
-        seen = torch.ones(batch, 1, self.keys) == 1
+        seen = self.all_seen(batch)
         seen[1::2, :, -(self.keys // 3 or 1) :] = False
         return seen
 

@@ -172,8 +172,7 @@ class Run(Observer):
     @functools.cached_property
     def later(self) -> dict[str, set[Operation]]:
         """For each stream that has an effect, all that was computed from it."""
-        starts = {stream: self.at(node) for stream, (node, _) in self.starts.items()}
-        return {stream: set(self.graph.after(start)) for stream, start in starts.items() if start}
+        return {stream: set(self.graph.after(source.operation)) for stream, source in self.sources.items()}
 
     def streams_behind(self, mixing: Mixing, role: str) -> set[str]:
         """The streams that its query, key or value was computed from."""

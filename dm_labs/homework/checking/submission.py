@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 from dataclasses import dataclass, field
-from typing import Any, Callable
+from typing import Any, Callable, ContextManager
 
 from dm_labs.homework.checking.calls import Calls
 from dm_labs.homework.checking.definitions import Definition
@@ -37,6 +37,10 @@ class Submission:
             for one in nodes
             if isinstance(one, ast.Global) or (isinstance(one, ast.Attribute) and isinstance(one.ctx, ast.Store))
         ]
+
+    def recording(self) -> ContextManager[None]:
+        """Record the calls of their classes and functions."""
+        return self.calls.recording({definition.chunk.filename for definition in self.definitions})
 
     def pieces(self, *names: str) -> list[Definition]:
         return [definition for definition in self.definitions if definition.piece.name in names]

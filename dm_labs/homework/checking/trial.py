@@ -77,7 +77,7 @@ class Trial:
     def written(self, seen: dict[Mask, Tensor]) -> dict[str, Any]:
         """The mask arguments. Any other mask that its call has hides nothing."""
         needed = [mask for mask in self.all_masks if mask.theirs is not None]
-        shown = {mask: torch.ones(len(self.x), 1, mask.keys) == 1 for mask in self.observed(needed)}
+        shown = {mask: mask.all_seen(len(self.x)) for mask in self.observed(needed)}
         flags = {mask.name: False for mask in needed if mask.is_flag}
         return {**flags, **{mask.name: mask.write(visible)[0] for mask, visible in {**shown, **seen}.items()}}
 
@@ -253,11 +253,10 @@ class Trial:
 
     def show_parts(self) -> None:
         """Run the untouched object once, so that the calls of its parts are recorded."""
-        files = {definition.chunk.filename for definition in self.submission.definitions}
         with contextlib.suppress(Exception):  # the parts before a crash are still recorded
             self.base  # noqa: B018
         original = copy.copy(self)
         original.module = self.call.target.eval() if self.is_module else self.call.target
         seen = {mask: mask.pattern(self.x, is_causal=mask.streams == {"x"}) for mask in self.masks}
-        with self.submission.calls.recording(files):
+        with self.submission.recording():
             original.run(seen)

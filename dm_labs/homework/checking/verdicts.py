@@ -43,7 +43,7 @@ def prepare(subject: Definition, submission: Submission) -> None:
     torch.manual_seed(0)
     call = new_call(subject, submission)
     try:
-        with submission.calls.recording({definition.chunk.filename for definition in submission.definitions}):
+        with submission.recording():
             complete(call, submission)
         trial = submission.trials[subject] = Trial(call, submission)
         if not call.is_observed and parts_of(call, submission):

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 
-import torch
-
 from dm_labs.homework.checking.outcomes import Unchecked, Wrong
 from dm_labs.homework.checking.recognition import CAUSAL
 from dm_labs.homework.checking.rules import contracts, conventions, masking, methods, mixing, reading
@@ -17,7 +15,7 @@ from dm_labs.homework.language import tr
 
 def mask_changes_only_the_hidden(trial: Trial) -> None:
     """A mask that hides nothing must be as good as none."""
-    seen = {mask: torch.ones(len(trial.x), 1, mask.keys) == 1 for mask in trial.masks if mask.meetings}
+    seen = {mask: mask.all_seen(len(trial.x)) for mask in trial.masks if mask.meetings}
     without = None
     with contextlib.suppress(Exception):  # it may insist on a mask
         without = trial.run(given={mask.name: None for mask in seen})
@@ -75,7 +73,7 @@ def takes_unequal_lengths(trial: Trial) -> None:
 def note_the_fill(trial: Trial) -> None:
     """Two choices of the usual course code that train well."""
     for mask in [mask for mask in trial.masks if mask.meetings and not mask.is_lengths][:1]:
-        for blind in trial.run({mask: torch.zeros(len(trial.x), 1, mask.keys) == 1}).mixings[:1]:
+        for blind in trial.run({mask: ~mask.all_seen(len(trial.x))}).mixings[:1]:
             assert blind.found.scores is not None
             if -1e30 < float(blind.found.scores.min()) < -65504:
                 trial.notes.append(tr("hides keys with a fixed number such as -1e9, which can overflow in float16"))

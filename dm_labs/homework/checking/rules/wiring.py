@@ -118,9 +118,9 @@ def sublayers_of(trial: Trial) -> int:
     return 3 if "memory" in trial.inputs else 2
 
 
-def sublayer_results(run: Run) -> list[Operation]:
-    """The results that are added to the residual stream, and stay in it to the end."""
-    return sorted((one for one in run.carried[run.end] if one.inputs), key=lambda one: one.order)
+def sublayer_results(run: Run, end: Operation | None = None) -> list[Operation]:
+    """The results that are added to the residual stream, and stay in it to that operation, or to the output."""
+    return sorted((one for one in run.carried[end or run.end] if one.inputs), key=lambda one: one.order)
 
 
 def hides_wiring(trial: Trial) -> bool:
@@ -260,7 +260,7 @@ def final_norm(trial: Trial) -> None:
     end = run.end
     if len(run.carried[end]) == 1 and next(iter(run.carried[end])).inputs:  # it ends with an output layer
         end = next(iter(run.carried[end])).inputs[0]
-    results = sorted((one for one in run.carried[end] if one.inputs), key=lambda one: one.order)
+    results = sublayer_results(run, end)
     if (
         trial.is_pooled
         or trial.skipped
