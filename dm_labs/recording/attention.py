@@ -20,7 +20,7 @@ from dm_labs.system.patching import patched
 PRODUCTS = ("matmul", "bmm", "mm", "baddbmm", "einsum")
 
 
-class Attention(NamedTuple):
+class FoundAttention(NamedTuple):
     """The last two axes are given. Those before them are the batch and the heads, in the model's own layout."""
 
     query: Tensor  # [queries, d_k]
@@ -34,9 +34,9 @@ class Attention(NamedTuple):
 
 class AttentionFinder:
     def __init__(self) -> None:
-        self.under_way = WeakIdKeyDictionary()  # a tensor of scores or of weights -> its Attention so far
+        self.under_way = WeakIdKeyDictionary()  # a tensor of scores or of weights -> its FoundAttention so far
 
-    def see(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> Attention | None:
+    def see(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> FoundAttention | None:
         """Call this after each operation. It returns the attention that this one completes."""
         if name == "scaled_dot_product_attention":
             return from_fused(result, *args, **kwargs)
@@ -63,7 +63,7 @@ class AttentionFinder:
         return None
 
 
-def advanced(found: Attention, name: str, before: Tensor, result: Tensor) -> Attention:
+def advanced(found: FoundAttention, name: str, before: Tensor, result: Tensor) -> FoundAttention:
     if found.weights is None and name in ("softmax", "exp"):
         found = found._replace(scores=before.detach().clone())
     is_normalised = found.scores is not None and found.weights is None and name in ("div", "truediv", "mul")
@@ -84,16 +84,16 @@ def arranged(x: Tensor, letters: list[str], leading: list[str], last: list[str])
     return torch.einsum(f"{''.join(letters)}->{''.join(wanted)}".replace(".", "..."), x)
 
 
-def begun(equation: str | None, first: Tensor, second: Tensor) -> Attention:
+def begun(equation: str | None, first: Tensor, second: Tensor) -> FoundAttention:
     """From a product that may be of the queries and the keys."""
     if equation is None:
-        return Attention(first, second.transpose(-2, -1), (first, second), (-2, -1))
+        return FoundAttention(first, second.transpose(-2, -1), (first, second), (-2, -1))
     a, b, (*leading, row, column) = letters_of(equation)
     if row not in a:
         a, b, first, second = b, a, second, first
     features = [letter for letter in a if letter not in (*leading, row)]
     query, key = arranged(first, a, leading, [row, *features]), arranged(second, b, leading, [column, *features])
-    return Attention(query, key, (first, second), (axis_of(row, a), axis_of(column, b)))
+    return FoundAttention(query, key, (first, second), (axis_of(row, a), axis_of(column, b)))
 
 
 def axis_of(letter: str, letters: list[str]) -> int:
@@ -108,7 +108,7 @@ def values_of(equation: str | None, value: Tensor) -> Tensor:
     return arranged(value, letters, leading, [column, *(one for one in letters if one not in (*leading, column))])
 
 
-def from_fused(result: Tensor, /, *args: Any, **kwargs: Any) -> Attention:
+def from_fused(result: Tensor, /, *args: Any, **kwargs: Any) -> FoundAttention:
     """The fused function keeps no weights, so they are worked out here."""
     query, key, value, mask = (
         argument(args, kwargs, *one) for one in enumerate(("query", "key", "value", "attn_mask"))
@@ -123,10 +123,10 @@ def from_fused(result: Tensor, /, *args: Any, **kwargs: Any) -> Attention:
         scores = scores.masked_fill(scores.new_ones(scores.shape[-2:]).triu(1) == 1, -math.inf)
     # A query with every key hidden gets zeros or NaN, by the version of torch. The result shows which.
     is_zero = scores.isneginf().all(-1, keepdim=True) & ~result.isnan().all(-1, keepdim=True)
-    return Attention(query, key, sources, (-2, -2), scores, scores.softmax(-1).masked_fill(is_zero, 0), value)
+    return FoundAttention(query, key, sources, (-2, -2), scores, scores.softmax(-1).masked_fill(is_zero, 0), value)
 
 
-def from_torch_module(result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Attention:
+def from_torch_module(result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> FoundAttention:
     """Run it once more, on the path where it hands its heads and its merged masks to the fused function."""
     found = []
 

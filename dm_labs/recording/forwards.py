@@ -33,7 +33,7 @@ WATCHED = {*LOSSES, *FIRST_LAYERS, *DROPOUTS}
 MOST_INPUTS = 400  # for each line, between two backward passes: the first half of them, and the latest
 
 
-class Input(NamedTuple):
+class FirstLayerInput(NamedTuple):
     """Data, as it entered the model's first layer."""
 
     weight: Tensor
@@ -55,7 +55,7 @@ class Forward:
     stack: Stack
     has_grad: bool
     models: dict[nn.Module, int] = field(default_factory=dict)  # and how often each ran
-    inputs: list[Input] = field(default_factory=list)
+    inputs: list[FirstLayerInput] = field(default_factory=list)
     is_trained: bool = False  # a gradient came back to it
     is_scored: bool = False  # a loss came after it
     in_train_mode: bool = False
@@ -137,7 +137,7 @@ class ForwardRecorder(Observer):
             if name != "embedding":
                 x = x.detach().reshape(*x.shape[:2], -1)
                 x = x[..., :: 1 + (x.size(-1) - 1) // 64].float()
-            details["input"] = Input(weight, x.to("cpu", copy=True), places.stack())
+            details["input"] = FirstLayerInput(weight, x.to("cpu", copy=True), places.stack())
             inputs = self.forward().inputs
             inputs.append(details["input"])
             if len(inputs) > MOST_INPUTS:

@@ -18,7 +18,7 @@ from dm_labs.recording import places
 from dm_labs.recording.holders import named_tensors, tensors_held
 from dm_labs.recording.observer import unobserved
 from dm_labs.recording.origins import Input
-from dm_labs.recording.statements import Statement, statement_at
+from dm_labs.recording.statements import UserStatement, statement_at
 from dm_labs.recording.tensors import TensorFollower
 
 MOST_STEPS = 20_000
@@ -38,7 +38,7 @@ class Value(NamedTuple):
 @dataclass(eq=False)
 class Step:
     file: str  # empty inside a library's module
-    statement: Statement
+    statement: UserStatement
     values: list[Value] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     has_failed: bool = False
@@ -89,13 +89,13 @@ class LineRecorder(TensorFollower):
             self.beginning(module, title, inputs)
             frame = caller or next(places.own_frames(), None)
             file, line, _ = places.place_of(frame) if frame else places.Place("", 0)
-            self.roots.append(Step(file, statement_at(file, line) if frame else Statement(0, title)))
+            self.roots.append(Step(file, statement_at(file, line) if frame else UserStatement(0, title)))
             self.is_following = True
         call = Call(
             title, self.names.get(module, "") if module is not None else "", module, next(tensors_held(inputs), None)
         )
         steps = self.open[-1].steps if self.open else self.roots
-        steps += [] if steps else [Step("", Statement(0, ""))]
+        steps += [] if steps else [Step("", UserStatement(0, ""))]
         if self.step_count < MOST_STEPS:
             steps[-1].calls.append(call)
         self.open.append(call)

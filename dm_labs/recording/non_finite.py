@@ -16,7 +16,7 @@ from dm_labs.recording.places import Stack
 OVERFLOWING = ("log", "log2", "log10", "exp", "pow", "div", "truediv", "rsqrt", "reciprocal")  # a mask's -inf is meant
 
 
-class Origin(NamedTuple):
+class NanOrigin(NamedTuple):
     name: str
     stack: Stack
     was_given: bool  # its input, such as the data, had one already
@@ -25,7 +25,7 @@ class Origin(NamedTuple):
 class Finder(Observer):
     def __init__(self) -> None:
         super().__init__()
-        self.origin: Origin | None = None
+        self.origin: NanOrigin | None = None
         self.outer: Stack = ()
 
     def operation(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -36,10 +36,10 @@ class Finder(Observer):
         result = function(*args, **kwargs)
         if any(has_bad(tensor, name) for tensor in tensors_in(result)) and not (was_given and name in OVERFLOWING):
             inner = places.stack()[: -self.depth or None]
-            self.origin = Origin(name, inner + self.outer, was_given)
+            self.origin = NanOrigin(name, inner + self.outer, was_given)
         return result
 
-    def replay(self, calls: Iterable[tuple[nn.Module, Any, Any, Tensor, Stack]]) -> Origin | None:
+    def replay(self, calls: Iterable[tuple[nn.Module, Any, Any, Tensor, Stack]]) -> NanOrigin | None:
         self.depth = len(places.stack())
         for module, args, kwargs, random_state, self.outer in list(calls):
             with torch.random.fork_rng([]), contextlib.suppress(Exception):

@@ -68,7 +68,7 @@ class Work:
 
 
 @dataclass(eq=False)
-class Step:
+class PredictionStep:
     lookup: Lookup
     others: dict[Tensor, Lookup]  # the latest in each table, such as the source's
     work: Work
@@ -83,14 +83,14 @@ class Step:
 
 class StepRecorder:
     def __init__(self) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[PredictionStep] = []
         self.ignored: set[Stack] = set()  # look-ups of no interest, such as those of training
         self.counts: Counter[Stack] = Counter()
         self.work = Work()
-        self.open: Step | None = None  # its scores are final unless another layer follows
+        self.open: PredictionStep | None = None  # its scores are final unless another layer follows
         self.is_paused = False
 
-    def take(self) -> list[Step]:
+    def take(self) -> list[PredictionStep]:
         """The steps so far, which are then forgotten."""
         self.close()
         steps, self.steps = self.steps, []
@@ -106,7 +106,7 @@ class StepRecorder:
             self.open = None
             self.work = Work()
 
-    def see(self, function: Callable[..., Any], args: Any, kwargs: Any, result: Any) -> Step | None:
+    def see(self, function: Callable[..., Any], args: Any, kwargs: Any, result: Any) -> PredictionStep | None:
         """Call this after each operation. It returns the step whose scores this one made."""
         name = name_of(function)
         if name == "embedding":
@@ -164,7 +164,7 @@ class StepRecorder:
             self.work.picked = None
             self.work.attentions.append(Attended(lengths[0], lengths[-1], len(given) > len(inputs), places.stack()))
 
-    def step_for(self, scores: Tensor) -> Step | None:
+    def step_for(self, scores: Tensor) -> PredictionStep | None:
         """A table may have a few tokens that are never predicted, such as the padding."""
         fitting = [one for one in self.work.lookups if scores.dim() and 0 <= len(one.table) - scores.size(-1) <= 2]
         if not fitting:
@@ -177,7 +177,7 @@ class StepRecorder:
         others.update((one.table, one) for one in self.work.lookups if one is not lookup)
         numbers = scores.numel() + sum(one.scores.numel() for one in self.steps if one.scores is not None)
         is_kept = self.counts[lookup.stack] < MOST_SCORED and numbers < MOST_NUMBERS
-        return Step(
+        return PredictionStep(
             lookup,
             others,
             self.work,

@@ -11,20 +11,20 @@ from typing import NamedTuple
 from dm_labs.system.parsing import parse_quietly
 
 
-class Statement(NamedTuple):
+class UserStatement(NamedTuple):
     line: int  # its first
     code: str  # on one line, without comments
     targets: tuple[str, ...] = ()  # what it assigns to, such as x or self.weights
     is_header: bool = False  # of an `if`, a loop or the like
 
 
-def statement_at(file: str, line: int) -> Statement:
+def statement_at(file: str, line: int) -> UserStatement:
     source = "".join(linecache.getlines(file))
-    return statements_of(source).get(line) or Statement(line, linecache.getline(file, line).strip())
+    return statements_of(source).get(line) or UserStatement(line, linecache.getline(file, line).strip())
 
 
 @functools.lru_cache(maxsize=64)
-def statements_of(source: str) -> dict[int, Statement]:
+def statements_of(source: str) -> dict[int, UserStatement]:
     try:
         nodes = [node for node in ast.walk(parse_quietly(source)) if isinstance(node, ast.stmt)]
     except (SyntaxError, ValueError):
@@ -40,7 +40,7 @@ def statements_of(source: str) -> dict[int, Statement]:
         parts = [re.sub(r"""(^|\s)#[^'"]*$""", "", part).strip() for part in parts]
         code = re.sub(r"(?<=[(\[]) |,? (?=[)\]])", "", " ".join(filter(None, parts))) if parts[1:] else parts[0]
         targets = [] if body else getattr(node, "targets", [getattr(node, "target", None)])
-        statement = Statement(node.lineno, code, tuple(name for one in targets for name in names_in(one)), bool(body))
+        statement = UserStatement(node.lineno, code, tuple(name for one in targets for name in names_in(one)), bool(body))
         found.update(dict.fromkeys(range(node.lineno, last + 1), statement))
     return found
 

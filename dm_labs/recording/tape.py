@@ -32,7 +32,7 @@ class Result:
         self.number = number
 
 
-class Call(NamedTuple):
+class TorchCall(NamedTuple):
     name: str
     function: Callable[..., Any]
     args: tuple[Any, ...]
@@ -57,7 +57,7 @@ def is_weighted_product(name: str, args: tuple[Any, ...]) -> bool:
 
 class Tape:
     def __init__(self) -> None:
-        self.calls: list[Call] = []
+        self.calls: list[TorchCall] = []
         self.results = WeakIdKeyDictionary()  # a tensor -> its Result
         self.products: list[int] = []  # the calls that are linear layers. The last one makes the scores
         self.is_whole = True
@@ -91,7 +91,7 @@ class Tape:
         for number, output in enumerate(outputs):
             if not isinstance(output, nn.Parameter):
                 self.results[output] = Result(len(self.calls), number)
-        self.calls.append(Call(name, function, args, kwargs, places.stack(), needs, shape))
+        self.calls.append(TorchCall(name, function, args, kwargs, places.stack(), needs, shape))
 
     def span(self) -> range:
         """The calls from the first that the scores need, up to the scores."""
@@ -110,7 +110,7 @@ class Tape:
         given = (x for number in self.span() for x in tensors_in((self.calls[number].args, self.calls[number].kwargs)))
         return {x for x in given if isinstance(x, nn.Parameter)}
 
-    def replay(self, data: Mapping[int, Tensor], weights: Mapping[Tensor, Tensor]) -> Iterator[tuple[Call, Tensor]]:
+    def replay(self, data: Mapping[int, Tensor], weights: Mapping[Tensor, Tensor]) -> Iterator[tuple[TorchCall, Tensor]]:
         """Each call with its new result, without dropout. `data` replaces that of some first layers."""
         results: dict[int, list[Tensor]] = {}
 

@@ -9,7 +9,7 @@ import torch
 import torch.nn as nn
 from torch import Tensor
 
-from dm_labs.recording.attention import Attention, AttentionFinder
+from dm_labs.recording.attention import FoundAttention, AttentionFinder
 from dm_labs.recording.holders import tensors_held
 from dm_labs.recording.observer import Observer, name_of, tensors_in
 from dm_labs.recording.origins import Input, Origins
@@ -74,7 +74,7 @@ class TensorFollower(Observer):
         if found := self.finder.see(name, args, kwargs, result):
             self.attentions.append(self.first_example(found))
 
-    def first_example(self, found: Attention) -> Heads:
+    def first_example(self, found: FoundAttention) -> Heads:
         assert found.scores is not None and found.weights is not None and found.value is not None
         products = found.query.float() @ found.key.float().transpose(-2, -1)
         *leading, queries, keys = products.shape

@@ -10,9 +10,9 @@ import torch
 import torch.nn as nn
 from torch import Tensor
 
-from dm_labs.homework.dependence.reader import Reader, Source
+from dm_labs.homework.dependence.reader import Reader, InputBatch
 from dm_labs.recording import places
-from dm_labs.recording.attention import Attention, AttentionFinder
+from dm_labs.recording.attention import FoundAttention, AttentionFinder
 from dm_labs.recording.graph import Graph, Operation, annotate
 from dm_labs.recording.holders import tensors_held
 from dm_labs.recording.observer import Observer, argument, is_lookup, name_of, tensors_in
@@ -28,7 +28,7 @@ ROUNDING = 3e-5
 class Mixing(NamedTuple):
     """One attention: weights mix the values."""
 
-    found: Attention
+    found: FoundAttention
     weights: Tensor  # [..., queries, keys], as they were used
     nodes: dict[str, Any]  # autograd's, for "query", "key", "value" and "result"
     stack: Stack
@@ -137,7 +137,7 @@ class Run(Observer):
         if found and (isinstance(other, int) or (isinstance(other, Tensor) and other.numel() == 1)):
             self.compared_with.setdefault(found[0], int(other))
 
-    def see_mixing(self, found: Attention, name: str, given: list[Tensor], result: Tensor) -> None:
+    def see_mixing(self, found: FoundAttention, name: str, given: list[Tensor], result: Tensor) -> None:
         assert found.weights is not None
         value = given[2] if name in FUSED else given[-1]
         tensors = {"query": found.sources[0], "key": found.sources[1], "value": value, "result": result}
@@ -179,9 +179,9 @@ class Run(Observer):
         return {stream for stream, later in self.later.items() if self.at(mixing.nodes[role]) in later}
 
     @functools.cached_property
-    def sources(self) -> dict[str, Source]:
+    def sources(self) -> dict[str, InputBatch]:
         found = {stream: (self.at(node), axis) for stream, (node, axis) in self.starts.items()}
-        return {stream: Source(start, axis) for stream, (start, axis) in found.items() if start}
+        return {stream: InputBatch(start, axis) for stream, (start, axis) in found.items() if start}
 
     def reader(self, *index: Any) -> Reader:
         """What the predictions at `output[index]` read."""

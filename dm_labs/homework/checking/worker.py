@@ -29,7 +29,7 @@ MEMORY_BYTES = 4 * 2**30  # beyond what torch itself has taken
 ORPHAN_SECONDS = 5.0  # past a step's patience. By then, a parent that is alive has ended this process
 
 
-class Step(NamedTuple):
+class TimedStep(NamedTuple):
     name: str
     seconds: float  # of processor time, so that a busy laptop is not mistaken for an endless loop
     started: float
@@ -52,7 +52,7 @@ class Watchdog:
         self.child = child
         self.limits = limits
         self.fatal = fatal  # steps that ended an earlier child, and how
-        self.steps: list[Step] = []
+        self.steps: list[TimedStep] = []
         signal.signal(signal.SIGINT, self.interrupt)
         threading.Thread(target=self.watch, daemon=True).start()
 
@@ -80,14 +80,14 @@ class Watchdog:
         if label in self.fatal:
             raise Stopped(self.fatal[label])
         outer = self.steps
-        step = Step(label, self.limits[kind], time.monotonic(), time.process_time())
+        step = TimedStep(label, self.limits[kind], time.monotonic(), time.process_time())
         self.send(step=label, patience=step.patience)
         try:
             self.steps = [*outer, step]
             yield
         finally:
             # An import's clock starts afresh, so that it is not charged for the imported file's demos.
-            self.steps = [Step(old.name, old.seconds, time.monotonic(), time.process_time()) for old in outer]
+            self.steps = [TimedStep(old.name, old.seconds, time.monotonic(), time.process_time()) for old in outer]
             for old in outer[-1:]:
                 self.send(step=old.name, patience=old.patience)
 

@@ -114,14 +114,14 @@ def chinese_paragraph(english: str, translate: Translate) -> str:
 
 def chinese_code(code: str, translate: Translate, *, figures: bool) -> str:
     """With its comments, docstrings and messages translated. A figure's words need the functions of set_up.py."""
-    source = Source(code, translate)
+    source = EnglishFinder(code, translate)
     edits = [*source.comments(), *source.docstrings(), *source.strings(figures)]
     for start, end, text in sorted(edits, reverse=True):
         code = code[:start] + text + code[end:]
     return code.replace(PRINT_LINE, PRINT_CHINESE_LINE)
 
 
-class Source:
+class EnglishFinder:
     """Finds the English in some code, which must be ASCII: ast counts columns in bytes."""
 
     def __init__(self, code: str, translate: Translate) -> None:

@@ -20,7 +20,7 @@ ROUNDING = 1e-6  # a gradient this much smaller than the largest beside it is ta
 
 
 @dataclass(eq=False)
-class Source:
+class InputBatch:
     """One input that a prediction may read: a batch of sequences, as the operation that made their vectors."""
 
     operation: Operation
@@ -51,7 +51,7 @@ class Reader:
         end: Tensor,
         scores: Operation,
         seed: Tensor,
-        sources: Sequence[Source],
+        sources: Sequence[InputBatch],
         rounding: float = ROUNDING,
     ) -> None:
         self.graph = graph
@@ -61,12 +61,12 @@ class Reader:
         self.is_finite = all(bool(size.isfinite().all()) for size in sizes.values())
         self.read = {operation: size > rounding * size.max() for operation, size in sizes.items()}
 
-    def of(self, source: Source) -> Tensor:
+    def of(self, source: InputBatch) -> Tensor:
         """[batch, length]: the tokens that were read."""
         nothing = torch.zeros(source.operation.batched_shape[:2], dtype=torch.bool)
         return source.batch_first(self.read.get(source.operation, nothing))
 
-    def leak(self, source: Source, hidden: Tensor) -> Leak | None:
+    def leak(self, source: InputBatch, hidden: Tensor) -> Leak | None:
         """The first token that was read, of those that are True in `hidden`, [batch, length]."""
         leaked = (self.of(source) & hidden).nonzero()
         if not len(leaked):
@@ -74,7 +74,7 @@ class Reader:
         row, position = leaked[0].tolist()
         return Leak(row, position, self.crossing(source, lambda read: bool((read & hidden).any())))
 
-    def crossing(self, source: Source, is_bad: Callable[[Tensor], bool], any_length: bool = False) -> Operation | None:
+    def crossing(self, source: InputBatch, is_bad: Callable[[Tensor], bool], any_length: bool = False) -> Operation | None:
         """The last operation that lets something through: its input is read where it should not be, its output not."""
         batch, length = self.of(source).shape
         later = self.graph.after(source.operation)

@@ -6,7 +6,7 @@ from typing import Iterator, Sequence
 
 from dm_labs.homework.diagnosing.findings import Seen
 from dm_labs.homework.diagnosing.replaying import differ
-from dm_labs.homework.diagnosing.sequences import Run, Turn, context_of
+from dm_labs.homework.diagnosing.sequences import Run, DecodingTurn, context_of
 from dm_labs.homework.language import tr
 from dm_labs.recording.places import Stack
 
@@ -77,7 +77,7 @@ def check_token(run: Run) -> Iterator[Seen]:
         yield Seen("wrong_token", "ok", tr("The token that is chosen is the one that the model gets next."))
 
 
-def takes_the_worst(turn: Turn) -> bool:
+def takes_the_worst(turn: DecodingTurn) -> bool:
     scores = turn.last_scores
     choice = turn.step.choice
     if scores is None or choice.is_sampled or not has_spread(turn):
@@ -86,11 +86,11 @@ def takes_the_worst(turn: Turn) -> bool:
     return is_low and int(scores.argmax()) not in choice.tokens
 
 
-def has_spread(turn: Turn) -> bool:
+def has_spread(turn: DecodingTurn) -> bool:
     return turn.last_scores is not None and float(turn.last_scores.std()) > 1e-3
 
 
-def explain_miss(turns: Sequence[Turn]) -> Iterator[Seen]:
+def explain_miss(turns: Sequence[DecodingTurn]) -> Iterator[Seen]:
     """A script may also feed in known tokens one by one, such as a prompt. Those follow no rule."""
     choice = turns[0].step.choice
     if all(turn.taken in turn.step.choice.ranks for turn in turns):
@@ -133,7 +133,7 @@ def check_prefix(run: Run) -> Iterator[Seen]:
         yield Seen("prefix_lost", "ok", tr("The model gets all that it has written."))
 
 
-def check_progress(turns: Sequence[Turn]) -> Iterator[Seen]:
+def check_progress(turns: Sequence[DecodingTurn]) -> Iterator[Seen]:
     """A model that repeats one token also gets the same input each time. But then that token is its choice."""
     for start in range(len(turns) - STUCK + 1):
         first, *others = turns[start : start + STUCK]

@@ -12,7 +12,7 @@ from dm_labs.homework.diagnosing import choosing, markers
 from dm_labs.homework.diagnosing.findings import Seen, unchecked
 from dm_labs.homework.diagnosing.markers import Rows
 from dm_labs.homework.diagnosing.replaying import ROUGH_ROUNDING, ROUNDING, Replayer, differ, same_weights
-from dm_labs.homework.diagnosing.sequences import Run, Turn
+from dm_labs.homework.diagnosing.sequences import Run, DecodingTurn
 from dm_labs.homework.diagnosing.sides import Side
 from dm_labs.homework.language import tr
 from dm_labs.recording.places import Stack
@@ -88,11 +88,11 @@ def check_dropout(run: Run) -> Seen:
     return Seen("dropout_in_decoding", "wrong", message, run[-1].call)
 
 
-def rounding_of(turn: Turn) -> float:
+def rounding_of(turn: DecodingTurn) -> float:
     return ROUNDING if turn.step.is_precise else ROUGH_ROUNDING
 
 
-def no_mask(turn: Turn, verdict: str) -> Seen:
+def no_mask(turn: DecodingTurn, verdict: str) -> Seen:
     message = tr(
         "In decoding, a token also reads those after it. In training it did not, so the model now computes other "
         "scores than it has learnt. Give the decoder the same causal mask as in training, for the current length."
@@ -100,7 +100,7 @@ def no_mask(turn: Turn, verdict: str) -> Seen:
     return Seen("decoding_mask", verdict, message, attention_line(turn))
 
 
-def attention_line(turn: Turn) -> Stack:
+def attention_line(turn: DecodingTurn) -> Stack:
     """The decoder may be called from another line than the embedding."""
     attentions = turn.step.work.attentions
     return turn.in_loop(attentions[-1].stack) if attentions else turn.call
@@ -120,7 +120,7 @@ def check_earlier_positions(run: Run, verdict: str) -> Iterator[Seen]:
                 yield Seen("decoding_mask", "ok", tr("A new token changes no earlier prediction."))
 
 
-def weights_for(turn: Turn, training: Training) -> dict[Tensor, Tensor] | None:
+def weights_for(turn: DecodingTurn, training: Training) -> dict[Tensor, Tensor] | None:
     """Those of the model that decodes, by the trained ones. None if it is another model."""
     table = turn.step.lookup.table
     if table is training.target.weight:
@@ -132,7 +132,7 @@ def weights_for(turn: Turn, training: Training) -> dict[Tensor, Tensor] | None:
     return weights if weights and weights.get(training.target.weight) is table else None
 
 
-def source_of(turn: Turn, training: Training, weights: dict[Tensor, Tensor]) -> tuple[Lookup, list[int]] | None:
+def source_of(turn: DecodingTurn, training: Training, weights: dict[Tensor, Tensor]) -> tuple[Lookup, list[int]] | None:
     """Its look-up, and the ids that belong to this row. A beam search has several rows for each source."""
     side = training.source
     lookup = turn.step.others.get(weights.get(side.weight, side.weight)) if side else None
@@ -144,7 +144,7 @@ def source_of(turn: Turn, training: Training, weights: dict[Tensor, Tensor]) -> 
     return (lookup, rows[0]) if len(rows) == 1 or (turn.row == 0 and len(turn.rows) % len(rows) == 0) else None
 
 
-def padded_prompt(turn: Turn, pad: int, training: Training) -> Seen:
+def padded_prompt(turn: DecodingTurn, pad: int, training: Training) -> Seen:
     message = tr(
         "The prompt is padded with id {pad}, so the new tokens come after padding. In training, nothing did. Decode "
         "each prompt without padding. Or pad on the left, hide the padding, and count positions from the first token.",
@@ -156,12 +156,12 @@ def padded_prompt(turn: Turn, pad: int, training: Training) -> Seen:
 
 def comparable(
     run: Run, room: int, hidden: Container[int | None], prompt_pad: int | None
-) -> list[tuple[Turn, list[int]]]:
+) -> list[tuple[DecodingTurn, list[int]]]:
     """The first turns, each with its tokens but without the prompt's padding.
 
     They end where a training row has no more `room`, or where the model wrote a token that a mask would hide.
     """
-    found: list[tuple[Turn, list[int]]] = []
+    found: list[tuple[DecodingTurn, list[int]]] = []
     prompt = [token for token in run[0].given if token != prompt_pad]
     for turn in run:
         if turn.prefix is None or turn.last_scores is None or turn.prefix[: len(run[0].given)] != run[0].given:
@@ -201,14 +201,14 @@ def compare(
         yield explain(apart[0][0], apart[-1][0], expected)
 
 
-def is_apart(turn: Turn, expected: Tensor, pad: int | None) -> bool:
+def is_apart(turn: DecodingTurn, expected: Tensor, pad: int | None) -> bool:
     scores = turn.last_scores
     if turn.scores is not None and turn.given[-1] == pad and turn.has_all_positions:
         scores = turn.scores[max(position for position, token in enumerate(turn.given) if token != pad)]
     return scores is not None and differ(scores, expected, rounding_of(turn))
 
 
-def agreed(turns: Sequence[Turn]) -> Iterator[Seen]:
+def agreed(turns: Sequence[DecodingTurn]) -> Iterator[Seen]:
     same = tr("Decoding computes the same scores as training.")
     names = ["decoding_differs", "padded_prompt"]
     if any(len(turn.given) > 1 for turn in turns):
@@ -224,7 +224,7 @@ def agreed(turns: Sequence[Turn]) -> Iterator[Seen]:
     yield from (Seen(name, "ok", same) for name in names)
 
 
-def explain(first: Turn, last: Turn, expected: Tensor) -> Seen:
+def explain(first: DecodingTurn, last: DecodingTurn, expected: Tensor) -> Seen:
     """`first` and `last` are turns whose scores are not the `expected`."""
     scores = last.last_scores
     assert scores is not None and last.prefix is not None

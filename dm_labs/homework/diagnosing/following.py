@@ -18,7 +18,7 @@ from dm_labs.homework.diagnosing.sequences import Run, find_batch_axis, runs_of,
 from dm_labs.homework.diagnosing.sides import Sides
 from dm_labs.recording.graph import Graph
 from dm_labs.recording.places import Stack
-from dm_labs.recording.predictions import Step, StepRecorder
+from dm_labs.recording.predictions import PredictionStep, StepRecorder
 from dm_labs.recording.tape import Tape
 
 TAPES = 12  # training passes that are kept, so that some row has the length of a decoded source
@@ -46,7 +46,7 @@ class Follower(StepRecorder):
         self.tapes_left -= is_watched
         self.tape = Tape() if self.tapes_left > 0 else None
 
-    def postpone_the_end(self, step: Step, scores: Tensor, endings: Sequence[int]) -> None:
+    def postpone_the_end(self, step: PredictionStep, scores: Tensor, endings: Sequence[int]) -> None:
         """A model whose training we cut short may end each text at once, which would leave nothing to test."""
         tape = self.tapes[0] if self.tapes else None
         widths = [tape.calls[call].shape[-1] for call in tape.products] if tape else []
@@ -57,14 +57,14 @@ class Follower(StepRecorder):
             for token in (one for one in endings if one < scores.size(-1)):
                 numbers[..., token] = torch.minimum(numbers[..., token], middle)
 
-    def outside_training(self, loss: Tensor | None) -> list[Step]:
+    def outside_training(self, loss: Tensor | None) -> list[PredictionStep]:
         steps = self.take()
         if loss is not None and any(step.node for step in steps):
             trained = set(Graph([loss.grad_fn]).nodes)
             self.ignored.update(step.lookup.stack for step in steps if step.node in trained)
         return [step for step in steps if step.lookup.stack not in self.ignored and not is_scored(step)]
 
-    def check(self, steps: Sequence[Step], sides: Sides, is_causal: bool | None) -> Iterator[Seen]:
+    def check(self, steps: Sequence[PredictionStep], sides: Sides, is_causal: bool | None) -> Iterator[Seen]:
         started = time.monotonic()
         training = None
         has_decoded = False
@@ -104,7 +104,7 @@ class Follower(StepRecorder):
         )
 
 
-def is_scored(step: Step) -> bool:
+def is_scored(step: PredictionStep) -> bool:
     """A loss followed, so it is a validation."""
     return any(one.is_scored and one.stack == step.lookup.stack[-len(one.stack) :] for one in step.work.forwards)
 

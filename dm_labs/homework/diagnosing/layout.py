@@ -13,7 +13,7 @@ from typing import Any, Container, NamedTuple, Sequence
 import torch
 from torch import Tensor
 
-from dm_labs.homework.dependence.reader import Source
+from dm_labs.homework.dependence.reader import InputBatch
 from dm_labs.homework.diagnosing.answers import Answers
 from dm_labs.recording.forwards import RECURRENT
 from dm_labs.recording.graph import Graph, Operation
@@ -57,7 +57,7 @@ def is_padding(pad: int, batches: Sequence[Tensor]) -> bool:
 
 
 @dataclass(eq=False)
-class Stream(Source):
+class Stream(InputBatch):
     """One input, such as the source or the target."""
 
     named_ids: Container[int | None] = ()

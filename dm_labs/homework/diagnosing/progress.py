@@ -11,7 +11,7 @@ import torch
 from dm_labs.homework.diagnosing.findings import Seen
 from dm_labs.homework.diagnosing.steps import is_warming_up
 from dm_labs.homework.language import tr
-from dm_labs.recording.non_finite import Origin
+from dm_labs.recording.non_finite import NanOrigin
 from dm_labs.recording.places import Stack
 from dm_labs.recording.training import Pass
 
@@ -75,7 +75,7 @@ def check_trend(passes: Sequence[Pass], steps_asked: int, stack: Stack) -> Seen:
     )
 
 
-def nan_at(origin: Origin | None, batch: int, loss_at: Stack) -> Seen:
+def nan_at(origin: NanOrigin | None, batch: int, loss_at: Stack) -> Seen:
     """If the model's forward pass holds no `origin`, it lies in the loss."""
     if origin and origin.was_given:
         message = tr("In batch {count}, the input of this line holds NaN already. Clean the data.", count=batch)

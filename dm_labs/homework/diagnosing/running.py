@@ -26,7 +26,7 @@ from dm_labs.homework.shapes.mismatch import explain
 from dm_labs.homework.shapes.rows import Row
 from dm_labs.recording.observer import unobserved
 from dm_labs.recording.places import is_course
-from dm_labs.recording.statements import Statement
+from dm_labs.recording.statements import UserStatement
 from dm_labs.system.console import some
 
 
@@ -50,7 +50,7 @@ def steps_before(watcher: Watcher, error: BaseException) -> list[Row]:
     if watcher.last_call is None:
         return []
     record, again = trace_call(*watcher.last_call)
-    record.roots[-1].statement = Statement(0, "")  # that line is ours
+    record.roots[-1].statement = UserStatement(0, "")  # that line is ours
     return Listing(record).rows() if repr(again) == repr(error) else []
 
 

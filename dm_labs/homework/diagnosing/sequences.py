@@ -13,23 +13,23 @@ import torch
 from torch import Tensor
 
 from dm_labs.recording.places import Stack
-from dm_labs.recording.predictions import Step
+from dm_labs.recording.predictions import PredictionStep
 
 MOST_BEAMS = 32  # steps back at which a beam search may go on
 
 
 @dataclass(eq=False)
-class Turn:
+class DecodingTurn:
     """One row of one step."""
 
-    step: Step
+    step: PredictionStep
     batch_axis: int
     row: int
     rows: list[list[int]]  # the ids of the whole batch
     given: list[int]  # of this row, without the places that are still to be filled
     prefix: list[int] | None  # all the tokens so far, if they are known
-    before: Turn | None = None
-    after: Turn | None = None
+    before: DecodingTurn | None = None
+    after: DecodingTurn | None = None
 
     @property
     def taken(self) -> int | None:
@@ -121,10 +121,10 @@ class Turn:
         return self.in_loop(self.step.lookup.stack)
 
 
-Run = List[Turn]
+Run = List[DecodingTurn]
 
 
-def context_of(step: Step, batch_axis: int) -> list[list[int]]:
+def context_of(step: PredictionStep, batch_axis: int) -> list[list[int]]:
     """The first row of each other input, such as the source. A position alone is no input."""
     others = [one.ids for one in step.others.values() if not one.may_be_positions]
     return [ids.select(batch_axis, 0).tolist() for ids in others if len(ids.unique()) > 1]
@@ -137,7 +137,7 @@ def filled_column(before: list[int], now: list[int]) -> int | None:
     return changed[0] if is_filled and len(now) > 2 else None
 
 
-def link(turn: Turn, earlier: Sequence[Turn]) -> None:
+def link(turn: DecodingTurn, earlier: Sequence[DecodingTurn]) -> None:
     """Find the turn that this one follows. `earlier` have the same source, and the latest comes first."""
     ids = turn.given
     last = earlier[0] if earlier else None
@@ -159,14 +159,14 @@ def link(turn: Turn, earlier: Sequence[Turn]) -> None:
         turn.prefix = [*(last.prefix or []), ids[-1]] if is_known else None
 
 
-def replaces_newest(ids: list[int], last: Turn) -> bool:
+def replaces_newest(ids: list[int], last: DecodingTurn) -> bool:
     """The new token takes the place of the one before, as if that had never been written."""
     choice = last.step.choice
     is_chosen = ids[-1] in choice.tokens and not choice.may_be_beam
     return is_chosen and last.before is not None and len(ids) > 1 and ids[:-1] == last.given[:-1]
 
 
-def starts_anew(turn: Turn, last: Turn) -> bool:
+def starts_anew(turn: DecodingTurn, last: DecodingTurn) -> bool:
     """A single token may also be the start of the next sentence."""
     first = last
     while first.before:
@@ -176,9 +176,9 @@ def starts_anew(turn: Turn, last: Turn) -> bool:
     return is_restart or (had_cache and turn.sees_one_token)
 
 
-def turns_of(steps: Sequence[Step], batch_axis: int, row: int) -> list[Turn]:
-    turns: list[Turn] = []
-    same_source: list[Turn] = []
+def turns_of(steps: Sequence[PredictionStep], batch_axis: int, row: int) -> list[DecodingTurn]:
+    turns: list[DecodingTurn] = []
+    same_source: list[DecodingTurn] = []
     source = None
     for step in steps:
         rows = step.lookup.ids.transpose(0, batch_axis).tolist()
@@ -186,7 +186,7 @@ def turns_of(steps: Sequence[Step], batch_axis: int, row: int) -> list[Turn]:
             source = context_of(step, batch_axis)
             same_source = []
         if row < len(rows):
-            turn = Turn(step, batch_axis, row, rows, rows[row], rows[row])
+            turn = DecodingTurn(step, batch_axis, row, rows, rows[row], rows[row])
             link(turn, same_source[: -MOST_BEAMS - 1 : -1])
             if turn.before and turn.before.after is None:
                 turn.before.after = turn
@@ -195,7 +195,7 @@ def turns_of(steps: Sequence[Step], batch_axis: int, row: int) -> list[Turn]:
     return turns
 
 
-def runs_of(turns: Sequence[Turn]) -> Iterator[Run]:
+def runs_of(turns: Sequence[DecodingTurn]) -> Iterator[Run]:
     """A translator that ends at once leaves a run of one turn."""
     for first in (turn for turn in turns if turn.before is None):
         run = [first]
@@ -206,7 +206,7 @@ def runs_of(turns: Sequence[Turn]) -> Iterator[Run]:
             yield run
 
 
-def find_batch_axis(steps: Sequence[Step]) -> int:
+def find_batch_axis(steps: Sequence[PredictionStep]) -> int:
     """The one along which the ids do not grow."""
 
     def links(axis: int) -> tuple[int, int]:

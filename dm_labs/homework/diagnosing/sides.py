@@ -7,7 +7,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from dm_labs.homework.diagnosing.layout import Layout, Stream, is_padding
-from dm_labs.recording.forwards import Forward, Input
+from dm_labs.recording.forwards import Forward, FirstLayerInput
 from dm_labs.recording.training import TrainingRecorder
 
 FIRST_PASSES = 40  # whose rows stand for all of training
@@ -20,10 +20,10 @@ class Side(NamedTuple):
     batch_axis: int
     pad_id: int | None
 
-    def inputs(self, forward: Forward) -> list[Input]:
+    def inputs(self, forward: Forward) -> list[FirstLayerInput]:
         return [one for one in forward.inputs if one.weight is self.weight]
 
-    def batch(self, one: Input) -> Tensor:
+    def batch(self, one: FirstLayerInput) -> Tensor:
         return one.values.transpose(0, self.batch_axis)
 
     def rows(self, forward: Forward) -> list[bytes]:

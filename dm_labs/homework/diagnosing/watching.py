@@ -26,7 +26,7 @@ from dm_labs.recording.graph import Graph, first_bad_gradient
 from dm_labs.recording.non_finite import Finder
 from dm_labs.recording.observer import HAVE_A_FAST_PATH, are_positions, name_of, unobserved
 from dm_labs.recording.places import Stack
-from dm_labs.recording.predictions import Step
+from dm_labs.recording.predictions import PredictionStep
 from dm_labs.recording.training import TrainingRecorder
 
 PROBED = (1, 2, 10)  # backward passes to test closely; the later ones only while it is open whether all input is read
@@ -131,7 +131,7 @@ class Watcher(TrainingRecorder):
             is_enough = self.pace.was_validated and not awaits_decoding
             self.is_done = is_enough or (self.pace.has_searched() and not (can_write and self.can_be_ended))
 
-    def check_decoding(self, found: list[Step]) -> None:
+    def check_decoding(self, found: list[PredictionStep]) -> None:
         is_causal = self.sides.target is not None and self.results.verdict("future_read") == "ok"
         try:
             self.results.keep(self.follower.check(found, self.sides, is_causal if self.passes else None))
