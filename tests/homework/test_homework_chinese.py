@@ -66,7 +66,7 @@ def test_only_the_message_changes_with_the_language(cli, tmp_path):
 
 
 @pytest.mark.slow
-def test_grade_counts_one_fault_once_wherever_it_stands(cli, tmp_path):
+def test_grade_counts_one_bug_once_wherever_it_stands(cli, tmp_path):
     code = "import torch\ndef subsequent_mask(size):\n    return torch.ones(1, size, size).tril(1)\n"
     (tmp_path / "班").mkdir()
     (tmp_path / "班" / "a.py").write_text(code)

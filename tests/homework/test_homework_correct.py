@@ -136,7 +136,7 @@ def test_models_that_are_no_transformers_are_listed_and_not_judged(tmp_path):
 
 
 @pytest.mark.parametrize("size, verdict", [("recipe.colour", "ok"), ("recipe.colour.size", "unchecked")])
-def test_an_unusual_field_gets_a_size_and_a_crash_under_it_is_not_the_students_fault(tmp_path, size, verdict):
+def test_an_unusual_field_gets_a_size_and_a_crash_under_it_is_not_the_students_bug(tmp_path, size, verdict):
     text = source_of(2, "LayerNorm").replace("features: int", "recipe").replace("(features)", f"({size})")
     assert check_text(tmp_path, IMPORTS + text)["LayerNorm"].verdict == verdict
 
@@ -149,7 +149,7 @@ def test_a_model_with_encode_and_decode_but_no_forward_is_judged(tmp_path, old, 
     assert check_text(tmp_path, text)["EncoderDecoder"].verdict == verdict
 
 
-def test_a_layer_is_not_blamed_for_the_add_and_norm_of_a_faulty_part(tmp_path):
+def test_a_layer_is_not_blamed_for_the_add_and_norm_of_a_buggy_part(tmp_path):
     edit(copy_of("lessons", tmp_path), "FeedForward", "self.dropout = ", "self.norm = nn.LayerNorm(d_model); _ = ")
     edit(tmp_path, "FeedForward", "self.linear2(self.dropout(hidden))", "self.norm(x + self.linear2(hidden).flip(1))")
     edit(tmp_path, "EncoderLayer", "self.sublayer[1](x, self.feed_forward)", "self.feed_forward(x)")
@@ -193,7 +193,7 @@ class Step(nn.Module):
         ("lessons", [("Encoder", "self.layers = clones(layer,", "self.one = layer; self.layers = clones(self.one,")]),
     ],
 )
-def test_a_depth_in_a_global_a_size_named_like_a_part_and_a_kept_template_are_no_faults(tmp_path, version, edits):
+def test_a_depth_in_a_global_a_size_named_like_a_part_and_a_kept_template_are_no_bugs(tmp_path, version, edits):
     copy_of(version, tmp_path)
     for change in edits:
         edit(tmp_path, *change)

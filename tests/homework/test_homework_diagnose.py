@@ -1,4 +1,4 @@
-"""`diagnose` finds each fault at its line, is quiet on sound scripts, and changes no number."""
+"""`diagnose` finds each bug at its line, is quiet on sound scripts, and changes no number."""
 
 import json
 import re
@@ -115,7 +115,7 @@ def test_a_translator_is_tested_for_all_that_applies_and_the_rest_is_listed(tmp_
 
 
 # The finding, its verdict, a part of the line that it must name, and the script with its edits.
-FAULTS = [
+BUGS = [
     ("future_read", "wrong", "scores = model(inputs)", "writer", *NO_MASK),
     ("future_read", "wrong", "scores = model(inputs)", "writer", *NO_MASK, "40, 6, 10", "40, 1, 10"),
     ("future_read", "wrong", "scores = model(inputs)", "writer", *NO_MASK, *COUNTING, "40, 6, 10", "40, 1, 10"),
@@ -196,8 +196,8 @@ FAULTS = [
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name, verdict, code, edits", [(*row[:3], row[3:]) for row in FAULTS])
-def test_a_fault_is_found_at_its_line_and_nothing_else_is_called_wrong(tmp_path, name, verdict, code, edits):
+@pytest.mark.parametrize("name, verdict, code, edits", [(*row[:3], row[3:]) for row in BUGS])
+def test_a_bug_is_found_at_its_line_and_nothing_else_is_called_wrong(tmp_path, name, verdict, code, edits):
     script = written(tmp_path, *edits)
     findings = diagnosed(script)
     found = findings[name]
@@ -209,8 +209,8 @@ def test_a_fault_is_found_at_its_line_and_nothing_else_is_called_wrong(tmp_path,
     assert {other for other, verdict in alarms(findings).items() if verdict == "wrong"} <= {name, *consequences}
 
 
-def test_every_finding_has_a_fault_in_the_table_and_a_file_to_reread():
-    assert {row[0] for row in FAULTS} == REREAD.keys() - {"loss_trend", *DECODING}
+def test_every_finding_has_a_bug_in_the_table_and_a_file_to_reread():
+    assert {row[0] for row in BUGS} == REREAD.keys() - {"loss_trend", *DECODING}
     assert all((SCRIPTS.parents[2] / file).is_file() for file in REREAD.values())
 
 

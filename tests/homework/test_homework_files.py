@@ -77,7 +77,7 @@ def test_a_syntax_error_fails_its_file_and_costs_only_the_statement_that_holds_i
     "setter, verdict",
     [("from not_installed_here import tiny", "unchecked"), ("if __name__ == '__main__': tiny = 1e-6", "ok")],
 )
-def test_a_name_that_only_the_students_own_run_would_have_is_no_fault(tmp_path, setter, verdict):
+def test_a_name_that_only_the_students_own_run_would_have_is_no_bug(tmp_path, setter, verdict):
     result = check_text(tmp_path, f"{IMPORTS}{setter}\n{NORM.replace('+ self.eps', '+ tiny')}")["LayerNorm"]
     assert result.verdict == verdict and (verdict == "ok" or BELOW_IMPORTS in result.message)
 

@@ -17,7 +17,7 @@ from dm_labs.homework.findings import Finding
 from dm_labs.homework.running import archives
 
 RIGHT = IMPORTS + source_of(2, "LayerNorm").replace("(centred * centred)", "centred.square()")
-FAULTY = RIGHT.replace("dim=-1", "dim=0")
+BUGGY = RIGHT.replace("dim=-1", "dim=0")
 
 
 def write_zip(path, files):
@@ -30,8 +30,8 @@ def write_zip(path, files):
 @pytest.mark.slow
 def test_each_entry_is_one_student_and_a_bad_one_costs_only_its_own_row(cli):
     Path("class/c/src").mkdir(parents=True)
-    Path("class/a.py").write_text(FAULTY)
-    Path("class/b.ipynb").write_text(json.dumps({"cells": [{"cell_type": "code", "source": ["\n", FAULTY]}]}))
+    Path("class/a.py").write_text(BUGGY)
+    Path("class/b.ipynb").write_text(json.dumps({"cells": [{"cell_type": "code", "source": ["\n", BUGGY]}]}))
     Path("class/c/src/hw.py").write_text(f"import os\nos._exit(1)\n{RIGHT}{source_of(2, 'clones')}")
     Path("class/=d.docx").touch()
     Path("class/e.zip").write_text("cut")

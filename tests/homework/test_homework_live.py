@@ -37,7 +37,7 @@ def test_a_model_is_tested_as_it_was_wired_and_is_left_as_it_was():
     assert failed.piece == "EncoderDecoder" and "no positions" in failed.message
 
 
-def test_a_cells_variables_are_put_back_and_the_faulty_part_alone_is_blamed():
+def test_a_cells_variables_are_put_back_and_the_buggy_part_alone_is_blamed():
     text = (CORRECT / "gpt.py").read_text().replace('len(set(open("poems.txt").read()))', "40")
     text = text.replace('"cuda"', '"cpu"').replace(".cuda()", "").replace("fit = fit.masked", "fit.masked")
     cell = run_cell(text, "<cell-2>")

@@ -1,4 +1,4 @@
-"""A verdict rests on the student's real code, and a crash on an input that we guessed is not their fault."""
+"""A verdict rests on the student's real code, and a crash on an input that we guessed is not their bug."""
 
 from pathlib import Path
 
@@ -120,7 +120,7 @@ def test_a_leak_is_not_hidden_by_an_attention_that_could_not_be_judged(tmp_path)
         ),
     ],
 )
-def test_a_fault_that_forward_alone_does_not_show(tmp_path, piece, old, new, said):
+def test_a_bug_that_forward_alone_does_not_show(tmp_path, piece, old, new, said):
     edit(copy_of("lessons", tmp_path), piece, old, new)
     results = results_for(tmp_path)
     assert pieces_with(results, "wrong")[0] == piece and said in results[piece].message

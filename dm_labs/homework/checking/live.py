@@ -25,7 +25,7 @@ from dm_labs.system.errors import LabError
 
 
 def check_object(subject: Any, inputs: Sequence[Any] = ()) -> list[Finding]:
-    """A class or function; or a model as it was built, and each class inside it. And any faulty piece that they use."""
+    """A class or function; or a model as it was built, and each class inside it. And any buggy piece that they use."""
     is_model = isinstance(subject, nn.Module)
     values = [type(module) for module in subject.modules()] if is_model else [subject]
     asked = list(filter(None, map(definition_of, dict.fromkeys(values))))

@@ -1,6 +1,6 @@
 """Tell which piece each class or function is, by what it holds and computes. Its name is only a hint.
 
-It goes by the text and not by a trial run, because a faulty piece misbehaves, or does not run at all.
+It goes by the text and not by a trial run, because a buggy piece misbehaves, or does not run at all.
 """
 
 from __future__ import annotations

@@ -153,10 +153,10 @@ class Judgement:
         for part in self.parts:
             theirs = self.submission.failures.get(part, {})
             is_only_inexact = all(isinstance(one, (Inexact, Unchecked)) for one in theirs.values()) and bool(theirs)
-            is_faulty = (part in self.submission.failed and not is_only_inexact) or part in self.skipped
+            is_buggy = (part in self.submission.failed and not is_only_inexact) or part in self.skipped
             explains_all = part.piece.name in JOINERS or not isinstance(error, (Miswired, Inexact))
             has_same_bug = isinstance(theirs.get(test), Wrong) and not getattr(error, "is_located", False)
-            if has_same_bug or (is_faulty and explains_all):
+            if has_same_bug or (is_buggy and explains_all):
                 found.append(part)
         return found
 

@@ -216,7 +216,7 @@ def check_reading(
     batch = check_batch(single, layout, call)
     yield batch
     if batch.verdict in ("wrong", "suspect"):
-        yield from unchecked(tr("The examples of a batch are mixed: mend that first."), *READING[1:])
+        yield from unchecked(tr("The examples of a batch are mixed: fix that first."), *READING[1:])
         return
     for stream in (one for one in layout.streams if one.batch_axis is None):
         lone = [axis for axis in (0, 1) if single.of(stream).any(1 - axis).sum() == 1]
@@ -228,7 +228,7 @@ def check_reading(
         future = future._replace(verdict="unchecked", message=tr("The targets are not the next tokens of an input."))
     yield future
     if future.verdict == "wrong":
-        yield from unchecked(tr("The future is read, and its padding with it: mend that first."), "padding_read")
+        yield from unchecked(tr("The future is read, and its padding with it: fix that first."), "padding_read")
     else:
         yield check_padding(graph, answers, layout, compared, call)
     yield check_source(several, layout, is_late, call)

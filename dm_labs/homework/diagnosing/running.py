@@ -34,7 +34,7 @@ def worded(seen: Seen) -> Finding:
     message = seen.message
     if seen.verdict in ORDER[:2] and seen.name in REREAD:
         message = tr("{message} Reread {lesson}.", message=message, lesson=REREAD[seen.name])
-    # A fault that shows inside one of the course's own files was made by the line that called it.
+    # A bug that shows inside one of the course's own files was made by the line that called it.
     stack = tuple(where for where in seen.stack if not is_course(where.file)) or seen.stack
     if not stack:
         return Finding(seen.name, seen.verdict, message)

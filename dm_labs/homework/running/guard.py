@@ -163,9 +163,9 @@ class Guard(threading.local):
     def on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
         is_reading = event in READ and not (event == "open" and arguments[2] & WRITING)
         if event in START and not self.rules.may_start_programs:
-            raise Refused(errno.EACCES, tr("no fault of yours: the checker starts no other program"))
+            raise Refused(errno.EACCES, tr("not your mistake: the checker starts no other program"))
         if event in NETWORK and self.rules.readable is not None:
-            raise Refused(errno.EACCES, tr("no fault of yours: graded code gets no network"))
+            raise Refused(errno.EACCES, tr("not your mistake: graded code gets no network"))
         if is_reading:
             self.misled += [arguments[0]] if event != "open" and self.was_written(arguments[0]) else []
             self.before_reading(arguments[0])
@@ -187,7 +187,7 @@ class Guard(threading.local):
             places = (os.path.abspath(os.fsdecode(path)), os.path.realpath(os.fsdecode(path)))
             is_readable = any(is_within(place, folder) for place in places for folder in self.rules.readable)
             if not (is_readable or places[1] == str(LESSONS_FOLDER)):  # an import lists that folder
-                raise Refused(errno.EACCES, tr("no fault of yours: graded code reads only its own files"), path)
+                raise Refused(errno.EACCES, tr("not your mistake: graded code reads only its own files"), path)
 
     def before_walking(self, top: Any, is_deep: bool) -> None:
         """A walk through folders would pass over the borrowed ones, as it follows no link."""
@@ -202,7 +202,7 @@ class Guard(threading.local):
 
     def before_changing(self, path: Any, changes_contents: bool, is_emptied: bool = False) -> None:
         if self.is_outside(path):
-            raise Refused(errno.EACCES, tr("no fault of yours: only the scratch copy may be changed"), path)
+            raise Refused(errno.EACCES, tr("not your mistake: only the scratch copy may be changed"), path)
         if not isinstance(path, (str, bytes, os.PathLike)):
             return
         scratch = self.scratch
@@ -221,7 +221,7 @@ class Guard(threading.local):
                 scratch.copy_file(copy, copy)
             else:
                 raise Refused(
-                    errno.EACCES, tr("no fault of yours: this file is too large to copy, so open it only to read"), path
+                    errno.EACCES, tr("not your mistake: this file is too large to copy, so open it only to read"), path
                 )
 
 

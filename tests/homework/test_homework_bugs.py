@@ -1,4 +1,4 @@
-"""One wrong version for each fault, made by one edit to a correct version."""
+"""One wrong version for each bug, made by one edit to a correct version."""
 
 import pytest
 from homework_samples import by_name, copy_of, edit, pieces_with, results_for
@@ -11,7 +11,7 @@ CLONES = "nn.ModuleList([copy.deepcopy(module) for _ in range(N)])"
 NORMED = "centred * torch.rsqrt(variance + self.eps) * self.weight + self.bias"
 MHA = "MultiHeadAttention"
 
-# fault: (class or function, text, its replacement, words of the diagnosis)
+# bug: (class or function, text, its replacement, words of the diagnosis)
 IN_THE_LESSONS = {
     "embedding unscaled": ("Embedding", " * math.sqrt(self.d_model)", "", "sqrt(d_model) is missing"),
     "embedding times width": ("Embedding", "math.sqrt(self.d_model)", "self.d_model", "by 48"),
@@ -254,9 +254,9 @@ WITH_MASKS_INSIDE = {
     "encoder reads the target": ("Seq2Seq", "self.reader(enc_inputs)", "self.reader(dec_inputs)", "changed nothing"),
     "classifier pools the batch": ("Sentiment", "[:, 0]", ".mean(0)[:2]", "another sentence"),
 }
-FAULTS = [
-    pytest.param(version, *fault, id=name)
-    for version, faults in [
+BUGS = [
+    pytest.param(version, *bug, id=name)
+    for version, bugs in [
         ("lessons", IN_THE_LESSONS),
         ("course", IN_THE_COURSE),
         ("fused", IN_THE_FUSED),
@@ -265,13 +265,13 @@ FAULTS = [
         ("llama", IN_THE_LLAMA),
         ("masks_inside", WITH_MASKS_INSIDE),
     ]
-    for name, fault in faults.items()
+    for name, bug in bugs.items()
 ]
 
 
-@pytest.mark.parametrize("version, name, old, new, diagnosis", FAULTS)
+@pytest.mark.parametrize("version, name, old, new, diagnosis", BUGS)
 @pytest.mark.slow
-def test_a_fault_is_diagnosed_and_only_its_own_piece_is_blamed(tmp_path, version, name, old, new, diagnosis):
+def test_a_bug_is_diagnosed_and_only_its_own_piece_is_blamed(tmp_path, version, name, old, new, diagnosis):
     file = edit(copy_of(version, tmp_path), name, old, new)
     results = by_name(tmp_path)
     assert pieces_with(results, "wrong", "unwritten") == [name], [
@@ -281,7 +281,7 @@ def test_a_fault_is_diagnosed_and_only_its_own_piece_is_blamed(tmp_path, version
     assert f"{file.name}:" in results[name].message
 
 
-def test_a_fault_is_found_in_a_piece_built_on_another_faulty_one_if_that_cannot_explain_it(tmp_path):
+def test_a_bug_is_found_in_a_piece_built_on_another_buggy_one_if_that_cannot_explain_it(tmp_path):
     edit(copy_of("lessons", tmp_path), "attention", SCALE, "")
     edit(tmp_path, MHA, "x = x.transpose(1, 2)", "pass")
     edit(tmp_path, "Encoder", "clones(layer, N)", "nn.ModuleList([layer] * N)")
@@ -291,7 +291,7 @@ def test_a_fault_is_found_in_a_piece_built_on_another_faulty_one_if_that_cannot_
     assert results["EncoderLayer"].verdict == "ok" and "only its own wiring" in results["EncoderLayer"].message
 
 
-def test_a_file_is_not_blamed_for_the_faulty_sibling_that_it_imports(tmp_path):
+def test_a_file_is_not_blamed_for_the_buggy_sibling_that_it_imports(tmp_path):
     edit(copy_of("lessons", tmp_path), "LayerNorm", "dim=-1", "dim=1")
     results = results_for(tmp_path / "dm03_encoder_sublayer.py")
     assert [(piece, result.verdict) for piece, result in results.items()] == [("SublayerConnection", "ok")]
