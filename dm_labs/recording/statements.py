@@ -40,7 +40,9 @@ def statements_of(source: str) -> dict[int, UserStatement]:
         parts = [re.sub(r"""(^|\s)#[^'"]*$""", "", part).strip() for part in parts]
         code = re.sub(r"(?<=[(\[]) |,? (?=[)\]])", "", " ".join(filter(None, parts))) if parts[1:] else parts[0]
         targets = [] if body else getattr(node, "targets", [getattr(node, "target", None)])
-        statement = UserStatement(node.lineno, code, tuple(name for one in targets for name in names_in(one)), bool(body))
+        statement = UserStatement(
+            node.lineno, code, tuple(name for one in targets for name in names_in(one)), bool(body)
+        )
         found.update(dict.fromkeys(range(node.lineno, last + 1), statement))
     return found
 

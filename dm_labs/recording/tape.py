@@ -110,7 +110,9 @@ class Tape:
         given = (x for number in self.span() for x in tensors_in((self.calls[number].args, self.calls[number].kwargs)))
         return {x for x in given if isinstance(x, nn.Parameter)}
 
-    def replay(self, data: Mapping[int, Tensor], weights: Mapping[Tensor, Tensor]) -> Iterator[tuple[TorchCall, Tensor]]:
+    def replay(
+        self, data: Mapping[int, Tensor], weights: Mapping[Tensor, Tensor]
+    ) -> Iterator[tuple[TorchCall, Tensor]]:
         """Each call with its new result, without dropout. `data` replaces that of some first layers."""
         results: dict[int, list[Tensor]] = {}
 

@@ -9,7 +9,7 @@ import torch
 import torch.nn as nn
 from torch import Tensor
 
-from dm_labs.recording.attention import FoundAttention, AttentionFinder
+from dm_labs.recording.attention import AttentionFinder, FoundAttention
 from dm_labs.recording.holders import tensors_held
 from dm_labs.recording.observer import Observer, name_of, tensors_in
 from dm_labs.recording.origins import Input, Origins

@@ -10,9 +10,9 @@ import torch
 import torch.nn as nn
 from torch import Tensor
 
-from dm_labs.homework.dependence.reader import Reader, InputBatch
+from dm_labs.homework.dependence.reader import InputBatch, Reader
 from dm_labs.recording import places
-from dm_labs.recording.attention import FoundAttention, AttentionFinder
+from dm_labs.recording.attention import AttentionFinder, FoundAttention
 from dm_labs.recording.graph import Graph, Operation, annotate
 from dm_labs.recording.holders import tensors_held
 from dm_labs.recording.observer import Observer, argument, is_lookup, name_of, tensors_in

@@ -74,7 +74,9 @@ class Reader:
         row, position = leaked[0].tolist()
         return Leak(row, position, self.crossing(source, lambda read: bool((read & hidden).any())))
 
-    def crossing(self, source: InputBatch, is_bad: Callable[[Tensor], bool], any_length: bool = False) -> Operation | None:
+    def crossing(
+        self, source: InputBatch, is_bad: Callable[[Tensor], bool], any_length: bool = False
+    ) -> Operation | None:
         """The last operation that lets something through: its input is read where it should not be, its output not."""
         batch, length = self.of(source).shape
         later = self.graph.after(source.operation)

@@ -6,7 +6,7 @@ from typing import Iterator, Sequence
 
 from dm_labs.homework.diagnosing.findings import Seen
 from dm_labs.homework.diagnosing.replaying import differ
-from dm_labs.homework.diagnosing.sequences import Run, DecodingTurn, context_of
+from dm_labs.homework.diagnosing.sequences import DecodingTurn, Run, context_of
 from dm_labs.homework.language import tr
 from dm_labs.recording.places import Stack
 

@@ -12,7 +12,7 @@ from dm_labs.homework.diagnosing import choosing, markers
 from dm_labs.homework.diagnosing.findings import Seen, unchecked
 from dm_labs.homework.diagnosing.markers import Rows
 from dm_labs.homework.diagnosing.replaying import ROUGH_ROUNDING, ROUNDING, Replayer, differ, same_weights
-from dm_labs.homework.diagnosing.sequences import Run, DecodingTurn
+from dm_labs.homework.diagnosing.sequences import DecodingTurn, Run
 from dm_labs.homework.diagnosing.sides import Side
 from dm_labs.homework.language import tr
 from dm_labs.recording.places import Stack

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from dm_labs.homework.diagnosing.layout import Layout, Stream, is_padding
-from dm_labs.recording.forwards import Forward, FirstLayerInput
+from dm_labs.recording.forwards import FirstLayerInput, Forward
 from dm_labs.recording.training import TrainingRecorder
 
 FIRST_PASSES = 40  # whose rows stand for all of training
