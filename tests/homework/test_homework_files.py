@@ -8,6 +8,7 @@ from homework_samples import IMPORTS, check_text, pieces_with, results_for, sour
 
 import dm_labs
 from dm_labs.homework.checking.checker import check
+from dm_labs.homework.checking.loading import Homework
 from dm_labs.homework.running import sources
 from dm_labs.system.errors import LabError
 
@@ -80,6 +81,27 @@ def test_a_syntax_error_fails_its_file_and_costs_only_the_statement_that_holds_i
 def test_a_name_that_only_the_students_own_run_would_have_is_no_bug(tmp_path, setter, verdict):
     result = check_text(tmp_path, f"{IMPORTS}{setter}\n{NORM.replace('+ self.eps', '+ tiny')}")["LayerNorm"]
     assert result.verdict == verdict and (verdict == "ok" or BELOW_IMPORTS in result.message)
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        "__name__ == '__main__'",
+        "'__main__' == __name__",
+        "__name__ in ('__main__', 'demo')",
+        "__name__ == '__main__' and not runs",
+        "__name__ != '__main__'",
+        "__name__ not in ('__main__', 'demo')",
+        "not __name__ == '__main__'",
+    ],
+)
+def test_a_block_that_asks_for_the_files_name_runs_once(tmp_path, test):
+    path = tmp_path / "hw.py"
+    path.write_text(f"runs = 0\nif {test}:\n    runs += 1\n")
+    homework = Homework(tmp_path, tmp_path)
+    with homework.importable():
+        homework.run_script(path)
+    assert homework.modules[path].runs == 1
 
 
 def test_an_import_in_another_file_does_not_excuse_a_missing_one(tmp_path):

@@ -235,7 +235,7 @@ class Homework(MetaPathFinder, Loader):
         troubles = {one: list(found) for one, found in self.troubles.items()}
         self.load(path)
         for chunk, tree in self.parsed[path]:
-            for main in (one for one in tree.body if isinstance(one, ast.If) and "__main__" in ast.dump(one.test)):
+            for main in (one for one in tree.body if isinstance(one, ast.If) and is_main_guard(one.test)):
                 for statement in main.body:
                     error = self.run_statement(statement, chunk, vars(self.modules[path]))
                     if isinstance(error, Exception):
@@ -286,6 +286,14 @@ class Homework(MetaPathFinder, Loader):
             if frame.f_code.co_filename in self.chunks:
                 where = self.chunks[frame.f_code.co_filename].where(line or 1)
         return at(where, text_of(error))
+
+
+def is_main_guard(test: ast.expr) -> bool:
+    """Whether it asks for `__name__ == "__main__"`, perhaps among other things. The body of a `!=` has run already."""
+    if isinstance(test, ast.BoolOp):
+        return any(map(is_main_guard, test.values))
+    is_match = isinstance(test, ast.Compare) and isinstance(test.ops[0], (ast.Eq, ast.In, ast.Is))
+    return is_match and "__main__" in ast.dump(test)
 
 
 def is_on_small_tensors(error: BaseException) -> bool:
