@@ -13,9 +13,9 @@ from dm_labs.system.console import say
 from dm_labs.system.errors import LabError
 from dm_labs.system.folders import user_path
 from dm_labs.training import checkpoint
+from dm_labs.training.upgrading import DEFAULTS, upgrade_comparison
 
 PLAN_FILE, RESULT_FILE = "compare.json", "result.json"
-DEFAULTS = 4  # counts the changes to the labs' defaults
 
 
 class ComparisonPlan:
@@ -36,7 +36,10 @@ class ComparisonPlan:
         before = {} if overwrite else read_json(self.out / PLAN_FILE)
         if not before:
             return
-        self.defaults, checksums = before.pop("defaults", 1), before.pop("checksums", {})
+        upgrade_comparison(before)
+        self.defaults = before.pop("defaults")
+        checksums = before.pop("checksums")
+        has_other_defaults = before.pop("has_other_defaults")
         changed = sorted(name for name in {*self.shared, *before} if self.shared.get(name) != before.get(name))
         changed += [
             f"the contents of {name}" for name, now in self.checksums.items() if checksums.get(name, now) != now
@@ -47,10 +50,10 @@ class ComparisonPlan:
                 "Give another --out, or --overwrite"
             )
         self.checksums = {**checksums, **self.checksums}
-        if self.defaults != DEFAULTS:
+        if has_other_defaults:
             for folder, options in runs.items():
                 check_trained_as_asked(folder, options)
-            say("an earlier release began this comparison, so new runs may get other defaults; see --overwrite")
+            say("the labs' defaults have changed since this comparison began. To train all again, give --overwrite")
 
     def check_unchanged(self, options: Options) -> None:
         """Each run reads its files again, perhaps hours after the first."""

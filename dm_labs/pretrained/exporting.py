@@ -70,7 +70,7 @@ def notes_in(card: Path) -> bytes | None:
 
 
 def family_for(task: Any) -> Family:
-    """The family whose config describes this model: importing that config must give the same settings."""
+    """The model's family, if its config can describe the model: importing that config must give the same settings."""
     s = task.settings
     if not s.imported:
         raise LabError(
@@ -82,12 +82,10 @@ def family_for(task: Any) -> Family:
         del ours["pooling"]
     elif s.pooling == "cls":
         ours["head_activation"] = s.head_activation or "tanh"  # see `Bert.reverted`
-    for name, kind in FAMILIES.items():
-        is_related = (kind.lab == "classify") == (task.lab in ("classify", "tag"))
-        if is_related and s.family in ("", name) and s.activation in kind.activations.values():
-            family = kind("the model", kind.config_of(task))
-            if all(getattr(family.settings(), setting) == value for setting, value in ours.items()):
-                return family
+    if kind := FAMILIES.get(s.family):
+        family = kind("the model", kind.config_of(task))
+        if all(getattr(family.settings(), setting) == value for setting, value in ours.items()):
+            return family
     raise LabError(
         f"its head, a linear layer after {s.pooling} pooling, is the course's own, and `transformers` has no class for "
         "it. Tune the imported model again with --pooling cls, which is the default"

@@ -126,9 +126,7 @@ class Llama(Family):
 
     def reverted(self, weights: dict[str, torch.Tensor]) -> None:
         if not weights.pop("generator.linear.bias", torch.zeros(1)).eq(0).all():
-            raise LabError(
-                "an earlier release tuned this model's output bias, and a Llama has none. Import and tune anew"
-            )
+            raise LabError("this model has a tuned output bias, and a Llama has none. Import and tune it again")
         if self.config["tie_word_embeddings"]:
             del weights["generator.linear.weight"]
 

@@ -10,7 +10,7 @@ from dm_labs.system.errors import LabError
 
 @dataclass(frozen=True)
 class ModelConfig:
-    """A network's design, as saved in model.pt. A new field needs a default that keeps older files as they were."""
+    """A network's design, as saved in model.pt. A new field needs a default that leaves saved models as they are."""
 
     width: int
     heads: int
@@ -26,7 +26,7 @@ class ModelConfig:
     ngram_rows: int = 0
     segments: bool = False  # a vector is added to the tokens of a pair's second text
     imported: bool = False
-    family: str = ""  # the `model_type` that it was imported from; files before `export` existed do not say
+    family: str = ""  # the `model_type` that it was imported from
     # Imported models differ from the lessons in these:
     eps: float = 1e-6
     scale_embedding: bool = True

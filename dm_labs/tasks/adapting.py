@@ -67,5 +67,5 @@ def extend_vocabulary(
             known = set(tokens)
             vocabulary[name] = {**fresh, "tokens": tokens + [t for t in fresh["tokens"] if t not in known]}
         elif type(fresh) is int:  # a limit that was measured on the data
-            vocabulary[name] = max(vocabulary.get(name, fresh), fresh)
+            vocabulary[name] = max(vocabulary[name], fresh)
     return vocabulary

@@ -24,8 +24,8 @@ from dm_labs.tokenization.batching import length_batches
 from dm_labs.tokenization.published import origin_of
 from dm_labs.tokenization.saved import open_tokens
 from dm_labs.tokenization.scripts import folded
-from dm_labs.tokenization.tokens import SPECIALS, TOKEN, Vocabulary, tidy
-from dm_labs.tokenization.words import WordFeatures, WordPieces, cut, cutting_of, features, places_of, without_clitic
+from dm_labs.tokenization.tokens import SPECIALS, Vocabulary, tidy
+from dm_labs.tokenization.words import WordFeatures, WordPieces, cut, cut_by_features, cutting_of, features, places_of
 
 FEATURES = {
     "word": "word embeddings",
@@ -48,7 +48,7 @@ class Tag(Labelling):
         self.words: WordFeatures | WordPieces = (
             WordPieces(self.features)
             if settings.imported
-            else WordFeatures(self.features, vocabulary["feature_kind"], vocabulary.get("first_rare"))
+            else WordFeatures(self.features, vocabulary["feature_kind"], vocabulary["first_rare"])
         )
         self.whole_words = set(vocabulary.get("whole_words", ()))
         self.scheme = Scheme(self.labels, vocabulary.get("inside_starts")) if marks_entities(self.labels) else None
@@ -101,6 +101,9 @@ class Tag(Labelling):
             **cutting,
             "inside_starts": start_with_inside(tags for _, tags in examples),
         }
+
+    def training_notes(self, examples: list[Example], options: Options) -> dict[str, Any]:
+        return {"cuts_by_features": False}  # `dataset_info` has listed the file's words
 
     @classmethod
     def starting_from(cls, start: Task) -> Task:
@@ -191,14 +194,9 @@ class Tag(Labelling):
 
     def words_of(self, text: str) -> list[str]:
         """Cut typed text as the training data was cut."""
-        if "whole_words" in self.vocabulary:
-            return cut(text, self.whole_words, self.vocabulary["by_character"])
-
-        def known(word: str) -> bool:  # a model from before format 3 has only its features to go by
-            return f"word={word.lower()}" in self.features.ids
-
-        chunks = ([chunk] if known(chunk) else TOKEN[1].findall(chunk) for chunk in text.split())
-        return [part for chunk in chunks for word in chunk for part in without_clitic(word, known)]
+        if self.vocabulary.get("cuts_by_features"):
+            return cut_by_features(text, self.features.ids)
+        return cut(text, self.whole_words, self.vocabulary["by_character"])
 
     def answers(self, texts: list[str], options: RunOptions) -> list[dict[str, Any]]:
         sentences = [text.split() if options.at_spaces else self.words_of(text) for text in texts]

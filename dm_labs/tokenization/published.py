@@ -18,7 +18,7 @@ SPECIAL = {
 
 def origin_of(vocabulary: dict[str, Any]) -> dict[str, Any]:
     """What an imported model remembers of the published one. A model that starts from it inherits this."""
-    return {key: vocabulary[key] for key in ("published_as", "licence") if key in vocabulary}
+    return {key: vocabulary[key] for key in ("published_as", "licence")}
 
 
 class PublishedTokens:

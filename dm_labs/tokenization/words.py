@@ -10,7 +10,7 @@ import torch
 from dm_labs.tokenization.batching import pad
 from dm_labs.tokenization.published import PublishedTokens
 from dm_labs.tokenization.scripts import MARKS, folded
-from dm_labs.tokenization.tokens import PAD, TOKEN, UNKNOWN, VERSION, Vocabulary, share_unknown
+from dm_labs.tokenization.tokens import PAD, SIMPLE_TOKEN, TOKEN, UNKNOWN, Vocabulary, share_unknown
 
 CLITIC = re.compile(r"(.+?)(n['’]t|['’]\w+)", re.IGNORECASE)
 MOST_JOINED, MOST_PIECES = 8, 20  # in one word
@@ -18,7 +18,7 @@ MOST_JOINED, MOST_PIECES = 8, 20  # in one word
 
 def cutting_of(words: list[str]) -> dict[str, Any]:
     """How a file cut its text: by character, or into words; of those, the ones that `cut` could not find by rule."""
-    tokens = {word: TOKEN[VERSION].findall(folded(word).lower()) for word in set(words)}
+    tokens = {word: TOKEN.findall(folded(word).lower()) for word in set(words)}
     odd = {folded(word).lower() for word, found in tokens.items() if len(found) > 1 or "'" in "".join(found)}
     return {"by_character": sum(len(word) == 1 for word in words) > 0.99 * len(words), "whole_words": sorted(odd)}
 
@@ -33,7 +33,7 @@ def cut(text: str, whole: Container[str], by_character: bool) -> list[str]:
         return re.findall(rf"\S[{MARKS}]*", text)
     words: list[str] = []
     for chunk in text.split():
-        found = [chunk[slice(*match.span())] for match in TOKEN[VERSION].finditer(chunk.replace("’", "'"))]
+        found = [chunk[slice(*match.span())] for match in TOKEN.finditer(chunk.replace("’", "'"))]
         start = 0
         while start < len(found):
             ends = (len(found), *range(min(len(found), start + MOST_JOINED), start, -1))
@@ -41,6 +41,16 @@ def cut(text: str, whole: Container[str], by_character: bool) -> list[str]:
             words += without_clitic("".join(found[start:end]), known)
             start = end
     return words
+
+
+def cut_by_features(text: str, known_features: Container[str]) -> list[str]:
+    """For a model with no list of its file's words. What stands between spaces stays whole if it has an embedding."""
+
+    def known(word: str) -> bool:
+        return f"word={word.lower()}" in known_features
+
+    chunks = ([chunk] if known(chunk) else SIMPLE_TOKEN.findall(chunk) for chunk in text.split())
+    return [part for chunk in chunks for word in chunk for part in without_clitic(word, known)]
 
 
 def without_clitic(word: str, known: Any) -> list[str]:
@@ -93,14 +103,14 @@ class WordFeatures:
     pad_id = PAD
     frame = 0
 
-    def __init__(self, tokens: Vocabulary, kind: str, first_rare: int | None) -> None:
-        """The tokens are in the order of their counts; those from `first_rare` on were seen once or twice."""
+    def __init__(self, tokens: Vocabulary, kind: str, first_rare: int) -> None:
+        """The tokens are in the order of their counts. Those from `first_rare` on, unless it is 0, were seen seldom."""
         self.tokens = tokens
         self.kind = kind
         self.first_rare = first_rare
 
     def ids(self, words: list[str]) -> list[list[int]]:
-        words = list(map(folded, words)) if self.tokens.version > 1 else words
+        words = list(map(folded, words)) if self.tokens.folds_variants else words
         return [self.tokens.numbers(row) for row in features(words, self.kind)]
 
     def size(self, word: list[int]) -> int:

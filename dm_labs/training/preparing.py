@@ -65,9 +65,11 @@ def resumed_trainer(lab: type[Task], options: Options, state: dict[str, Any], wo
     config = options.fill(TrainConfig)
 
     task = checkpoint.unpack(state, path)
+    if state.get("trains_output_bias"):
+        task.model.generator.linear.bias.requires_grad_(True)
     say(f"resuming at step {state['progress']['steps']}")
     record = resuming.record_of(options, config, state["asked"], fingerprint, state["held_out"])
-    trainer = Trainer(task, train, valid, config, world, record)
+    trainer = Trainer(task, train, valid, config, world, {**record, **resuming.own_rules(state)})
     trainer.restore(state)
     if is_leader() and not resuming.is_merged(state, path.parent):
         resuming.update_model_file(task, trainer.progress, path.parent)

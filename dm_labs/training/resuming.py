@@ -22,9 +22,14 @@ MAY_CHANGE = (*TOTALS, "data", "valid", "encoding", "out", "device", "resume", "
 
 
 def record_of(options: Options, config: TrainConfig, asked: list[str], data: str, held_out: int) -> dict[str, Any]:
-    """What resume.pt keeps of how a run began. It has every default, so a later release cannot change the run."""
+    """What resume.pt keeps of how a run began. It has every default, so new defaults cannot change the run."""
     options = merge(options, Options(**asdict(config)))
     return {"data": data, "held_out": held_out, "asked": asked, "readers": READERS, "options": options.given()}
+
+
+def own_rules(state: dict[str, Any]) -> dict[str, Any]:
+    """What a run does differently from its lab, if anything. It keeps these rules over all its resumes."""
+    return {name: state[name] for name in ("best_by", "trains_output_bias") if name in state}
 
 
 def reopen(lab: str, out: Path, base: str | None = None) -> dict[str, Any]:

@@ -291,8 +291,8 @@ class Trainer:
         row = self.row(result, sums, step=progress.steps, epoch=progress.epochs, minutes=progress.minutes)
         progress.history.append(row)
         # Accuracy would choose the model that neglects the rare labels, which class weights are meant to prevent.
-        measure = f"valid_{'f1' if self.config.class_weights else self.task.best_by}"
-        measure = measure if measure in progress.history[0] else "valid_accuracy"  # all rows must have it
+        usual = "f1" if self.config.class_weights else self.task.best_by
+        measure = f"valid_{self.record.get('best_by') or usual}"
 
         def merit(row: dict[str, float]) -> tuple[float, float]:
             return 0 if measure == "valid_loss" else row[measure], -row["valid_loss"]

@@ -41,7 +41,7 @@ def load_plain_values(file: BinaryIO) -> Any:
                 file.seek(0)
                 return torch.load(file, map_location="cpu", weights_only=True)
             except pickle.UnpicklingError:
-                pass  # torch 1.13 refuses floats, and all refuse a NumPy number, which an option of format 1 could be
+                pass  # torch 1.13 refuses floats, and all refuse a NumPy number, which some saved options are
         file.seek(0)
         reader = SimpleNamespace(__name__="plain", Unpickler=PlainUnpickler)
         return torch.load(file, map_location="cpu", pickle_module=reader, **options)

@@ -1,4 +1,8 @@
-"""Bring what an earlier release saved up to date, so that the other files need to know only today's form."""
+"""Bring what an earlier release saved up to date, so that the other files need to know only today's form.
+
+Where an old model or run must behave as it did, it gets a field that names the behaviour. An upgraded file may be
+saved again under its old format number, so each step must be harmless the second time.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +17,7 @@ from dm_labs.system.console import say
 from dm_labs.system.errors import LabError
 
 READERS = 4  # counts the corrections to how files are read
+DEFAULTS = 4  # counts the changes to the labs' defaults
 
 
 def upgrade(content: dict[str, Any]) -> None:
@@ -24,15 +29,54 @@ def upgrade(content: dict[str, Any]) -> None:
         settings["imported"] = not settings.get("scale_embedding", True)
         if content["lab"] == "translate":
             vocabulary["source"]["lower"] = True
-    if not settings.get("imported"):
+    if settings.get("imported"):
+        upgrade_imported(content)
+    else:
         vocabulary.setdefault("columns", None)
         if content["lab"] == "tag":
             vocabulary.setdefault("feature_kind", "spelling")
-    for tokens in (part for part in vocabulary.values() if isinstance(part, dict) and "kind" in part):
-        if "tokenizer" in tokens:  # an imported one
-            tokens.setdefault("end_ids", [] if tokens["end_id"] is None else [tokens["end_id"]])
-        else:
-            tokens.setdefault("version", 1)
+            vocabulary.setdefault("first_rare", 0)
+            vocabulary.setdefault("cuts_by_features", "whole_words" not in vocabulary)
+    for tokens in vocabulary.values():
+        if isinstance(tokens, dict) and "kind" in tokens:
+            upgrade_tokens(tokens)
+
+
+def upgrade_tokens(tokens: dict[str, Any]) -> None:
+    if "tokenizer" in tokens:  # an imported one
+        tokens.setdefault("end_ids", [] if tokens["end_id"] is None else [tokens["end_id"]])
+        return
+    has_new_rules = tokens.pop("version", 1) > 1  # format 3 had this one number for all the rules
+    tokens.setdefault("joins_marks", has_new_rules)
+    tokens.setdefault("folds_variants", has_new_rules)
+    if tokens["kind"] == "pieces":
+        tokens.setdefault("keeps_spacing", has_new_rules)
+
+
+def upgrade_imported(content: dict[str, Any]) -> None:
+    settings, vocabulary = content["settings"], content["vocabulary"]
+    vocabulary.setdefault("published_as", "")
+    vocabulary.setdefault("licence", {})
+    if settings.get("family"):
+        return
+    is_encoder = content["lab"] in ("classify", "tag")
+    settings["family"] = encoder_family(settings) if is_encoder else decoder_family(settings)
+    # The output bias was not frozen yet, so a stopped run's optimiser has a place for it.
+    if "options" in content and "adapter" not in content and "generator.linear.bias" in content["weights"]:
+        content["trains_output_bias"] = True
+
+
+def encoder_family(settings: dict[str, Any]) -> str:
+    """Only a classifier's head shows a DistilBERT. Without that head, a BERT computes the same."""
+    return "distilbert" if settings.get("head_activation") == "relu" else "bert"
+
+
+def decoder_family(settings: dict[str, Any]) -> str:
+    if settings["positions"] == "learned":
+        return "gpt2"
+    if settings["qk_norm"]:
+        return "qwen3"
+    return "qwen2" if settings["bias"] == "qkv" else "llama"
 
 
 def upgrade_run(state: dict[str, Any]) -> None:
@@ -46,6 +90,14 @@ def upgrade_run(state: dict[str, Any]) -> None:
         state["asked"] = ["precision"] if options.get("precision") == "float32" else []  # that runs anywhere
     if state["format"] < 3:
         state["progress"].pop("best_pairs", None)  # they counted numbers, not names; the report counts afresh
+    if state["lab"] in ("classify", "tag") and any("valid_f1" not in row for row in state["progress"]["history"]):
+        state["best_by"] = "accuracy"  # the only score by which its validations can all be compared
+
+
+def upgrade_comparison(plan: dict[str, Any]) -> None:
+    """Change a compare.json in memory, as it is loaded."""
+    plan.setdefault("checksums", {})
+    plan["has_other_defaults"] = plan.setdefault("defaults", 1) != DEFAULTS
 
 
 def upgrade_with_data(

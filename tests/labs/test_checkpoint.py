@@ -1,3 +1,4 @@
+import copy
 import json
 import os
 import pickle
@@ -5,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from lab_helpers import LABS, ROOT, untrained
+from lab_helpers import LABS, ROOT, TINY, untrained
 
 import dm_labs
 from dm_labs import LabError
@@ -69,6 +70,35 @@ def test_a_run_of_format_1_hands_its_columns_on_to_its_model():
     state["options"]["columns"] = ["2", "1"]
     upgrade(state)
     assert state["vocabulary"]["columns"] == ["2", "1"]
+
+
+def test_a_second_upgrade_changes_nothing():
+    for path in FIXTURES.parent.glob("*/*/*.pt"):
+        content = checkpoint.read(path)
+        once = copy.deepcopy([content["settings"], content["vocabulary"]])
+        upgrade(content)
+        assert [content["settings"], content["vocabulary"]] == once, path
+
+
+@pytest.mark.parametrize("folder, has_new_rules", [("format2", False), ("format3", True)])
+def test_a_model_cuts_text_by_the_rules_of_its_own_release(folder, has_new_rules):
+    classifier, translator, tagger = (
+        dm_labs.load(FIXTURES.parent / folder / lab) for lab in ("classify", "translate", "tag")
+    )
+    assert (classifier.words.split("किताब") == ["किताब"]) == has_new_rules
+    assert (classifier.words.split("Ａ") == ["a"]) == has_new_rules
+    assert ("".join(translator.target.split("Va !")) == " Va !") == has_new_rules
+    assert ("क" not in tagger.words_of("किताब")) == has_new_rules  # its vowel sign stays with it
+
+
+def test_a_run_whose_history_has_no_f1_keeps_its_best_model_by_accuracy(tmp_path):
+    dm_labs.train("classify", out=tmp_path, steps=2, class_weights="balanced", **TINY)
+    state = torch.load(tmp_path / "resume.pt")
+    for row in state["progress"]["history"]:
+        del row["valid_f1"]
+    torch.save(state, tmp_path / "resume.pt")
+    dm_labs.train("classify", out=tmp_path, resume=True, steps=4)
+    assert torch.load(tmp_path / "resume.pt")["best_by"] == "accuracy"
 
 
 class Program:

@@ -21,6 +21,7 @@ import dm_labs
 from dm_labs.reporting import reports
 from dm_labs.settings.options import RunOptions
 from dm_labs.tokenization.templates import Message
+from dm_labs.training.optimisers import make_optimisers
 
 transformers = pytest.importorskip("transformers")
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -150,12 +151,47 @@ def test_a_tagger_that_an_earlier_release_tuned_and_a_classifier_that_starts_fro
     assert tuned("classify", [{"text": f"the {n}", "label": n % 2} for n in range(20)]).labels == ["0", "1"]
 
 
+@pytest.mark.parametrize(
+    "make_model, kind",
+    [(make, kind) for kind in ("GPT2LMHeadModel", "BertModel", "DistilBertForSequenceClassification")]
+    + [(make_llama, family) for family in ("Llama", "Qwen2", "Qwen3")],
+)
+def test_a_model_that_was_saved_without_its_family_gets_it_back(cli, make_model, kind):
+    make_model(kind)
+    settings = imported(cli).settings
+    saved = torch.load("ours/model.pt")
+    del saved["settings"]["family"], saved["vocabulary"]["published_as"], saved["vocabulary"]["licence"]
+    torch.save(saved, "ours/model.pt")
+    assert dm_labs.load("ours").settings == settings
+    assert cli("export", "ours", "--out", "hf")[0] == 0
+
+
+def test_a_run_that_was_tuning_an_output_bias_goes_on_with_it_over_several_resumes(cli, monkeypatch):
+    def earlier_optimisers(task, config):
+        task.model.generator.linear.bias.requires_grad_(True)
+        return make_optimisers(task, config)
+
+    make("GPT2LMHeadModel")
+    imported(cli)
+    with monkeypatch.context() as patch:
+        patch.setattr("dm_labs.training.trainer.make_optimisers", earlier_optimisers)
+        tuned("generate", [{"text": TEXTS[0]}] * 60)
+    state = torch.load("tuned/resume.pt")
+    del state["settings"]["family"]
+    torch.save(state, "tuned/resume.pt")
+    for steps in (6, 8):
+        before = torch.load("tuned/resume.pt")["weights"]["generator.linear.bias"]
+        dm_labs.train("generate", out="tuned", resume=True, steps=steps)
+        assert not torch.equal(torch.load("tuned/resume.pt")["weights"]["generator.linear.bias"], before)
+
+
 @pytest.mark.parametrize("is_tied, is_earlier", [(True, False), (False, False), (True, True)])
 def test_a_tuned_gpt2(cli, is_tied, is_earlier):
     make("GPT2LMHeadModel", tie_word_embeddings=is_tied)
     imported(cli)
-    if is_earlier:  # then tuning gives it an output bias
+    if is_earlier:  # tuning gave it an output bias then
         saved = torch.load("ours/model.pt")
+        saved["weights"]["generator.linear.bias"].normal_()
         del saved["settings"]["family"]
         torch.save(saved, "ours/model.pt")
     task = tuned("generate", [{"text": TEXTS[0]}] * 60)
