@@ -56,7 +56,7 @@ def given(arguments: argparse.Namespace, *kinds: Any) -> dict[str, Any]:
 
 
 def make_parsers() -> tuple[Parser, dict[str, Parser]]:
-    top = Parser(prog="python -m dm_labs", description="Put the lessons' Transformer to work.")
+    top = Parser(prog="python -m dm_labs", description="Train and use the lessons' Transformer, or check your own.")
     commands = top.add_subparsers(title="commands", metavar="COMMAND")
 
     def command(name: str, action: Any, text: str, uses_model: bool = False) -> argparse.ArgumentParser:
@@ -67,45 +67,45 @@ def make_parsers() -> tuple[Parser, dict[str, Parser]]:
             add_options(parser, Options, ["device", "plain"])
         return parser
 
-    parser = command("train", train, "train a model; with no --data, on a small built-in set")
+    parser = command("train", train, "train a model on your --data, or on a small built-in data set")
     parser.add_argument("lab", choices=list(LABS))
     add_options(parser, Options)
 
-    parser = command("compare", compare, "train each variant with several seeds on one split, and report the scores")
+    parser = command("compare", compare, "run an ablation: train each variant with several seeds, and compare scores")
     parser.add_argument("lab", choices=list(LABS))
     parser.add_argument(
-        "--vary", metavar="OPTION=A,B", action="append", required=True, help="if repeated, every combination is run"
+        "--vary", metavar="OPTION=A,B", action="append", required=True, help="the values to compare; may be repeated"
     )
     parser.add_argument("--seeds", metavar="N", type=int, default=3, help="runs of each variant (default 3)")
-    parser.add_argument("--test", metavar="PATH", nargs="+", help="score on this (default: the validation data)")
+    parser.add_argument("--test", metavar="PATH", nargs="+", help="data to score on (default: the validation data)")
     add_options(parser, Options)
 
-    parser = command("run", run, "answer each text, or each line of --input or standard input", uses_model=True)
+    parser = command("run", run, "print the model's prediction for each text, or each line of a file", uses_model=True)
     parser.add_argument("texts", metavar="TEXT", nargs="*", default=[])
-    parser.add_argument("--input", metavar="FILE", help="a file with a text on each line, or with --column a table")
+    parser.add_argument("--input", metavar="FILE", help="a file with one text on each line, or a table (see --column)")
     parser.add_argument(
         "--column", metavar="NAME", action="append", help="a table's column, by name or number from 1; twice for pairs"
     )
-    parser.add_argument("--json", action="store_true", help="one JSON object a line")
+    parser.add_argument("--json", action="store_true", help="print one JSON object per line")
     add_options(parser, ReadOptions, READING)
     add_options(parser, RunOptions)
 
-    parser = command("score", score, "measure a model on data with known answers", uses_model=True)
+    parser = command("score", score, "evaluate a model on test data", uses_model=True)
     parser.add_argument("--data", metavar="PATH", nargs="+", required=True, help="a file, a folder, or two files")
-    parser.add_argument("--json", action="store_true", help="one JSON object")
+    parser.add_argument("--json", action="store_true", help="print the scores as one JSON object")
     add_options(parser, ScoreOptions)
     add_options(parser, RunOptions, SCORING)
 
     parser = command("plot", plot, "draw the model's attention on a text", uses_model=True)
     parser.add_argument("text", metavar="TEXT")
-    parser.add_argument("--out", metavar="FILE", help="a figure, or FILE.html to explore (default: DIR/attention.png)")
+    parser.add_argument("--out", metavar="FILE", help="a picture, or a .html page (default: DIR/attention.png)")
     parser.add_argument("--overwrite", action="store_true", help="replace that file, even if it holds your own work")
     for part in ("layer", "head"):
         parser.add_argument(
-            f"--{part}", metavar="N", type=int, action="append", help="from 1; may be repeated (default: all)"
+            f"--{part}", metavar="N", type=int, action="append", help="counted from 1; may be repeated (default: all)"
         )
 
-    parser = command("download", download, "fetch a public data set")
+    parser = command("download", download, "download a public data set")
     parser.add_argument("name", choices=list(CORPORA))
     parser.add_argument("--out", metavar="DIR", help="default: data/NAME")
 
@@ -114,28 +114,28 @@ def make_parsers() -> tuple[Parser, dict[str, Parser]]:
     parser.add_argument("--out", metavar="DIR", required=True)
     add_options(parser, Options, ["overwrite"])
 
-    parser = command("export", export, "write an imported model, tuned or not, as a Hugging Face folder")
+    parser = command("export", export, "save an imported or fine-tuned model in Hugging Face's format")
     parser.add_argument("folder", metavar="DIR", help="the folder that holds model.pt")
     parser.add_argument("--out", metavar="FOLDER", required=True)
     parser.add_argument("--overwrite", action="store_true", help="write in that folder, even if it is not empty")
 
-    parser = command("demo", demo, "open a page on this computer where anyone can type into the model", uses_model=True)
+    parser = command("demo", demo, "try the model on a web page, on this computer only", uses_model=True)
     parser.add_argument("--port", metavar="N", type=int, help="default: 7860, or the next that is free")
 
-    parser = command("exercises", exercises, "write the nine lessons with their cores left blank")
+    parser = command("exercises", exercises, "write a copy of the nine lessons, with blanks for you to fill in")
     parser.add_argument("folder", metavar="DIR")
     parser.add_argument(
-        "--lessons", nargs="+", type=int, metavar="N", help="blank only these; earlier lessons are given whole"
+        "--lessons", nargs="+", type=int, metavar="N", help="put blanks only in these; earlier lessons stay complete"
     )
 
-    parser = command("check", check, "find what is wrong in your own Transformer code (this runs the code)")
+    parser = command("check", check, "find bugs in your own Transformer code (this runs the code)")
     parser.add_argument("path", metavar="FILE_OR_FOLDER_OR_ZIP")
-    parser.add_argument("--json", action="store_true", help="one JSON object a line")
+    parser.add_argument("--json", action="store_true", help="print one JSON object per line")
 
-    parser = command("grade", grade, "check a whole class, and write a table of verdicts (this runs their code)")
+    parser = command("grade", grade, "check each student's code, and write a table of results (this runs their code)")
     parser.add_argument("folder", metavar="FOLDER", help="holds a file, notebook, folder or zip for each student")
     parser.add_argument("--out", metavar="FILE.csv", required=True, help="feedback and a summary are put beside it")
-    parser.add_argument("--require", metavar="PIECE[=POINTS]", nargs="+", action="extend", help="mark only these")
+    parser.add_argument("--require", metavar="PIECE[=POINTS]", nargs="+", action="extend", help="grade only these")
     parser.add_argument("--overwrite", action="store_true", help="replace those files, even if they hold your own work")
 
     parser = command("bundle", bundle, "write your homework as one file, with the parts of the course that it uses")
@@ -154,7 +154,7 @@ def make_parsers() -> tuple[Parser, dict[str, Parser]]:
         "--tokens", metavar="TEXT", action="append", help="the first example's tokens, with spaces; once for each input"
     )
     for parser in (commands.choices[name] for name in RUN_A_SCRIPT):
-        parser.add_argument("--json", action="store_true", help="one JSON object a line")
+        parser.add_argument("--json", action="store_true", help="print one JSON object per line")
         parser.add_argument("script", metavar="SCRIPT", help="a .py file or a .ipynb notebook")
         parser.add_argument("rest", metavar="...", nargs=argparse.REMAINDER, help="the script's own arguments")
     for name in ("exercises", "check", "grade", "bundle", *RUN_A_SCRIPT):

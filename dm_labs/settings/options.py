@@ -95,7 +95,7 @@ class ReadOptions(Checked):
     header: str | None = option(str, "whether a table's first row names its columns", choices=("yes", "no"))
     columns: list[str] | None = option(
         str,
-        "by name or number from 1: text (or two) and label, source and target, word and tag, or for generate the text",
+        "the columns to read, by name or number from 1: TEXT LABEL, TEXT TEXT LABEL, SOURCE TARGET, WORD TAG or TEXT",
         many=True,
     )
     sheet: str | None = option(str, "which sheet of an Excel file, or which list of a JSON file, if it has several")
@@ -103,14 +103,14 @@ class ReadOptions(Checked):
         str, "classify: skip the rows with this label, such as -1", own=True, metavar="LABEL"
     )
     as_is: bool | None = option(
-        bool, "every label is a class, even -1 or 3.5; markup is text; copies of --valid stay in --data"
+        bool, "read labels such as -1 or 3.5 as classes, and markup as text; keep rows that are also in --valid"
     )
 
 
 @dataclass(frozen=True)
 class ScoreOptions(ReadOptions):
     mistakes: str | None = option(
-        str, "write the wrong answers here, the most confident first", own=True, metavar="FILE.csv"
+        str, "save the wrong predictions here, the most confident first", own=True, metavar="FILE.csv"
     )
     overwrite: bool | None = option(bool, "replace the --mistakes file, even if it holds your own work")
 
@@ -124,34 +124,36 @@ class RunOptions(Checked):
         float, "translate: higher favours longer output (default 1)", least=0, below=10, own=True
     )
     temperature: float | None = option(
-        float, "generate, chat: 0 is greedy; higher is wilder (default 0.8; chat 0)", least=0, own=True
+        float, "generate, chat: 0 is greedy; higher is more random (default 0.8; chat 0)", least=0, own=True
     )
-    top_k: int | None = option(int, "generate, chat: sample among the K likeliest tokens", least=0, own=True)
-    max_new_tokens: int | None = option(int, "the most tokens to write (chat: 256; thinking: 4096)", least=0, own=True)
+    top_k: int | None = option(int, "generate, chat: sample from the N most likely tokens", least=0, own=True)
+    max_new_tokens: int | None = option(
+        int, "the most tokens to write (default: generate 300; chat 256, or 4096 with thinking)", least=0, own=True
+    )
     seed: int | None = option(int, "makes sampling repeatable", least=0, below=2**32)
     precision: str | None = option(
         str,
-        "default float32; int8 speeds up a large model on a CPU; bfloat16, where native",
+        "default float32. int8 can speed up a large model on a CPU; bfloat16 needs hardware that supports it",
         choices=(*PRECISIONS, "int8"),
     )
     top_p: float | None = option(
-        float, "generate, chat: sample among the likeliest tokens that reach this share", above=0, most=1, own=True
+        float, "generate, chat: sample from the top tokens whose probabilities add up to N", above=0, most=1, own=True
     )
     repetition_penalty: float | None = option(
-        float, "generate, chat: above 1, a token that is already there is less likely", above=0, below=100, own=True
+        float, "generate, chat: a value above 1 makes repeated tokens less likely", above=0, below=100, own=True
     )
     stop: list[str] | None = option(
         str,
-        r"generate, chat: end before this text; \n is a line break",
+        r"generate, chat: stop before writing this text; \n is a line break",
         many=True,
         repeated=True,
         own=True,
         metavar="TEXT",
     )
     system: str | None = option(str, "chat: the system prompt (default: the model's own)", own=True, metavar="TEXT")
-    at_spaces: bool | None = option(bool, "tag: the text is already cut into words; cut it at spaces only", own=True)
+    at_spaces: bool | None = option(bool, "tag: split the text into words at spaces only", own=True)
     thinking: str | None = option(
-        str, "chat: whether a model such as Qwen3 thinks aloud before it answers", choices=("yes", "no"), own=True
+        str, "chat: whether a model such as Qwen3 writes its reasoning first", choices=("yes", "no"), own=True
     )
 
     def __post_init__(self) -> None:
@@ -175,32 +177,39 @@ class Options(ReadOptions):
     epochs: float | None = option(float, "total passes over the data", above=0)
     steps: int | None = option(int, "total optimiser steps", least=1)
     seed: int | None = option(int, "random seed (default 0)", least=0, below=2**32)
-    device: str | None = option(str, "cpu, cuda, cuda:N or mps (default: the best that is there)")
-    resume: bool | None = option(bool, "go on with the run in --out")
+    device: str | None = option(str, "cpu, cuda, cuda:N or mps (default: a GPU if there is one)")
+    resume: bool | None = option(bool, "continue the run in --out")
     overwrite: bool | None = option(bool, "replace the model in --out")
     start_from: str | None = option(str, "start from this model's weights and vocabulary", metavar="DIR")
 
-    width: int | None = option(int, "d_model", least=2, below=8193, design=True)
+    width: int | None = option(int, "the size of each token's vector (d_model)", least=2, below=8193, design=True)
     heads: int | None = option(int, "attention heads", least=1, design=True)
-    layers: int | None = option(int, "layers in each stack", least=1, below=101, design=True)
+    layers: int | None = option(int, "layers in each encoder or decoder", least=1, below=101, design=True)
     ff: int | None = option(int, "the feed-forward network's inner width", least=1, below=65537, design=True)
     dropout: float | None = option(float, "dropout on embeddings and residuals", least=0, below=1)
-    norm: str | None = option(str, "where the norm stands; the paper has post", choices=("pre", "post"), design=True)
+    norm: str | None = option(str, "pre-norm or post-norm; the paper has post", choices=("pre", "post"), design=True)
     activation: str | None = option(
         str, "in the feed-forward network; the paper has relu", choices=("relu", "gelu", "swiglu"), design=True
     )
     positions: str | None = option(
-        str, "the paper has sinusoidal", choices=("sinusoidal", "learned", "rotary", "none"), design=True
+        str,
+        "the position encoding; the paper has sinusoidal",
+        choices=("sinusoidal", "learned", "rotary", "none"),
+        design=True,
     )
     max_length: int | None = option(int, "the most tokens that the model reads at once", least=4, below=8193)
     pooling: str | None = option(
         str, "classify: how words become one vector", choices=("cls", "mean", "max", "attention"), own=True
     )
     ngrams: int | None = option(
-        int, "classify, generate: also embed runs of up to N tokens; 1 is off", least=1, below=9, own=True, design=True
+        int, "classify, generate: embed n-grams of up to N tokens; 1 is off", least=1, below=9, own=True, design=True
     )
     vocab_size: int | None = option(
-        int, "translate, classify: the most words or subwords to learn", least=10, own=True, design=True
+        int,
+        "classify: the most words to learn; translate: subword merges for the target (twice as many for the source)",
+        least=10,
+        own=True,
+        design=True,
     )
     vectors: str | None = option(
         str, "classify: a GloVe or fastText text file of word vectors", own=True, metavar="FILE", design=True
@@ -213,7 +222,7 @@ class Options(ReadOptions):
     word_dropout: float | None = option(
         float, "classify, tag: share of input words hidden in training", least=0, below=1, own=True
     )
-    optimizer: str | None = option(str, "the paper has adamw", choices=("muon", "adamw"))
+    optimizer: str | None = option(str, "the default depends on the lab; --paper uses adamw", choices=("muon", "adamw"))
     precision: str | None = option(str, "default: chosen from the hardware", choices=PRECISIONS)
     plain: bool | None = option(bool, "compute with the lessons' code, without fused kernels")
 
@@ -224,34 +233,34 @@ class Options(ReadOptions):
     class_weights: list[str] | None = option(
         str, "classify, tag: balanced, or LABEL=WEIGHT ...", many=True, own=True, metavar="WEIGHTS"
     )
-    split_seed: int | None = option(int, "chooses the held-out part (default: --seed)", least=0, below=2**32)
+    split_seed: int | None = option(int, "the seed for the validation split (default: --seed)", least=0, below=2**32)
     normalization: str | None = option(str, "the paper has layer; Llama has rms", choices=("layer", "rms"), design=True)
     kv_heads: int | None = option(int, "key-value heads, which the query heads share", least=1, design=True)
     bias: str | None = option(
-        str, "which linear layers have one; the paper has all", choices=("all", "qkv", "none"), design=True
+        str, "which linear layers have a bias; the paper has all", choices=("all", "qkv", "none"), design=True
     )
     qk_norm: bool | None = option(bool, "normalise each head's queries and keys", design=True)
-    lora_rank: int | None = option(int, "chat: the adapter's rank; 0 tunes every weight", least=0, below=1025, own=True)
+    lora_rank: int | None = option(int, "chat: LoRA's rank; 0 fine-tunes every weight", least=0, below=1025, own=True)
     swap_words: float | None = option(
         float, "chat: share of examples whose copied words are swapped at random (default 0)", least=0, most=1, own=True
     )
     lora_layers: int | None = option(
-        int, "chat: how many upper layers get an adapter (default: 3 in 5)", least=1, own=True
+        int, "chat: how many of the top layers get LoRA (default: three fifths of them)", least=1, own=True
     )
     system: str | None = option(str, "chat: a system prompt, which the tuned model keeps", own=True, metavar="TEXT")
     warm_up: float | None = option(float, "share of the run in which the learning rate rises", least=0, below=1)
     hold: float | None = option(float, "share of the run after which the learning rate falls", least=0, below=1)
     negatives: int | None = option(
-        int, "translate: train on a batch's words and about N others; 0 takes all", least=0, below=2**31, own=True
+        int, "translate: sampled softmax with about N extra words; 0 uses all words", least=0, below=2**31, own=True
     )
     multi_label: bool | None = option(bool, "classify: a row may have several labels, or none", own=True)
     pairs: str | None = option(
         str, "classify: whether a row has two texts (default: if their names say so)", choices=("yes", "no"), own=True
     )
     train_layers: int | None = option(
-        int, "classify: how many upper layers of the model to start from learn", least=0, own=True
+        int, "classify, with --start-from: train only the top N layers and the head", least=0, own=True
     )
-    head_lr: float | None = option(float, "classify: the head's own peak learning rate", above=0, own=True)
+    head_lr: float | None = option(float, "classify: peak learning rate of the last linear layer", above=0, own=True)
 
     def has_total(self) -> bool:
         return any(getattr(self, name) for name in TOTALS)
