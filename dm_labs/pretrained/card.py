@@ -12,7 +12,7 @@ from dm_labs.pretrained.family import Family
 from dm_labs.system.errors import extra
 from dm_labs.tasks.filling import mask_example
 from dm_labs.tokenization.scripts import MARKS, PLAIN_FORMS
-from dm_labs.tokenization.tokens import TOKEN
+from dm_labs.tokenization.tokens import TOKEN, VERSION
 
 LAST_LINES = "## Notes\n\n<!-- Add your data and scores below this line. A later export keeps them. -->\n"
 
@@ -70,7 +70,7 @@ def tagging_rules(task: Any) -> dict[str, Any]:
     count = len(task.labels) + 1
     steps = task.scheme.steps if task.scheme else [[0] * count] * count
     return {
-        "word_pattern": rf"\S[{MARKS}]*" if task.vocabulary["by_character"] else TOKEN.pattern,
+        "word_pattern": rf"\S[{MARKS}]*" if task.vocabulary["by_character"] else TOKEN[VERSION].pattern,
         "plain_forms": {chr(number): form for number, form in PLAIN_FORMS.items()},
         "normalizer": json.loads(task.features.tokenizer.to_str())["normalizer"],
         "roles": [parts(label) if task.scheme else ("S", label) for label in task.labels],

@@ -13,12 +13,22 @@ from collections import Counter, defaultdict
 from typing import Any, Iterable
 
 from dm_labs.tokenization.scripts import CJK, MARKS, folded
-from dm_labs.tokenization.tokens import SPECIALS, Vocabulary, as_written, tidy
+from dm_labs.tokenization.tokens import SPECIALS, VERSION, Vocabulary, as_written, tidy
 
-# Bounded, so that one endless word cannot take quadratic time.
-CHUNK = re.compile(rf" ?(?:(?:[^\W{CJK}]|[{MARKS}]){{1,40}}|[^ ])")
-SIMPLE_CHUNK = re.compile(rf" ?(?:[^\W{CJK}]{{1,40}}|\S)")  # it breaks a word at a combining mark
+CHUNK = {  # bounded, so that one endless word cannot take quadratic time
+    1: re.compile(rf" ?(?:[^\W{CJK}]{{1,40}}|\S)"),
+    2: re.compile(rf" ?(?:(?:[^\W{CJK}]|[{MARKS}]){{1,40}}|[^ ])"),
+}
 LEAST_SEEN = 3
+
+
+def chunks(text: str, lower: bool, version: int = VERSION) -> list[str]:
+    """Text that is only read is made uniform. Text that the model must write keeps its case and spacing."""
+    if version == 1:
+        text = tidy(text.lower() if lower else text)
+    else:
+        text = tidy(folded(text).lower()) if lower else as_written(text)
+    return CHUNK[version].findall(text if re.match(f"[{CJK}]", text) else " " + text)
 
 
 def join_pair(word: list[str], pair: tuple[str, str]) -> list[str]:
@@ -34,17 +44,15 @@ def join_pair(word: list[str], pair: tuple[str, str]) -> list[str]:
 class Subwords(Vocabulary):
     kind = "pieces"
 
-    def __init__(self, tokens: list[str], lower: bool = False, keeps_spacing: bool = True, **rules: bool) -> None:
-        super().__init__(tokens, **rules)
+    def __init__(self, tokens: list[str], version: int, lower: bool = False) -> None:
+        super().__init__(tokens, version)
         self.lower = lower  # whether it reads all text in lower case
-        self.keeps_spacing = keeps_spacing  # whether it can write a space before punctuation, or beside Chinese
         self.known: dict[str, list[str]] = {}
 
     @classmethod
     def learn(cls, texts: Iterable[str], joins: int, lower: bool = False) -> Subwords:
         """Every character, and up to `joins` pieces that occur at least LEAST_SEEN times."""
-        empty = cls(SPECIALS, lower)
-        counts = Counter(chunk for text in texts for chunk in empty.chunks(text))
+        counts = Counter(chunk for text in texts for chunk in chunks(text, lower))
         words = {chunk: list(chunk) for chunk in counts}
         tokens = dict.fromkeys(sorted({character for chunk in counts for character in chunk}))
         size = len(tokens) + joins
@@ -80,19 +88,7 @@ class Subwords(Vocabulary):
             for pair in new_pairs:
                 if seen[pair] >= LEAST_SEEN:
                     heapq.heappush(heap, (-seen[pair], pair))
-        return cls(SPECIALS + list(tokens), lower)
-
-    def spaced(self, text: str) -> str:
-        return as_written(text) if self.keeps_spacing else tidy(text)
-
-    def chunks(self, text: str) -> list[str]:
-        """Text that is only read is made uniform. Text that the model must write keeps its case and spacing."""
-        if self.lower:
-            text = tidy((folded(text) if self.folds_variants else text).lower())
-        else:
-            text = self.spaced(text)
-        pattern = CHUNK if self.joins_marks else SIMPLE_CHUNK
-        return pattern.findall(text if re.match(f"[{CJK}]", text) else " " + text)
+        return cls(SPECIALS + list(tokens), VERSION, lower)
 
     def split_chunk(self, chunk: str) -> list[str]:
         """Repeat the joins in the order in which they were learnt."""
@@ -104,10 +100,11 @@ class Subwords(Vocabulary):
         return self.known[chunk]
 
     def split(self, text: str) -> list[str]:
-        return [piece for chunk in self.chunks(text) for piece in self.split_chunk(chunk)]
+        return [piece for chunk in chunks(text, self.lower, self.version) for piece in self.split_chunk(chunk)]
 
     def saved(self) -> dict[str, Any]:
-        return {**super().saved(), "lower": self.lower, "keeps_spacing": self.keeps_spacing}
+        return {**super().saved(), "lower": self.lower}
 
     def decode(self, ids: Iterable[int]) -> str:
-        return self.spaced("".join(self.tokens[number] for number in ids))
+        text = "".join(self.tokens[number] for number in ids)
+        return tidy(text) if self.version == 1 else as_written(text)

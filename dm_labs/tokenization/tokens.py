@@ -1,4 +1,8 @@
-"""Cut text into tokens, and number them. A model keeps the rules that it was trained with."""
+"""Cut text into tokens, and number them.
+
+A model keeps the rules that it was trained with, so each vocabulary has a `version`. Version 1 broke words at
+combining marks, and took typographic variants for different tokens.
+"""
 
 from __future__ import annotations
 
@@ -10,24 +14,26 @@ from typing import Any, Iterable, List, NamedTuple
 
 from dm_labs.tokenization.scripts import CJK, MARKS, UNSPACED, folded
 
+VERSION = 2
 SPECIALS = ["<pad>", "<unk>", "<s>", "</s>"]
 PAD, UNKNOWN, START, END = range(4)
 
-WORD = rf"(?:[^\W{UNSPACED}][{MARKS}]*)+"
-TOKEN = re.compile(rf"{WORD}(?:'{WORD})*|\S[{MARKS}]*")  # in a script without spaces, each character is a token
-# This one breaks a word at a combining mark. On ASCII text, it finds the same tokens faster.
-SIMPLE_TOKEN = re.compile(rf"[^\W{CJK}]+(?:'[^\W{CJK}]+)*|\S")
+WORD = {1: rf"[^\W{CJK}]+", 2: rf"(?:[^\W{UNSPACED}][{MARKS}]*)+"}
+# In a script without spaces, each character is a token.
+TOKEN = {
+    1: re.compile(rf"{WORD[1]}(?:'{WORD[1]})*|\S"),
+    2: re.compile(rf"{WORD[2]}(?:'{WORD[2]})*|\S[{MARKS}]*"),
+}
 
 
 def without_line_breaks(text: str) -> str:
     return re.sub(r"<br\s*/?>", " ", text)
 
 
-def split_words(text: str, joins_marks: bool = True, folds_variants: bool = True) -> list[str]:
+def split_words(text: str, version: int = VERSION) -> list[str]:
     """Lower-case words, punctuation marks and Chinese characters. HTML line breaks count as spaces."""
-    text = folded(text) if folds_variants else unicodedata.normalize("NFC", text).replace("\u2019", "'")
-    pattern = TOKEN if joins_marks and not text.isascii() else SIMPLE_TOKEN
-    return pattern.findall(without_line_breaks(text.lower()))
+    text = folded(text) if version > 1 else unicodedata.normalize("NFC", text).replace("\u2019", "'")
+    return TOKEN[1 if text.isascii() else version].findall(without_line_breaks(text.lower()))  # 1 is quicker
 
 
 def as_written(text: str) -> str:
@@ -78,23 +84,21 @@ class Vocabulary:
     markers = Markers(START, END, [PAD, UNKNOWN, START])
     unwritable = len(SPECIALS)  # how many of the first ids a model must never write
 
-    def __init__(self, tokens: list[str], joins_marks: bool = True, folds_variants: bool = True) -> None:
-        self.tokens = tokens
-        self.joins_marks = joins_marks  # whether an accent or a vowel sign stays with its letter
-        self.folds_variants = folds_variants  # whether typographic variants, such as Ａ and A, are one token
+    def __init__(self, tokens: list[str], version: int) -> None:
+        self.tokens, self.version = tokens, version
         # A user's literal "<pad>" is text like any other, so the special tokens cannot be looked up.
         self.ids = {token: number for number, token in enumerate(tokens) if number >= len(SPECIALS)}
 
     @classmethod
     def count(cls, tokens: Iterable[str], least: int = 1, most: int | None = None) -> Any:
         """The commonest tokens, among those seen at least `least` times."""
-        return cls(SPECIALS + [token for token, seen in Counter(tokens).most_common(most) if seen >= least])
+        return cls(SPECIALS + [token for token, seen in Counter(tokens).most_common(most) if seen >= least], VERSION)
 
     def __len__(self) -> int:
         return len(self.tokens)
 
     def split(self, text: str) -> list[str]:
-        return split_words(text, self.joins_marks, self.folds_variants)
+        return split_words(text, self.version)
 
     def numbers(self, tokens: Iterable[str]) -> list[int]:
         return [self.ids.get(token, UNKNOWN) for token in tokens]
@@ -123,8 +127,7 @@ class Vocabulary:
         return [SPECIALS[START], *self.split(text)]
 
     def saved(self) -> dict[str, Any]:
-        rules = {"joins_marks": self.joins_marks, "folds_variants": self.folds_variants}
-        return {"kind": self.kind, "tokens": self.tokens, **rules}
+        return {"kind": self.kind, "tokens": self.tokens, "version": self.version}
 
 
 class Characters(Vocabulary):
@@ -134,7 +137,7 @@ class Characters(Vocabulary):
 
     def split(self, text: str) -> list[str]:
         """A character that is not known gives way to a known variant of it, as ’ does to '."""
-        unknown = set(text) - self.ids.keys() if self.folds_variants else set()
+        unknown = set(text) - self.ids.keys() if self.version > 1 else set()
         variants = {folded(token): token for token in reversed(self.ids)} if unknown else {}
         return list(text.translate({ord(each): variants.get(folded(each), each) for each in unknown}))
 

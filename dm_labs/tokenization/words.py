@@ -10,7 +10,7 @@ import torch
 from dm_labs.tokenization.batching import pad
 from dm_labs.tokenization.published import PublishedTokens
 from dm_labs.tokenization.scripts import MARKS, folded
-from dm_labs.tokenization.tokens import PAD, SIMPLE_TOKEN, TOKEN, UNKNOWN, Vocabulary, share_unknown
+from dm_labs.tokenization.tokens import PAD, TOKEN, UNKNOWN, VERSION, Vocabulary, share_unknown
 
 CLITIC = re.compile(r"(.+?)(n['’]t|['’]\w+)", re.IGNORECASE)
 MOST_JOINED, MOST_PIECES = 8, 20  # in one word
@@ -18,7 +18,7 @@ MOST_JOINED, MOST_PIECES = 8, 20  # in one word
 
 def cutting_of(words: list[str]) -> dict[str, Any]:
     """How a file cut its text: by character, or into words; of those, the ones that `cut` could not find by rule."""
-    tokens = {word: TOKEN.findall(folded(word).lower()) for word in set(words)}
+    tokens = {word: TOKEN[VERSION].findall(folded(word).lower()) for word in set(words)}
     odd = {folded(word).lower() for word, found in tokens.items() if len(found) > 1 or "'" in "".join(found)}
     return {"by_character": sum(len(word) == 1 for word in words) > 0.99 * len(words), "whole_words": sorted(odd)}
 
@@ -33,7 +33,7 @@ def cut(text: str, whole: Container[str], by_character: bool) -> list[str]:
         return re.findall(rf"\S[{MARKS}]*", text)
     words: list[str] = []
     for chunk in text.split():
-        found = [chunk[slice(*match.span())] for match in TOKEN.finditer(chunk.replace("’", "'"))]
+        found = [chunk[slice(*match.span())] for match in TOKEN[VERSION].finditer(chunk.replace("’", "'"))]
         start = 0
         while start < len(found):
             ends = (len(found), *range(min(len(found), start + MOST_JOINED), start, -1))
@@ -49,7 +49,7 @@ def cut_by_features(text: str, known_features: Container[str]) -> list[str]:
     def known(word: str) -> bool:
         return f"word={word.lower()}" in known_features
 
-    chunks = ([chunk] if known(chunk) else SIMPLE_TOKEN.findall(chunk) for chunk in text.split())
+    chunks = ([chunk] if known(chunk) else TOKEN[1].findall(chunk) for chunk in text.split())
     return [part for chunk in chunks for word in chunk for part in without_clitic(word, known)]
 
 
@@ -110,7 +110,7 @@ class WordFeatures:
         self.first_rare = first_rare
 
     def ids(self, words: list[str]) -> list[list[int]]:
-        words = list(map(folded, words)) if self.tokens.folds_variants else words
+        words = list(map(folded, words)) if self.tokens.version > 1 else words
         return [self.tokens.numbers(row) for row in features(words, self.kind)]
 
     def size(self, word: list[int]) -> int:

@@ -23,7 +23,7 @@ from dm_labs.training.unpickling import load_plain_values
 from dm_labs.training.upgrading import upgrade
 from dm_projects.helpers import trained_weights
 
-FORMAT = 4
+FORMAT = 3
 MODEL_FILE, STATE_FILE = "model.pt", "resume.pt"
 
 

@@ -45,12 +45,8 @@ def upgrade(content: dict[str, Any]) -> None:
 def upgrade_tokens(tokens: dict[str, Any]) -> None:
     if "tokenizer" in tokens:  # an imported one
         tokens.setdefault("end_ids", [] if tokens["end_id"] is None else [tokens["end_id"]])
-        return
-    has_new_rules = tokens.pop("version", 1) > 1  # format 3 had this one number for all the rules
-    tokens.setdefault("joins_marks", has_new_rules)
-    tokens.setdefault("folds_variants", has_new_rules)
-    if tokens["kind"] == "pieces":
-        tokens.setdefault("keeps_spacing", has_new_rules)
+    else:
+        tokens.setdefault("version", 1)
 
 
 def upgrade_imported(content: dict[str, Any]) -> None:
