@@ -11,22 +11,18 @@ from dm_labs.models.cache import Stepper
 from dm_labs.tokenization.tokens import Markers
 
 
-def log_totals(logits: torch.Tensor) -> torch.Tensor:
-    """What `log_softmax` takes from each row. Its guard against overflow doubles its time, and is seldom needed."""
-    totals = logits.exp().sum(dim=1).log()
-    return totals if totals.abs().max() < 60 else logits.logsumexp(dim=1)
+def best_extensions(sums: torch.Tensor, k: int) -> tuple[torch.Tensor, ...]:
+    """Each sentence's `k` highest `sums` [sentences, beams, vocab_size], with their rows and tokens: [sentences, k].
 
-
-def best_extensions(so_far: torch.Tensor, scores: torch.Tensor, k: int) -> tuple[torch.Tensor, ...]:
-    """Each sentence's `k` highest sums of `so_far` [sentences, beams] and `scores` [sentences * beams, vocab_size].
-
-    Returns the sums, their rows of `scores` and their tokens, each [sentences, k].
+    `topk` is slow. So first find the `k` tokens that do best in any beam, and then search only those.
     """
-    sentences, beams = so_far.shape
-    vocab_size = scores.size(1)
-    sums, places = (scores + so_far.view(-1, 1)).view(sentences, -1).topk(min(k, beams * vocab_size))
-    first_rows = beams * torch.arange(sentences, device=scores.device)[:, None]
-    return sums, first_rows + torch.div(places, vocab_size, rounding_mode="floor"), places % vocab_size
+    sentences, beams, vocab_size = sums.shape
+    tokens = sums.amax(dim=1).topk(min(k, vocab_size)).indices
+    candidates = sums.gather(2, tokens[:, None].expand(-1, beams, -1)).flatten(1)
+    best, places = candidates.topk(min(k, candidates.size(1)))
+    first_rows = beams * torch.arange(sentences, device=sums.device)[:, None]
+    rows = first_rows + torch.div(places, tokens.size(1), rounding_mode="floor")
+    return best, rows, tokens.gather(1, places % tokens.size(1))
 
 
 @torch.no_grad()
@@ -39,7 +35,7 @@ def greedy(stepper: Stepper, markers: Markers, limits: Sequence[int], device: to
     while len(sentences):
         scores = stepper(written)
         scores[:, markers.never] = -math.inf
-        written = torch.cat([written, scores.argmax(dim=1, keepdim=True)], dim=1)
+        written = torch.cat([written, scores.max(dim=1, keepdim=True).indices], dim=1)
         done = (written[:, -1] == markers.end) | (written.size(1) > limit[sentences])
         if done.any():
             for sentence, ids in zip(sentences[done].tolist(), written[done, 1:].tolist()):
@@ -70,11 +66,10 @@ def beam_search(
     scores = torch.zeros(len(limits), 1, device=device)  # [sentences, beams]
     while sentences:
         length, beams = written.size(1), scores.size(1)
-        logits = stepper(written)
-        scores = scores - log_totals(logits).view_as(scores)
-        logits[:, markers.never] = -math.inf
+        sums = stepper(written).log_softmax(dim=1).add_(scores.view(-1, 1))
+        sums[:, markers.never] = -math.inf
         # At most `beam` candidates can be the end token, so twice as many leave enough to go on with.
-        scores, rows, tokens = best_extensions(scores, logits, 2 * beam)
+        scores, rows, tokens = best_extensions(sums.view(*scores.shape, -1), 2 * beam)
         at_limit = torch.tensor([length >= limits[sentence] for sentence in sentences], device=device)
         ending = ((tokens == markers.end) | at_limit[:, None]) & scores.isfinite()
         where = ending[:, :beam].nonzero(as_tuple=True)
