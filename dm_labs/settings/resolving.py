@@ -117,7 +117,7 @@ def fine_tuning_lr(model: ModelConfig) -> float:
 
 def stable_with_adamw(defaults: Options, given: Options) -> Options:
     """AdamW is less stable than Muon, above all with post-norm."""
-    chosen = merge(given, defaults)
+    chosen = merge(given, defaults, Options(optimizer=TrainConfig.optimizer))
     if chosen.optimizer != "adamw":
         return defaults
     lr = min(defaults.lr or TrainConfig.lr, 2e-3 if chosen.norm == "post" else 4e-3)

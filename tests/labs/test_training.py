@@ -141,6 +141,12 @@ def test_the_less_time_a_classifier_has_the_less_it_reads_and_tunes():
     assert [(one.train_layers, one.max_length) for one in chosen] == [(None, 384), (6, 384), (6, 128)]
 
 
+@pytest.mark.parametrize("norm", ["pre", "post"])
+@pytest.mark.parametrize("lab", ["tag", "classify"])
+def test_naming_the_default_optimizer_changes_nothing(lab, norm):
+    assert untrained(lab, norm=norm, optimizer="adamw")[2] == untrained(lab, norm=norm)[2]
+
+
 def test_the_kept_model_is_the_best_not_the_last(tmp_path, monkeypatch):
     before_step(monkeypatch, 16, lambda trainer: trainer.task.model.generator.linear.weight.data.mul_(100))
     task = train(tmp_path, "generate", steps=20)
