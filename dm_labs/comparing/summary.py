@@ -99,7 +99,7 @@ def markdown(rows: list[dict[str, Any]], measure: str, part: str) -> str:
     seeds = len(rows) // len(judged)
     notes = [f"Mean ± standard deviation over {seeds} seed(s), on the same {done[0]['examples']:,} {part} examples."]
     if (majority := done[0].get(f"majority_{measure}")) is not None:
-        notes.append(f"The best constant answer scores {majority:.1%} in {measure}.")
+        notes.append(f"The best constant prediction scores {majority:.1%} in {measure}.")
     if len(done) < len(rows):
         notes.append(f"{len(rows) - len(done)} run(s) diverged, and are left out of the means.")
     if "within the noise" in judged.values():

@@ -84,7 +84,7 @@ def label_numbers(found: set[str], known: list[str], key: Callable[[str], Any] =
     if found and len(unknown) == len(found):
         raise LabError(f"the data's labels ({some(unknown)}) are not the model's ({some(known)})")
     if unknown:
-        say(f"  labels that the model never saw count as wrong answers, and have no loss: {some(unknown)}")
+        say(f"  labels that the model never saw count as wrong predictions, and have no loss: {some(unknown)}")
     return numbers
 
 
@@ -97,7 +97,7 @@ def check_split(train: list[str], valid: list[str], name: str) -> None:
         )
     if lacking := sorted(set(train) - set(valid)):
         shown = some([repr(label) for label in lacking])
-        say(f"  the validation data lacks {len(lacking)} label(s), so its figures say nothing of them: {shown}")
+        say(f"  the validation data lacks {len(lacking)} label(s), so its scores say nothing of them: {shown}")
 
 
 def class_weights(asked: Sequence[str], found: list[str], known: list[str]) -> list[float]:

@@ -33,7 +33,7 @@ def unlabelled_among(labels: set[str], name: str, options: ReadOptions, known: S
         marks |= plain_marks(set(map(label_key, labels)) - marks, name)
     marked = {label for label in labels if label_key(label) in marks}
     if marked and marked == labels:
-        raise LabError(f"{name} has no labels, only {some(sorted(marked))}. To get a model's answers to it, use `run`")
+        raise LabError(f"{name} has no labels, only {some(sorted(marked))}. For predictions, use `run`")
     return marked
 
 

@@ -72,7 +72,7 @@ def figures_tables(figures: Mapping[str, Any]) -> str:
     tables = [records_table([{name: value for name, value in figures.items() if not isinstance(value, Mapping)}])]
     if "labels" in figures:
         tables.append(records_table([{"label": label, **row} for label, row in figures["labels"].items()], "By label:"))
-        tables.append(records_table([figures["majority"]], "The best constant answer:"))
+        tables.append(records_table([figures["majority"]], "The best constant prediction:"))
     if confusion := figures.get("confusion"):
         labels, grid = confusion_grid(confusion)
         rows = [[right, *row] for right, row in zip(labels, grid) if right in confusion]

@@ -92,8 +92,8 @@ def scores_text(figures: dict[str, Any], of_entities: bool) -> str:
 
 def baseline_text(majority: dict[str, Any]) -> str:
     answer = repr(majority["label"]) if majority["label"] else "no label"
-    for_f1 = "; always answering every label gives" if "labels" in majority else ","
-    return f"always answering {answer} gives accuracy {majority['accuracy']:.1%}{for_f1} F1 {majority['f1']:.3f}"
+    for_f1 = "; always predicting every label gives" if "labels" in majority else ","
+    return f"always predicting {answer} gives accuracy {majority['accuracy']:.1%}{for_f1} F1 {majority['f1']:.3f}"
 
 
 def mistakes_table(path: Path, overwrite: bool) -> Output:

@@ -55,7 +55,7 @@ class Task(StandardLab):
         texts = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, (str, bytes)) else [texts]
         texts = [self.as_input(text, number) for number, text in enumerate(texts, start=1)]
         if self.takes_pairs and (halves := sum(any(pair) and not all(pair) for pair in texts)):
-            say(f"{counted(halves, 'pair')} with one text empty: the answer rests on the other alone")
+            say(f"{counted(halves, 'pair')} with one text empty: the prediction rests on the other alone")
         self.say_if_unknown([(text, "") for text in texts])
         with self.inferring(chosen):
             answers = self.answers(texts, chosen)

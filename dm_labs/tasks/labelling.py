@@ -57,7 +57,7 @@ class Labelling(Task):
         return sum(a == b for rows in zip(right, chosen) for a, b in zip(*rows)) / sum(map(len, right)), pairs
 
     def majority(self, right: list[list[str]]) -> dict[str, Any]:
-        """The scores of always answering the commonest label: a model that does no better has learnt nothing."""
+        """The scores of always predicting the commonest label: a model that does no better has learnt nothing."""
         label = Counter(label for row in right for label in row).most_common(1)[0][0]
         accuracy, pairs = self.accuracy_and_pairs(right, [[label] * len(row) for row in right])
         return {"label": label, "accuracy": accuracy, **{name: self.scores(pairs)[name] for name in MEASURES}}

@@ -100,7 +100,7 @@ class MultiLabel(Classify):
         return {**label_scores(every), **{f"micro_{name}": micro[name] for name in MEASURES}}
 
     def majority(self, right: Sequence[Iterable[str]]) -> dict[str, Any]:
-        """The best constant answers: for accuracy, the commonest set of labels; for F1, every label."""
+        """The best constant predictions: for accuracy, the commonest set of labels; for F1, every label."""
         sets = [frozenset(row) for row in right]
         commonest, count = Counter(sets).most_common(1)[0]
         scores = self.scores(set_pairs(map(set, sets), [set(self.labels)] * len(sets)))

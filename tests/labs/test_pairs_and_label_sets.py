@@ -139,8 +139,8 @@ def test_the_baseline_of_several_labels_is_the_best_constant_answer(cli):
     task = dm_labs.train("classify", data="rows.csv", multi_label=True, steps=1, out="m", **TINY)
     baseline = task.score("rows.csv")["majority"]
     assert (baseline["labels"], baseline["accuracy"]) == ([], 0.9)
-    assert baseline["f1"] == pytest.approx((2 * 2 / 22 + 2 * 1 / 21) / 2)  # of always answering both
-    assert "always answering no label gives accuracy 90.0%" in cli("score", "m", "--data", "rows.csv")[1]
+    assert baseline["f1"] == pytest.approx((2 * 2 / 22 + 2 * 1 / 21) / 2)  # of always predicting both
+    assert "always predicting no label gives accuracy 90.0%" in cli("score", "m", "--data", "rows.csv")[1]
 
 
 def test_parquets_bytes_and_json_are_decoded():

@@ -172,7 +172,7 @@ def test_a_table_whose_other_column_is_still_to_be_filled_in_is_a_table(tmp_path
 def test_a_useless_classifier_is_shown_beside_the_majority(cli):
     Path("a.csv").write_text("text,label\nrare,b\n" + "".join(f"word {n},a\n" for n in range(999)))
     _, output, progress = cli("train", "classify", "--data", "a.csv", "--steps", 2, "--width", 8)
-    assert "always answering 'a' gives accuracy 100.0%" in output and "lacks 1 label(s)" in progress
+    assert "always predicting 'a' gives accuracy 100.0%" in output and "lacks 1 label(s)" in progress
     assert "F1 is no higher" in output
 
 

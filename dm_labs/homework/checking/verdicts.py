@@ -255,7 +255,7 @@ class Judgement:
         if waiting:
             pieces = ", ".join(dict.fromkeys(part.name for part in waiting))
             remarks.append(tr("only its own wiring was judged: see to {pieces}, and check again", pieces=pieces))
-        parts = [tr("can change answers: {notes}", notes=sentences(cautions))] if cautions else []
+        parts = [tr("can change predictions: {notes}", notes=sentences(cautions))] if cautions else []
         parts += [tr("harmless: {notes}", notes=sentences(notes))] if notes else []
         return Verdict(
             "differs" if parts else "ok", " ".join(filter(None, [*parts, sentences(remarks)])), bool(cautions)

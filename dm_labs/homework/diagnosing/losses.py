@@ -113,7 +113,7 @@ def check_order(answers: Answers, layout: Layout) -> Iterator[Seen]:
                 is_new = inputs[:, 1:] != inputs[:, :-1]
                 if is_new.sum() > 16 and (targets[:, :-1] == inputs[:, 1:])[is_new].float().mean() > 0.8:
                     message = tr(
-                        "The scores and the targets are flattened in different orders, so each answer is scored "
+                        "The scores and the targets are flattened in different orders, so each prediction is scored "
                         "against another's target. Put both as [batch, length] before you flatten them."
                     )
                     yield Seen("batch_mixed", "wrong", message, answers.stack)

@@ -90,7 +90,7 @@ def check_batch(reader: Reader, layout: Layout, call: Stack) -> Seen:
         # A [CLS] that looks along the batch sees only the other [CLS] vectors, and so no input at all.
         if reads_others or (is_known and not read.any() and crossing and crossing.name in ATTENTIONS):
             message = tr(
-                "One answer depends on other examples of its batch. If this is a layer of PyTorch, it expects "
+                "One prediction depends on other examples of its batch. If this is a layer of PyTorch, it expects "
                 "[length, batch, width] unless you give batch_first=True. Otherwise look for a view or reshape "
                 "where a transpose belongs, or a softmax or mean over the batch axis."
             )
@@ -100,7 +100,7 @@ def check_batch(reader: Reader, layout: Layout, call: Stack) -> Seen:
             return Seen("batch_mixed", "wrong" if is_sure else "suspect", message, crossing.stack if crossing else call)
     known = [stream for stream in layout.streams if stream.batch_axis is not None and reader.of(stream).any()]
     if any(len(reader.of(stream)) > 1 for stream in known):
-        return Seen("batch_mixed", "ok", tr("An answer depends on its own example alone."))
+        return Seen("batch_mixed", "ok", tr("A prediction depends on its own example alone."))
     return Seen("batch_mixed", "unchecked", tr("No batch of several examples was recognised."))
 
 
@@ -123,13 +123,13 @@ def check_future(reader: Reader, layout: Layout, indices: Tensor, call: Stack) -
         if future.any() and read.any():
             leak = reader.leak(placing.stream, future)
             if leak is None:
-                return Seen("future_read", "ok", tr("No answer depends on a later token."))
+                return Seen("future_read", "ok", tr("No prediction depends on a later token."))
             leaks.append((placing, leak))
     if not leaks:
         return Seen("future_read", "unchecked", tr("The targets are not the next tokens of an input."))
     placing, leak = leaks[-1]
     message = tr(
-        "The answer at position {position} depends on the input at position {later}, which comes after it. So the "
+        "The prediction at position {position} depends on the input at position {later}, which comes after it. So the "
         "model can copy its targets: the loss falls fast, and what it writes is nonsense. Attention needs a causal "
         "mask, and its softmax must run over the keys, dim=-1. In PyTorch's own layers, True or -inf hides; in the "
         "lessons', 0 hides.",
@@ -155,7 +155,7 @@ def check_padding(graph: Graph, answers: Answers, layout: Layout, compared: set[
         assert reader is not None and padding is not None
         if leak := reader.leak(stream, padding):
             message = tr(
-                "An answer depends on the padding (id {pad}), so it changes with the other sentences' lengths. Hide "
+                "A prediction depends on the padding (id {pad}), so it changes with the other sentences' lengths. Hide "
                 "the padding in every attention that reads this input, and leave it out of a mean or a maximum.",
                 pad=stream.pad_id,
             )
@@ -167,7 +167,7 @@ def check_padding(graph: Graph, answers: Answers, layout: Layout, compared: set[
                 blame(reader, stream, leak.crossing, call),
             )
         if (reader.of(stream).any(1) & padding.any(1)).any():
-            verdict = Seen("padding_read", "ok", tr("No answer depends on the padding."))
+            verdict = Seen("padding_read", "ok", tr("No prediction depends on the padding."))
     return verdict
 
 
@@ -183,8 +183,8 @@ def cross_attention(graph: Graph) -> Stack:
 
 def source_unused(graph: Graph, call: Stack) -> Seen:
     message = tr(
-        "The answers do not depend on one of the inputs, such as the source. Cross-attention must take its keys and "
-        "values from the encoder's output, its result must be kept, and its mask must leave the words visible."
+        "The predictions do not depend on one of the inputs, such as the source. Cross-attention must take its keys "
+        "and values from the encoder's output, its result must be kept, and its mask must leave the words visible."
     )
     return Seen("source_unused", "wrong", message, cross_attention(graph) or call)
 
@@ -193,7 +193,7 @@ def check_source(reader: Reader, layout: Layout, is_late: bool, call: Stack) -> 
     """A layer that starts at 0 lets nothing through at first, so only a late pass can tell."""
     streams = [stream for stream in layout.streams if stream.is_text] or layout.streams
     if all(reader.of(stream).any() for stream in streams):
-        return Seen("source_unused", "ok", tr("The answers depend on every input."))
+        return Seen("source_unused", "ok", tr("The predictions depend on every input."))
     if is_late:
         return source_unused(reader.graph, call)._replace(verdict="wrong" if streams[0].is_text else "suspect")
     return Seen("source_unused", "unchecked", tr("Too few steps were seen."))

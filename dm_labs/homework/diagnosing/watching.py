@@ -160,7 +160,7 @@ class Watcher(TrainingRecorder):
             return
         answers = find_answers(loss, graph)
         if answers is None:
-            yield from unchecked(tr("The model's answers could not be found."), *reading.READING, *losses.TARGETS)
+            yield from unchecked(tr("The model's predictions could not be found."), *reading.READING, *losses.TARGETS)
             return
         self.sides.named_ids = {*self.compared_with, answers.ignore_index}
         layout = Layout(graph, answers, self.pace.loader_batch, self.sides.named_ids)
