@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import csv
 import json
 import shutil
 import statistics
@@ -46,6 +47,15 @@ def unpack_commit(commit: str, folder: str) -> None:
     """Put the files of one of this clone's commits in a folder."""
     subprocess.run(["git", "archive", "--output", f"{folder}/commit.zip", commit], check=True)
     shutil.unpack_archive(f"{folder}/commit.zip", folder)
+
+
+def write_examples(examples: list[Any], path: Path) -> Path:
+    """A classifier's examples, as a CSV file. An example has a text or a pair of texts."""
+    rows = [[text, label] if isinstance(text, str) else [*text, label] for text, label in examples]
+    header = ["text", "label"] if len(rows[0]) == 2 else ["sentence1", "sentence2", "label"]
+    with open(path, "w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([header, *rows])
+    return path
 
 
 def median_seconds(work: Callable[[], object], repeats: int, warm_up: int = 1) -> float:

@@ -1,17 +1,17 @@
-"""Minutes to the same validation accuracy: `train classify --start-from`, beside the `Trainer` of `transformers`.
+"""Accuracy after so many minutes: `train classify --start-from`, beside the `Trainer` of `transformers`.
 
-    python -m benchmarks.tuning intfloat/e5-small-v2 data/imdb/train --minutes 10 5 2.5
+    python -m benchmarks.tuning intfloat/e5-small-v2 data/imdb/train imdb2000.csv --theirs 10 --ours 6.5
 
-The first number is the Trainer's time, and the others are ours. Both sides have the same training and validation
-examples, and are scored alike afterwards, on whole texts. Needs `accelerate`.
+Both sides get the same training data. Both models are then scored in the same way, on whole texts. Needs `accelerate`.
 """
 
 from __future__ import annotations
 
 import argparse
-import csv
+import statistics
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -23,59 +23,93 @@ from dm_labs.settings.options import ReadOptions
 from dm_labs.system.hardware import tune_process
 from dm_labs.tasks import lab_class
 
+TOKENS = 128  # of each text, for the Trainer
+SETTINGS = dict(
+    learning_rate=2e-5,
+    per_device_train_batch_size=16,
+    weight_decay=0.01,
+    train_sampling_strategy="group_by_length",
+    use_cpu=True,
+    save_strategy="no",
+    report_to=[],
+    disable_tqdm=True,
+)
 
-def with_trainer(name: str, examples: list[Any], minutes: float, max_length: int | None, folder: Path) -> float:
-    """The settings of its guide to text classification. Its steps are counted to fit, so that the rate falls to 0.
 
-    The model is saved in `folder`. Returns the minutes that it really took.
-    """
+class ByTheClock(transformers.TrainerCallback):
+    """Lower the learning rate in a straight line, to reach 0 when the time is up. Then stop."""
+
+    def __init__(self, minutes: float) -> None:
+        self.seconds = 60 * minutes
+
+    def share_left(self, step: int = 0) -> float:
+        return max(0.0, 1 - (time.monotonic() - self.began) / self.seconds) if hasattr(self, "began") else 1.0
+
+    def on_train_begin(self, *given: Any, **more: Any) -> None:
+        self.began = time.monotonic()
+
+    def on_step_end(self, settings: Any, state: Any, control: Any, **more: Any) -> None:
+        control.should_training_stop = self.share_left() == 0
+
+
+class TimedTrainer(transformers.Trainer):
+    clock: ByTheClock
+
+    def create_scheduler(self, *given: Any, **more: Any) -> Any:
+        self.lr_scheduler = torch.optim.lr_scheduler.LambdaLR(self.optimizer, self.clock.share_left)
+        return self.lr_scheduler
+
+
+def with_trainer(name: str, examples: list[Any], minutes: float, seed: int, folder: Path) -> int:
+    """Train with the settings of its guide to text classification, and save the model in `folder`. Return the steps."""
     labels = sorted({label for _, label in examples})
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    cut = dict(truncation=True, max_length=max_length)
-    rows = [{**tokenizer(text, **cut), "label": labels.index(label)} for text, label in examples]
-
-    def trained(steps: int) -> tuple[Any, float]:
-        torch.manual_seed(0)
-        model = transformers.AutoModelForSequenceClassification.from_pretrained(name, id2label=dict(enumerate(labels)))
-        usual = dict(learning_rate=2e-5, per_device_train_batch_size=16, weight_decay=0.01)
-        quiet = dict(save_strategy="no", report_to=[], disable_tqdm=True)
-        settings = transformers.TrainingArguments(str(folder), max_steps=steps, **usual, **quiet)
-        began = time.monotonic()
-        transformers.Trainer(model, settings, train_dataset=rows, processing_class=tokenizer).train()
-        return model, (time.monotonic() - began) / 60
-
-    trained(2)  # the first steps are slower
-    steps = max(1, round(minutes / (trained(4)[1] / 4)))
-    model, taken = trained(steps)
-    print(f"Trainer: {steps} steps")
-    for part in (model, tokenizer):
-        part.save_pretrained(folder)
-    return taken
+    rows = [
+        {**tokenizer(text, truncation=True, max_length=TOKENS), "label": labels.index(label)}
+        for text, label in examples
+    ]
+    torch.manual_seed(seed)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(name, id2label=dict(enumerate(labels)))
+    settings = transformers.TrainingArguments(str(folder), seed=seed, num_train_epochs=1000, **SETTINGS)
+    trainer = TimedTrainer(model, settings, train_dataset=rows, processing_class=tokenizer)
+    trainer.clock = ByTheClock(minutes)
+    trainer.add_callback(trainer.clock)
+    trainer.train()
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return trainer.state.global_step
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model")
     parser.add_argument("data")
-    parser.add_argument("--minutes", type=float, nargs="+", default=[10, 5])
-    parser.add_argument("--max-length", type=int, help="the Trainer's tokens of a text (default: the model's limit)")
-    options = parser.parse_args()
+    parser.add_argument("test")
+    parser.add_argument("--theirs", type=float, default=10, help="the Trainer's minutes")
+    parser.add_argument("--ours", type=float, nargs="+", default=[6.5], help="our minutes, with a run for each")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    arguments = parser.parse_args()
     tune_process()
-    lab = lab_class("classify")
-    train, valid = lab.split(lab.read([options.data], ReadOptions()), 0, 500)
+    examples = lab_class("classify").read([arguments.data], ReadOptions())
+    accuracies = defaultdict(list)
+
+    def score(side: str, model: Any) -> None:
+        accuracies[side].append(model.score(arguments.test)["accuracy"])
+        print(f"{side}: {accuracies[side][-1]:.2%}", flush=True)
+
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        for file, rows in (("train.csv", train), ("valid.csv", valid)):
-            with open(folder / file, "w", encoding="utf-8", newline="") as out:
-                csv.writer(out).writerows([("text", "label"), *rows])
-        taken = with_trainer(options.model, train, options.minutes[0], options.max_length, folder / "theirs")
-        theirs = dm_labs.import_(folder / "theirs", out=folder / "imported")
-        print(f"RESULT Trainer, {taken:.1f} minutes: {theirs.score(folder / 'valid.csv')['accuracy']:.1%}")
-        dm_labs.import_(options.model, out=folder / "base")
-        files = dict(data=folder / "train.csv", valid=folder / "valid.csv", start_from=folder / "base")
-        for minutes in options.minutes[1:]:
-            ours = dm_labs.train("classify", minutes=minutes, out=folder / str(minutes), **files)
-            print(f"RESULT ours, {minutes:g} minutes: {ours.score(folder / 'valid.csv')['accuracy']:.1%}")
+        base, theirs, out = (Path(name, part) for part in ("base", "theirs", "out"))
+        dm_labs.import_(arguments.model, out=base)
+        for seed in arguments.seeds:
+            steps = with_trainer(arguments.model, examples, arguments.theirs, seed, theirs)
+            print(f"seed {seed}: the Trainer took {steps} steps")
+            score(f"Trainer, {arguments.theirs:g} minutes", dm_labs.import_(theirs, out=out, overwrite=True))
+            for minutes in arguments.ours:
+                options = dict(data=arguments.data, start_from=base, device="cpu", precision="float32", seed=seed)
+                ours = dm_labs.train("classify", minutes=minutes, out=out, overwrite=True, **options)
+                score(f"ours, {minutes:g} minutes", ours)
+    for side, seeds in accuracies.items():
+        print(f"{side:<24}{statistics.mean(seeds):.2%} ({min(seeds):.2%} to {max(seeds):.2%})")
 
 
 if __name__ == "__main__":
