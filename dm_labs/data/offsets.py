@@ -15,7 +15,7 @@ from dm_labs.data.tables import Table, TableRow
 from dm_labs.system.console import counted, say, some
 from dm_labs.system.errors import LabError
 from dm_labs.tokenization.scripts import UNSPACED, share_of
-from dm_labs.tokenization.tokens import TOKEN
+from dm_labs.tokenization.tokens import TOKEN, VERSION
 
 TEXTS = ("text", "sentence", "content", "originalText", "tokens")
 SPANS = ("entities", "label", "labels", "spans", "entity_list", "ner", "annotations")
@@ -161,7 +161,7 @@ def tagged(text: Any, spans: list[Span], by_character: bool) -> Example:
         if isinstance(part, list):
             return list(map(str, part))
         part = part.replace("\ufeff", "")
-        return list("".join(part.split())) if by_character else TOKEN.findall(part)
+        return list("".join(part.split())) if by_character else TOKEN[VERSION].findall(part)
 
     words: list[str] = []
     tags: list[str] = []
