@@ -8,7 +8,7 @@ import statistics
 from dm_labs.data.vectors import vector_width
 from dm_labs.settings.config import ModelConfig
 from dm_labs.settings.options import Options
-from dm_labs.settings.resolving import RunInfo, fine_tuning_lr
+from dm_labs.settings.resolving import RunInfo
 from dm_labs.system.errors import LabError
 from dm_labs.system.folders import user_path
 
@@ -17,6 +17,7 @@ CHARACTERS_A_TOKEN = 4
 STEPS_A_MINUTE = 1500  # roughly, of a new model on two cores
 OPERATIONS_A_MINUTE = 5e12  # roughly, of two cores in float32
 EXAMPLES_A_BATCH = 16  # in fine-tuning
+TUNING_LENGTH = 384  # tokens of a text, at most
 
 
 def from_scratch(run: RunInfo, labels: int) -> Options:
@@ -59,21 +60,18 @@ def lr_against_overfitting(run: RunInfo, labels: int) -> float:
 
 
 def for_fine_tuning(run: RunInfo, model: ModelConfig) -> Options:
-    """If the time allows less than two passes, more examples are worth more than whole texts and all layers."""
+    """If the time allows less than two passes, more examples are worth more than training all the layers."""
+    max_length = min(TUNING_LENGTH, model.max_length)
     sample = [str(text) for text, _ in run.examples[:: 1 + len(run.examples) // 2000]]
     lengths = [2 + len(text.encode("utf-8", "replace")) / CHARACTERS_A_TOKEN for text in sample]
-
-    def mean_length(limit: int) -> float:
-        return statistics.mean(min(length, limit, model.max_length) for length in lengths)
+    mean_length = statistics.mean(min(length, max_length) for length in lengths)
 
     minutes = run.minutes if run.given.minutes and run.device.type != "cuda" else math.inf
     weights = model.layers * (4 * model.width**2 + 2 * model.width * model.ff)
-    passes = minutes * OPERATIONS_A_MINUTE / (6 * weights) / (mean_length(384) * len(run.examples))
-    max_length = 128 if passes < 0.5 else 384
+    passes = minutes * OPERATIONS_A_MINUTE / (6 * weights) / (mean_length * len(run.examples))
     return Options(
         max_length=max_length,
         train_layers=math.ceil(model.layers / 2) if passes < 2 else None,
-        lr=fine_tuning_lr(model) * (2 if passes < 2 else 1),
         head_lr=2e-3,
-        batch_tokens=min(usual_batch(run), 3000, max(256, round(EXAMPLES_A_BATCH * mean_length(max_length)))),
+        batch_tokens=min(2000, run.largest_batch, max(256, round(EXAMPLES_A_BATCH * mean_length))),
     )

@@ -17,7 +17,7 @@ from dm_labs.system.console import say
 from dm_labs.system.errors import LabError
 
 READERS = 4  # counts the corrections to how files are read
-DEFAULTS = 4  # counts the changes to the labs' defaults
+DEFAULTS = 5  # counts the changes to the labs' defaults
 
 
 def upgrade(content: dict[str, Any]) -> None:

@@ -133,12 +133,13 @@ def test_a_run_ends_on_time_however_slow_its_validation(tmp_path, monkeypatch, c
     assert ("validation is slow" in capsys.readouterr().err) == (a_batch > 1)
 
 
-def test_the_less_time_a_classifier_has_the_less_it_reads_and_tunes():
+def test_a_classifier_that_is_short_of_time_tunes_fewer_layers_on_the_same_texts_at_the_same_rate():
     model = ModelConfig(384, heads=12, layers=12, ff=1536, max_length=512, imported=True)
     examples = [("word " * 200, "label")] * 1000
     runs = [RunInfo(Options(minutes=n, precision="float32"), examples, 10**6, CPU.device, model) for n in (60, 6, 1)]
     chosen = [resolve(lab_class("classify").defaults, run)[1] for run in runs]
-    assert [(one.train_layers, one.max_length) for one in chosen] == [(None, 384), (6, 384), (6, 128)]
+    assert [one.train_layers for one in chosen] == [None, 6, 6]
+    assert {(one.max_length, one.lr, one.batch_tokens) for one in chosen} == {(384, 1e-4, 2000)}
 
 
 @pytest.mark.parametrize("norm", ["pre", "post"])
