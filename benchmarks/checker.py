@@ -1,4 +1,4 @@
-"""How much of other people's code the checker judges, and how rightly. docs/results.md gives the method.
+"""How much of other people's code the checker judges, and how rightly. README.md here gives the method.
 
     python -m benchmarks.checker SUBMISSIONS LABELS [--details]
 

@@ -1,4 +1,4 @@
-"""How rightly `diagnose` judges other people's training scripts. docs/results.md gives the method.
+"""How rightly `diagnose` judges other people's training scripts. README.md here gives the method.
 
     python -m benchmarks.diagnosing REPOSITORIES LABELS [--details] [--only WORD] [--unchanged] [--processes N]
 

@@ -1,4 +1,4 @@
-"""Whether `trace` shows the right shapes and attention for other people's scripts. docs/results.md gives the method.
+"""Whether `trace` shows the right shapes and attention for other people's scripts. README.md here gives the method.
 
     python -m benchmarks.tracing REPOSITORIES benchmarks/labels/training.jsonl
 

@@ -26,7 +26,7 @@ def test_every_try_has_an_answer_and_every_answer_a_try(name, patterns):
 
 
 def test_every_link_leads_to_a_file_and_a_heading_that_exist():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
+    for page in [ROOT / "README.md", ROOT / "benchmarks" / "README.md", *ROOT.glob("docs/**/*.md")]:
         for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
             target = page.parent / file if file else page
             assert target.exists(), (page, file)
