@@ -64,13 +64,6 @@ def replying() -> None:
     compare("int8", "100 tokens", reply("int8"), "dm_labs.tasks.standard.available_precision", lambda *_: "float32")
 
 
-def classifying() -> None:
-    task: Any = dm_labs.load(arguments.classifier, device="cpu")
-    texts = [text for text, _ in task.read([arguments.reviews], ReadOptions())][:20]
-    target = "dm_labs.models.first_token.can_skip_tokens"
-    compare("only [CLS]", f"{len(texts)} texts", lambda: task.predict(texts), target, lambda encoder: False)
-
-
 def tuning() -> None:
     options = Options(start_from=str(arguments.chat), data=[arguments.questions], precision="float32")
     with quiet(), join_world(torch.device("cpu")) as world:
@@ -90,12 +83,9 @@ if __name__ == "__main__":
     parser.add_argument("sentences", nargs=2, help="sentences and their translations")
     parser.add_argument("chat", type=Path, help="an imported Llama's folder")
     parser.add_argument("questions", help="questions and answers")
-    parser.add_argument("classifier", type=Path, help="a tuned encoder's folder")
-    parser.add_argument("reviews", help="texts and their labels")
     parser.add_argument("--only", help="a part of one trick's name")
     arguments = parser.parse_args()
     tune_process()
     translating()
     replying()
     tuning()
-    classifying()

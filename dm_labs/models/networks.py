@@ -19,8 +19,6 @@ from dm08_output import Generator
 from dm09_transformer import EncoderDecoder
 from dm_labs.models import variants
 from dm_labs.models.attention import Attention, torch_is_at_least
-from dm_labs.models.fast import is_untouched
-from dm_labs.models.first_token import first_token
 from dm_labs.settings.config import ModelConfig
 from dm_projects.p3_sentiment import MeanPooling
 from dm_projects.p4_gpt import LearnedPositions
@@ -158,9 +156,7 @@ class Classifier(nn.Module):
             draws = torch.rand(ids.shape, device=ids.device).index_fill(1, ids.new_zeros(1), 1.0)  # the first stays
             kept = draws.topk(math.ceil(ids.size(1) * (1 - word_dropout))).indices.sort().values  # [batch, fewer]
             x, mask = x.gather(1, kept[..., None].expand(-1, -1, x.size(-1))), mask.gather(2, kept[:, None])
-        is_cls = type(self.pooling) is variants.ClsPooling and is_untouched(self.pooling)
-        hidden = first_token(self.encoder, x, mask) if is_cls else self.encoder(x, mask)
-        return self.head(self.pooling(hidden, mask))  # [batch, labels]
+        return self.head(self.pooling(self.encoder(x, mask), mask))  # [batch, labels]
 
 
 class MaskedWords(Classifier):

@@ -12,11 +12,10 @@ from lab_helpers import untrained
 from dm_labs.inference.decoding import best_extensions
 from dm_labs.inference.workers import in_workers
 from dm_labs.models import int8, linear
-from dm_labs.models.attention import set_fused
 from dm_labs.models.cache import Stepper
 from dm_labs.models.fast import make_fast
 from dm_labs.models.linear import PRECISION, FastLinear, shared_out
-from dm_labs.models.networks import Classifier, LanguageModel
+from dm_labs.models.networks import LanguageModel
 from dm_labs.models.sampled_softmax import SampledSoftmax
 from dm_labs.settings.config import ModelConfig
 from dm_labs.system.context import set_variable
@@ -260,53 +259,3 @@ def test_a_hook_on_a_cached_layer_gets_the_layer_that_it_was_put_on():
     stepper(torch.tensor([[1, 2, 3]]))
     stepper(torch.tensor([[1, 2, 3, 4]]))
     assert seen == [(module, new) for new in (3, 1) for module in (layer.self_attn, layer, model.decoder)]
-
-
-def cls_classifier(norm="post", positions="learned"):
-    """The model as the lessons compute it, its copy on the fast path, and a padded batch."""
-    torch.manual_seed(0)
-    settings = ModelConfig(16, heads=2, layers=2, ff=32, max_length=9, norm=norm, positions=positions, pooling="cls")
-    plain = Classifier(settings, vocab_size=20, labels=3).double()
-    fast = copy.deepcopy(plain)
-    make_fast(fast)
-    return plain, fast, torch.tensor([[2, 5, 6, 7, 8], [2, 9, 4, 0, 0]])
-
-
-@pytest.mark.parametrize("positions", ["learned", "rotary"])
-@pytest.mark.parametrize("norm, last_tokens", [("post", 1), ("pre", 5)])
-def test_a_last_layer_that_computes_only_cls_gives_the_same_logits_and_gradients(
-    monkeypatch, norm, last_tokens, positions
-):
-    plain, fast, ids = cls_classifier(norm, positions)
-    expected = plain(ids)
-    lengths, linear = [], F.linear
-
-    def watched_linear(x, weight, bias):
-        if weight.shape == (32, 16):  # a feed-forward network's first layer
-            lengths.append(x.size(1))
-        return linear(x, weight, bias)
-
-    monkeypatch.setattr(F, "linear", watched_linear)
-    found = fast(ids)
-    assert lengths == [5, last_tokens]
-    assert torch.allclose(found, expected, atol=1e-6)
-    found.square().sum().backward()
-    expected.square().sum().backward()
-    for ours, theirs in zip(fast.parameters(), plain.parameters()):
-        assert torch.allclose(ours.grad, theirs.grad, atol=1e-6)
-
-
-@pytest.mark.parametrize("part", ["encoder", "encoder.layers.1", "encoder.layers.1.feed_forward", "pooling"])
-def test_a_hook_on_a_cls_classifier_sees_every_token(part):
-    _, fast, ids = cls_classifier()
-    shapes = []
-    fast.get_submodule(part).register_forward_pre_hook(lambda module, inputs: shapes.append(inputs[0].shape))
-    fast(ids)
-    assert shapes == [(2, 5, 16)]
-
-
-def test_a_cls_classifier_keeps_every_tokens_attention_weights_for_a_plot():
-    _, fast, ids = cls_classifier()
-    set_fused(fast, False)
-    fast(ids)
-    assert fast.encoder.layers[-1].self_attn.attn.shape == (2, 2, 5, 5)
