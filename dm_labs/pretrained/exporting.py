@@ -82,11 +82,16 @@ def family_for(task: Any) -> Family:
         del ours["pooling"]
     elif s.pooling == "cls":
         ours["head_activation"] = s.head_activation or "tanh"  # see `Bert.reverted`
-    if kind := FAMILIES.get(s.family):
-        family = kind("the model", kind.config_of(task))
-        if all(getattr(family.settings(), setting) == value for setting, value in ours.items()):
-            return family
-    raise LabError(
-        f"its head, a linear layer after {s.pooling} pooling, is the course's own, and `transformers` has no class for "
-        "it. Tune the imported model again with --pooling cls, which is the default"
-    )
+    else:
+        raise LabError(
+            f"its head, a linear layer after {s.pooling} pooling, is the course's own, and `transformers` has no class "
+            "for it. Tune the imported model again with --pooling cls, which is the default"
+        )
+    if s.family not in FAMILIES:
+        raise LabError("`transformers` has no class for this model's design, so it cannot be exported")
+    kind = FAMILIES[s.family]
+    family = kind("the model", kind.config_of(task))
+    different = [f"{name}={value}" for name, value in ours.items() if getattr(family.settings(), name) != value]
+    if different:
+        raise LabError(f"a {s.family} model of `transformers` cannot have {', '.join(different)}")
+    return family

@@ -8,6 +8,7 @@ import os
 import random
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -233,6 +234,13 @@ def test_what_transformers_has_no_class_for_is_refused_with_the_reason(cli):
     for folder, reason in [("own", "own design"), ("mean", "mean pooling")]:
         status, _, progress = cli("export", folder, "--out", "hf")
         assert status == 2 and reason in progress and not Path("hf").exists()
+
+
+def test_a_refused_export_names_the_setting_that_the_family_lacks():
+    task = dm_labs.load(FIXTURES / "released/bert")
+    task.settings = replace(task.settings, norm="pre")
+    with pytest.raises(dm_labs.LabError, match="cannot have norm=pre$"):
+        dm_labs.export(task, out="hf")
 
 
 def test_a_long_text_gets_one_answer_in_run_in_the_card_and_in_the_manual(cli):
