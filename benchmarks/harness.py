@@ -50,10 +50,10 @@ def unpack_commit(commit: str, folder: str) -> None:
 
 
 def write_examples(examples: list[Any], path: Path) -> Path:
-    """A classifier's examples, as a CSV file. An example has a text or a pair of texts."""
+    """A classifier's examples, as a new CSV file. An example has a text or a pair of texts."""
     rows = [[text, label] if isinstance(text, str) else [*text, label] for text, label in examples]
     header = ["text", "label"] if len(rows[0]) == 2 else ["sentence1", "sentence2", "label"]
-    with open(path, "w", encoding="utf-8", newline="") as file:
+    with open(path, "x", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([header, *rows])
     return path
 

@@ -4,7 +4,7 @@ import argparse
 import random
 from pathlib import Path
 
-from dm_labs.reporting.outputs import csv_text
+from benchmarks.harness import write_examples
 from dm_labs.settings.options import ReadOptions
 from dm_labs.tasks import lab_class
 
@@ -15,5 +15,4 @@ if __name__ == "__main__":
     parser.add_argument("--rows", type=int, default=1000)
     arguments = parser.parse_args()
     rows = lab_class("classify").read([arguments.data], ReadOptions())
-    with open(arguments.out, "x", encoding="utf-8", newline="") as file:
-        file.write(csv_text([("text", "label"), *random.Random(0).sample(rows, arguments.rows)]))
+    write_examples(random.Random(0).sample(rows, arguments.rows), arguments.out)
