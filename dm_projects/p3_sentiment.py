@@ -5,7 +5,7 @@
 A classifier writes nothing, so it needs no decoder. The encoder gives one vector for each token.
 POOLING averages them into one vector for the text, and a linear HEAD scores each label.
 
-Accuracy alone can mislead: if 2 reviews in 3 are bad, always answering "bad" scores 67%. So we show
+Accuracy alone can mislead: if 2 reviews in 3 are bad, always predicting "bad" scores 67%. So we show
 that MAJORITY BASELINE, and for each label:
 
     precision = right / times that the model chose the label
@@ -107,11 +107,11 @@ def predict(model: Classifier, vocab: Vocabulary, labels: "list[str]", texts: "l
     """For each text, the likeliest label and its probability."""
     texts = [texts] if isinstance(texts, str) else texts
     device = next(model.eval().parameters()).device
-    answers = []
+    predictions = []
     for (ids,) in make_loader([(encode(text, vocab),) for text in texts], BATCH_SIZE):
         probabilities, choices = model(ids.to(device)).softmax(dim=-1).max(dim=-1)
-        answers += [(labels[choice], p) for choice, p in zip(choices.tolist(), probabilities.tolist())]
-    return answers
+        predictions += [(labels[choice], p) for choice, p in zip(choices.tolist(), probabilities.tolist())]
+    return predictions
 
 
 def confusion_matrix(truths: "list[str]", choices: "list[str]", labels: "list[str]") -> torch.Tensor:
@@ -215,10 +215,10 @@ if __name__ == "__main__":
     print("\nOn the test set:")
     texts = [text for text, _ in test_set]
     truths = [label for _, label in test_set]
-    answers = predict(model, vocab, labels, texts)
-    matrix = confusion_matrix(truths, [label for label, _ in answers], labels)
+    predictions = predict(model, vocab, labels, texts)
+    matrix = confusion_matrix(truths, [label for label, _ in predictions], labels)
     majority = max(labels, key=truths.count)
-    show("majority baseline", f"{truths.count(majority) / len(truths):.1%}, by always answering {majority}")
+    show("majority baseline", f"{truths.count(majority) / len(truths):.1%}, by always predicting {majority}")
     accuracy = matrix.diag().sum().item() / len(texts)
     error = math.sqrt(accuracy * (1 - accuracy) / len(texts))  # two models this close may differ by luck alone
     caution = f"with a standard error of {error:.1%}" if len(texts) >= 30 else "but warning: too few test texts to tell"
@@ -236,7 +236,8 @@ if __name__ == "__main__":
     show("padding moves a probability by", f"{abs(alone[0][1] - padded[0][1]):.4f}")
 
     print("\nThe worst mistakes. Is it the model that is wrong, or the label?")
-    mistakes = [(p, label, truth, text) for (label, p), truth, text in zip(answers, truths, texts) if label != truth]
+    rows = zip(predictions, truths, texts)
+    mistakes = [(p, label, truth, text) for (label, p), truth, text in rows if label != truth]
     for probability, label, truth, text in sorted(mistakes, reverse=True)[:5]:
         print(f"{probability:.0%} sure of {label}, labelled {truth}: {text[:80]}")
 

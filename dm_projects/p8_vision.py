@@ -155,7 +155,7 @@ def where_it_looks(model: VisionTransformer, pictures: torch.Tensor) -> "tuple[t
 
 
 def load(path: "str | Path") -> "tuple[VisionTransformer, list[str]]":
-    """For another day: the saved model, and the labels' names. `where_it_looks` gives its answers."""
+    """For another day: the saved model, and the labels' names. `where_it_looks` gives its predictions."""
     with open_saved(path) as saved:
         model = build_model(len(saved["labels"]), saved["sizes"])
         model.load_state_dict(upgrade_vit(model, saved["weights"]))
@@ -182,7 +182,7 @@ def draw_attention(model: VisionTransformer, pictures: torch.Tensor, names: "lis
     """Draw some pictures, and under each one where the class token looks. It is a hint, not an explanation."""
     choices, weights = where_it_looks(model, pictures)
     figure = new_figure(1.5 * len(pictures) + 1, 3.8)
-    figure.suptitle("The model's answer, and where the class token looks (yellow is more)")
+    figure.suptitle("The model's prediction, and where the class token looks (yellow is more)")
     above, below = figure.subplots(2, len(pictures), squeeze=False, subplot_kw=dict(xticks=[], yticks=[]))
     for n, picture in enumerate(pictures.expand(-1, 3, -1, -1).permute(0, 2, 3, 1).clamp(0, 1).numpy()):
         above[n].imshow(picture)

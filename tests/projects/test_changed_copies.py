@@ -135,7 +135,7 @@ def test_an_adapter_is_refused_by_other_lora_code_and_by_another_base_model(monk
     [
         ("p2_translate", "    outputs = translate("),
         ("p2b_paper", '    show("validation perplexity'),
-        ("p3_sentiment", "    answers = predict("),
+        ("p3_sentiment", "    predictions = predict("),
         ("p4_gpt", "    answers = torch.cat("),
         ("p7_bert", "    for start in ("),
         ("p8_vision", "        results[name] = evaluate("),
