@@ -32,7 +32,7 @@ def upgrade(content: dict[str, Any]) -> None:
     if settings.get("imported"):
         upgrade_imported(content)
     else:
-        vocabulary.setdefault("columns", None)
+        vocabulary.setdefault("columns", None)  # only a model that no lab has trained lacks this key
         if content["lab"] == "tag":
             vocabulary.setdefault("feature_kind", "spelling")
             vocabulary.setdefault("first_rare", 0)
@@ -81,6 +81,7 @@ def upgrade_run(state: dict[str, Any]) -> None:
         options["as_is"] = True
         options.setdefault("pairs", "yes" if state["vocabulary"].get("pairs") else "no")
     if state["format"] == 1:
+        options.setdefault("max_length", state["settings"]["max_length"])  # a run with --start-from had none
         state["vocabulary"]["columns"] = options.get("columns")
         state["held_out"] = 10**9 if state["lab"] == "generate" else 500 if options.get("start_from") else 2000
         state["asked"] = ["precision"] if options.get("precision") == "float32" else []  # that runs anywhere

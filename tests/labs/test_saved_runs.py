@@ -12,7 +12,7 @@ from dm_labs.data.entities import entities_in
 
 RELEASED = ROOT / "tests/fixtures/released"
 SAVED = {}  # each under its folder's name and its own
-for folder in ("released", "format2", "format3", "6c461b7", "9ef6f94"):
+for folder in ("released", "fc533fd", "format2", "format3", "6c461b7", "9ef6f94"):
     answers = json.loads((RELEASED.parent / folder / "answers.json").read_bytes())
     SAVED.update({f"../{folder}/{name}": saved for name, saved in answers.items()})
 
