@@ -16,6 +16,7 @@ from dm_labs.training import checkpoint
 from dm_labs.training.upgrading import DEFAULTS, upgrade_comparison
 
 PLAN_FILE, RESULT_FILE = "compare.json", "result.json"
+MAY_CHANGE = {"as_is", "pairs"}  # if they change the examples, the data's fingerprint shows it
 
 
 class ComparisonPlan:
@@ -40,7 +41,8 @@ class ComparisonPlan:
         self.defaults = before.pop("defaults")
         checksums = before.pop("checksums")
         has_other_defaults = before.pop("has_other_defaults")
-        changed = sorted(name for name in {*self.shared, *before} if self.shared.get(name) != before.get(name))
+        names = {*self.shared, *before} - MAY_CHANGE
+        changed = sorted(name for name in names if self.shared.get(name) != before.get(name))
         changed += [
             f"the contents of {name}" for name, now in self.checksums.items() if checksums.get(name, now) != now
         ]
@@ -69,7 +71,7 @@ class ComparisonPlan:
 
 
 def check_trained_as_asked(folder: Path, options: Options) -> None:
-    """A run that is kept must have the design that its variant names."""
+    """A run that is kept must have its variant's design. Earlier releases read `none` as the default."""
     path = folder / checkpoint.MODEL_FILE
     settings = checkpoint.read(path)["settings"] if path.exists() else {}
     for name, value in options.given(design=True).items():

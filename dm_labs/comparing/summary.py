@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import itertools
 from pathlib import Path
 from statistics import mean, stdev
 from typing import Any
@@ -13,6 +12,7 @@ from dm_labs.reporting import figures
 from dm_labs.reporting.outputs import Output, csv_text
 from dm_labs.reporting.reports import dispensable
 from dm_labs.system.console import say, some
+from dm_labs.system.staging import move_aside
 
 FORMATS = {
     "accuracy": ".1%",
@@ -37,11 +37,7 @@ def keep_other_results(out: Path, variants: list[str]) -> None:
     table = out / FILES[0]
     rows = csv.DictReader(table.read_text(encoding="utf-8-sig").splitlines()) if Output(table).is_ours() else ()
     if left_out := sorted({row["variant"] for row in rows} - set(variants)):
-        folder = next(path for n in itertools.count(1) if not (path := out / f"earlier-{n}").exists())
-        folder.mkdir()
-        for name in FILES:
-            if (out / name).exists():
-                (out / name).rename(folder / name)
+        folder = move_aside(out, [name for name in FILES if (out / name).exists()])
         say(f"the earlier results, with {some(left_out)}, are now in {folder}")
 
 

@@ -13,6 +13,7 @@ from dm_labs.reporting.metrics import MEASURES, confusion_grid
 from dm_labs.reporting.outputs import Output, csv_text
 from dm_labs.system.console import is_leader, say
 from dm_labs.system.errors import LabError
+from dm_labs.system.staging import move_aside
 
 MOST_LABELS_SHOWN = 20
 
@@ -25,6 +26,14 @@ class RunFolder(NamedTuple):
 
     def output(self, name: str) -> Output:
         return Output(self.path / name, self.overwrite, "Move it, so that this run's can be written")
+
+    def make_room_for(self, figures: Iterable[str]) -> None:
+        """A resumed run draws its figures again. Any that it may not replace are kept in a subfolder."""
+        names = [name for name in figures if not self.output(name).may_be_written()]
+        if names and is_leader():
+            with suppress(OSError):  # the run says so later, when it cannot write one
+                aside = move_aside(self.path, names)
+                say(f"moved to {aside}, as they may hold your own changes: {', '.join(names)}")
 
 
 @contextmanager

@@ -30,7 +30,7 @@ def replacing_together(folder: Path, stale: Iterable[str], is_disposable: Callab
         new = sorted(staging.iterdir())
         old = [folder / name for name in sorted({*stale, *(path.name for path in new)}) if (folder / name).exists()]
         kept = [path.name for path in old if path.is_dir() or not is_disposable(path)]
-        aside = next(path for n in itertools.count(1) if not (path := folder / f"earlier-{n}").exists())
+        aside = place_for_earlier(folder)
         try:
             aside.mkdir()
             # All the old files leave before a new one comes, so even a power cut cannot mix the two.
@@ -46,6 +46,18 @@ def replacing_together(folder: Path, stale: Iterable[str], is_disposable: Callab
         shutil.rmtree(staging, ignore_errors=True)
     if kept:
         say(f"moved to {aside}, as they may hold your own changes: {some(kept, 8)}")
+
+
+def place_for_earlier(folder: Path) -> Path:
+    return next(path for n in itertools.count(1) if not (path := folder / f"earlier-{n}").exists())
+
+
+def move_aside(folder: Path, names: Iterable[str]) -> Path:
+    """Move these files into a new subfolder, and return that."""
+    aside = place_for_earlier(folder)
+    aside.mkdir()
+    move_all([(folder / name, aside / name) for name in names])
+    return aside
 
 
 def move_all(moves: list[tuple[Path, Path]]) -> None:

@@ -69,6 +69,7 @@ def run(name: str, options: Options, held_out: int = 0) -> Finished:
             if options.resume:
                 trainer = resumed_trainer(lab_class(name, options.multi_label), options, state, world)
                 del state
+                folder.make_room_for(["curves.png", *trainer.task.own_figures])
             else:
                 trainer = new_trainer(lab, options, world, held_out)
             describe(trainer)

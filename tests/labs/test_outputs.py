@@ -105,6 +105,26 @@ def test_curves_go_on_in_a_folder_that_was_copied_without_its_hidden_file(run):
     assert Path("out/curves.csv").read_text().splitlines()[-1].startswith("3,")
 
 
+def test_a_resumed_run_keeps_figures_that_it_may_not_replace_and_draws_new_ones(run):
+    run(TRAIN)
+    Path("out", CHECKSUMS).unlink()  # as in a folder of an earlier release
+    before = {name: Path("out", name).read_bytes() for name in ("curves.png", "confusion.png")}
+    status, _, progress = run("train classify --out out --resume --steps 3")
+    assert status == 0 and "Move it" not in progress and "earlier-1" in progress
+    assert {path.name: path.read_bytes() for path in Path("out/earlier-1").iterdir()} == before
+    assert all(Path("out", name).exists() for name in before)
+    run("train classify --out out --resume --steps 4")
+    assert not Path("out/earlier-2").exists()
+
+
+def test_a_comparison_goes_on_with_as_is_only_if_its_examples_stay_the_same(run):
+    run(COMPARE)
+    assert run(f"{COMPARE} --as-is")[0] == 0
+    Path("valid.csv").write_text(ROWS[: ROWS.index('"good, ""hot""\nsoup 4"')])
+    run(f"{COMPARE} --valid valid.csv --as-is --overwrite")
+    assert_refused(run, f"{COMPARE} --valid valid.csv", "differs in: data.")
+
+
 def test_a_figure_that_cannot_be_finished_leaves_the_earlier_one_whole(run, monkeypatch):
     def disk_is_full(_):
         raise OSError(28, "No space left on device")
