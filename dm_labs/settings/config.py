@@ -1,4 +1,7 @@
-"""What a run builds, and how it trains. resolving.py makes both configs at the start, and nothing changes them."""
+"""What a run builds, and how it trains. resolving.py makes both configs from the options, once, at the start.
+
+The lab then adds to the model's config what only its data can tell: `ngram_rows`, `segments`, and the kind of head.
+"""
 
 from __future__ import annotations
 

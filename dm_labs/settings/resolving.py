@@ -99,7 +99,8 @@ def for_new_model(defaults: Options, given: Options) -> Options:
 
 def for_trained_model(defaults: Options, given: Options, model: ModelConfig) -> Options:
     """A model that a lab trained keeps its design, and goes on more gently."""
-    defaults = stable_with_adamw(Options(**defaults.given(design=False)), given)
+    # A third of AdamW's limit is stable with either norm.
+    defaults = stable_with_adamw(Options(**defaults.given(design=False)), replace(given, norm=None))
     lr = (defaults.lr or TrainConfig.lr) / 3
     return replace(defaults, lr=lr, weight_decay=0.05, dropout=model.dropout, max_length=model.max_length)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import random
 import re
 from collections import defaultdict
@@ -29,6 +30,7 @@ from dm_labs.tokenization.templates import Reasoned, has_thinking, shared_start
 
 HELD_OUT = 80  # answers; each validation runs a large model over them all
 ANSWERS_TOGETHER = 2  # to one prompt in a training batch: more would share more work, but see fewer prompts
+LORA_SHARE = 0.6  # of the layers. The backward pass stops below them, and on a CPU the saved time is worth more
 NEEDS_A_MODEL = (
     "chat tunes a pretrained model: give --start-from runs/smol, after\n"
     "python -m dm_labs import HuggingFaceTB/SmolLM2-135M-Instruct --out runs/smol"
@@ -62,9 +64,11 @@ class Chat(Replying):
     @classmethod
     def defaults(cls, run: RunInfo) -> Options:
         usual = Options(max_length=1024, batch_tokens=300, swap_words=0.0)
-        if run.given.lora_rank == 0:
+        if run.given.lora_rank == 0 or run.start is None:
             return usual
-        return replace(usual, lora_rank=16, optimizer="muon", lr=1e-3 if run.given.optimizer == "adamw" else 3e-3)
+        layers = math.ceil(LORA_SHARE * run.start.layers)
+        lr = 1e-3 if run.given.optimizer == "adamw" else 3e-3
+        return replace(usual, lora_rank=16, lora_layers=layers, optimizer="muon", lr=lr)
 
     @classmethod
     def check_takes(cls, options: Checked) -> None:

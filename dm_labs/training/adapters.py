@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import math
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,6 @@ from dm_labs.tasks.base import Task
 from dm_projects.p6_lora import add_lora, merge_lora
 
 WHAT_TO_DO = "Put that model back, or give --resume with --start-from where it is now"
-USUAL_SHARE = 0.6  # of the layers. The backward pass stops below them, and on a CPU the saved time is worth more
 
 
 def adapted_layers(task: Task) -> Any:
@@ -32,7 +30,7 @@ def digest_of(task: Task) -> str:
 
 def attach(task: Task, rank: int, layers: int | None, base: Path) -> None:
     """Freeze the model, whose weights are those in `base`, and give its upper layers an adapter."""
-    layers = min(layers or math.ceil(USUAL_SHARE * task.settings.layers), task.settings.layers)
+    layers = min(layers or task.settings.layers, task.settings.layers)
     task.adapter = {"rank": rank, "layers": layers, "base": str(base.absolute()), "digest": digest_of(task)}
     task.model.requires_grad_(False)
     add_lora(adapted_layers(task), rank, alpha=2 * rank)

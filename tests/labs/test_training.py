@@ -148,6 +148,21 @@ def test_naming_the_default_optimizer_changes_nothing(lab, norm):
     assert untrained(lab, norm=norm, optimizer="adamw")[2] == untrained(lab, norm=norm)[2]
 
 
+def resolved(lab, start, **given):
+    run = RunInfo(Options(**given), lab_class("tag").built_in(), 10**4, CPU.device, start)
+    return resolve(lab_class(lab).defaults, run)[1]
+
+
+def test_naming_the_norm_of_the_model_to_start_from_changes_nothing():
+    start = ModelConfig(8, heads=2, layers=1, ff=16, max_length=32, norm="post")
+    assert resolved("tag", start, norm="post") == resolved("tag", start)
+
+
+def test_lora_goes_on_the_top_three_fifths_of_the_layers():
+    start = ModelConfig(8, heads=2, layers=30, ff=16, max_length=32, imported=True)
+    assert resolved("chat", start).lora_layers == 18
+
+
 def test_the_kept_model_is_the_best_not_the_last(tmp_path, monkeypatch):
     before_step(monkeypatch, 16, lambda trainer: trainer.task.model.generator.linear.weight.data.mul_(100))
     task = train(tmp_path, "generate", steps=20)
