@@ -24,7 +24,7 @@ def user_path(path: Any) -> Path:
 def claimed(folder: Path) -> Iterator[None]:
     """Find out now, not after minutes of training, whether the folder can be written and is ours alone.
 
-    The system frees the lock when the process ends, however it ends. A folder that stays empty is removed again.
+    Only on a drive without locks can a killed process leave its lock behind. A folder that stays empty is removed.
     """
     with ExitStack() as undo:
         try:
@@ -45,7 +45,10 @@ def locking(folder: Path) -> Iterator[None]:
     try:
         lock.acquire(timeout=0)
     except filelock.Timeout:
-        raise LabError(f"another run is writing in {folder}. Wait for it, or give another --out") from None
+        raise LabError(
+            f"another run is writing in {folder}. Wait for it, or give another --out. "
+            f"If there is no other run, delete {folder / LOCK_FILE}"
+        ) from None
     except (NotImplementedError, OSError):  # some network drives have no locks
         (folder / LOCK_FILE).touch()  # but the folder must be writable
     try:

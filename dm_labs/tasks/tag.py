@@ -194,7 +194,7 @@ class Tag(Labelling):
 
     def words_of(self, text: str) -> list[str]:
         """Cut typed text as the training data was cut."""
-        if self.vocabulary.get("cuts_by_features"):
+        if self.vocabulary.get("cuts_by_features"):  # an older model has no list of words: see upgrading.py
             return cut_by_features(text, self.features.ids)
         return cut(text, self.whole_words, self.vocabulary["by_character"])
 

@@ -65,7 +65,7 @@ def resumed_trainer(lab: type[Task], options: Options, state: dict[str, Any], wo
     config = options.fill(TrainConfig)
 
     task = checkpoint.unpack(state, path)
-    if state.get("trains_output_bias"):
+    if state.get("trains_output_bias"):  # see upgrading.py
         task.model.generator.linear.bias.requires_grad_(True)
     say(f"resuming at step {state['progress']['steps']}")
     record = resuming.record_of(options, config, state["asked"], fingerprint, state["held_out"])

@@ -28,7 +28,7 @@ def record_of(options: Options, config: TrainConfig, asked: list[str], data: str
 
 
 def own_rules(state: dict[str, Any]) -> dict[str, Any]:
-    """What a run does differently from its lab, if anything. It keeps these rules over all its resumes."""
+    """What a run of an earlier release does differently (see upgrading.py). It keeps that over all its resumes."""
     return {name: state[name] for name in ("best_by", "trains_output_bias") if name in state}
 
 

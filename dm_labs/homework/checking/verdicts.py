@@ -220,7 +220,7 @@ class Judgement:
             return sentences([at(self.subject.where, error)])
         if suspects := self.explainers(None, error):
             pieces = ", ".join(dict.fromkeys(part.name for part in suspects))
-            return tr("it is built on {pieces} ({where}): see to that first.", pieces=pieces, where=suspects[0].where)
+            return tr("it is built on {pieces} ({where}): look at that first.", pieces=pieces, where=suspects[0].where)
         if excuse := crashes.excuse_for(crashes.missing_name(error, self.submission), self.submission.unbound):
             return excuse
         observed = sentences([crashes.describe(error, self.submission, self.subject.where)])
@@ -254,7 +254,7 @@ class Judgement:
         ]
         if waiting:
             pieces = ", ".join(dict.fromkeys(part.name for part in waiting))
-            remarks.append(tr("only its own wiring was judged: see to {pieces}, and check again", pieces=pieces))
+            remarks.append(tr("only its own wiring was judged: look at {pieces}, and check again", pieces=pieces))
         parts = [tr("can change predictions: {notes}", notes=sentences(cautions))] if cautions else []
         parts += [tr("harmless: {notes}", notes=sentences(notes))] if notes else []
         return Verdict(
