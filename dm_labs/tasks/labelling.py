@@ -28,6 +28,10 @@ class Labelling(Task):
     def start_head(self, examples: list[Example]) -> None:
         """Set a new head's first weights, if random ones are not the best."""
 
+    def are_right(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        """A new head may give every label the same score. Only one of them is then its prediction."""
+        return logits.argmax(dim=1) == targets
+
     def label_weights(self, examples: list[Example], asked: Sequence[str] | None) -> Sequence[float]:
         return class_weights(asked, self.labels_in(examples), self.labels) if asked else ()
 

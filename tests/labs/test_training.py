@@ -148,6 +148,12 @@ def test_naming_the_default_optimizer_changes_nothing(lab, norm):
     assert untrained(lab, norm=norm, optimizer="adamw")[2] == untrained(lab, norm=norm)[2]
 
 
+@pytest.mark.parametrize("lab", ["tag", "classify"])
+def test_equal_scores_are_right_for_only_one_label(lab):
+    task = untrained(lab)[0]
+    assert task.are_right(torch.zeros(3, 3), torch.arange(3)).tolist() == [True, False, False]
+
+
 def resolved(lab, start, **given):
     run = RunInfo(Options(**given), lab_class("tag").built_in(), 10**4, CPU.device, start)
     return resolve(lab_class(lab).defaults, run)[1]
