@@ -46,7 +46,8 @@ def compare(
     (examples, valid, notes), held_out = shared_split(lab, variants)
     test_paths = Options(data=test).data or []
     scored = preparing.read_beside(lab, test_paths, shared, examples, notes) if test else valid
-    scored = scored if shared.as_is or not test else without_copies(scored, examples, "--test", "--data")
+    if test and not shared.as_is:  # the held-out part of --data chooses each run's best step, so it is no test either
+        scored = without_copies(scored, examples if shared.valid else examples + valid, "--test", "--data")
     scored_on = preparing.fingerprint_of(scored)
     given_options = {"lab": name, **replace(shared, device=None).given()}
     settled = {**given_options, "data": preparing.fingerprint_of(examples + valid), "valid": None}

@@ -125,6 +125,10 @@ def test_a_comparison_goes_on_with_as_is_only_if_its_examples_stay_the_same(run)
     assert_refused(run, f"{COMPARE} --valid valid.csv", "differs in: data.")
 
 
+def test_the_held_out_part_of_the_data_is_not_taken_for_a_test_file(run):
+    assert_refused(run, f"{COMPARE} --test rows.csv", "all of --test is in --data")
+
+
 def test_a_figure_that_cannot_be_finished_leaves_the_earlier_one_whole(run, monkeypatch):
     def disk_is_full(_):
         raise OSError(28, "No space left on device")

@@ -204,7 +204,7 @@ def test_several_labels_are_learnt_and_scored_as_scikit_learn_does(cli):
 
 def test_compare_takes_pairs_with_several_labels():
     saved([["text_a", "text_b", "labels"], *([text, "It is so.", ",".join(labels)] for text, labels in SETS)])
-    options = dict(data="rows.csv", multi_label=True, steps=2, seeds=1, test="rows.csv", **TINY)
+    options = dict(data="rows.csv", multi_label=True, steps=2, seeds=1, test="rows.csv", as_is=True, **TINY)
     rows = dm_labs.compare("classify", vary={"pooling": ["cls", "mean"]}, **options)
     assert all("pairs of texts" in row["model"] and 0 <= row["f1"] <= 1 for row in rows) and len(rows) == 2
 
