@@ -85,7 +85,7 @@ def markdown(rows: list[dict[str, Any]], measure: str, part: str) -> str:
     measures = [measure, *(name for name in FORMATS if name != measure and done[0].get(name) is not None)]
     columns = {name: scores_by_variant(rows, name) for name in (*measures, "parameters", "steps_run")}
     judged = verdicts(columns[measure], measure, done[0]["examples"])
-    table = [["variant", *columns, f"{measure} beside the best"], ["---"] * (len(columns) + 2)]
+    table = [["variant", *columns, f"{measure} compared with the best"], ["---"] * (len(columns) + 2)]
     for variant, verdict in judged.items():
         cells = [mean_and_spread(columns[name][variant], FORMATS[name]) for name in measures]
         cells += [
@@ -95,14 +95,16 @@ def markdown(rows: list[dict[str, Any]], measure: str, part: str) -> str:
     seeds = len(rows) // len(judged)
     notes = [f"Mean ± standard deviation over {seeds} seed(s), on the same {done[0]['examples']:,} {part} examples."]
     if (majority := done[0].get(f"majority_{measure}")) is not None:
-        notes.append(f"The best constant prediction scores {majority:.1%} in {measure}.")
+        notes.append(f"The majority baseline scores {majority:.1%} in {measure}.")
     if len(done) < len(rows):
         notes.append(f"{len(rows) - len(done)} run(s) diverged, and are left out of the means.")
     if "within the noise" in judged.values():
         whose = "Every difference is" if "worse" not in judged.values() else "Some differences are"
-        notes.append(f"{whose} within the noise: seeds alone could cause it. More --seeds can show a smaller one.")
+        notes.append(
+            f"{whose} within the noise: seeds alone could cause it. More --seeds can detect smaller differences."
+        )
     if seeds > 1:
-        notes.append("The test is a t-test at 5%, shared among all pairs of variants. It speaks of this split only.")
+        notes.append("The test is a t-test at 5%, with a Bonferroni correction. Another split may give other results.")
     return "\n".join(f"| {' | '.join(row)} |" for row in table) + "\n\n" + "\n".join(notes)
 
 

@@ -27,7 +27,7 @@ class Usage(NamedTuple):
 
 def usage(task: Any, family: Family) -> Usage:
     reads = f"It reads {task.settings.max_length:,} tokens at a time."
-    start = f"Of a text with over {task.settings.max_length:,} tokens, it reads the start."
+    start = f"If a text has over {task.settings.max_length:,} tokens, it reads the start."
     if task.lab == "chat":
         call = 'pipe([{"role": "user", "content": "Hello"}], max_new_tokens=100)'
         return Usage("text-generation", ["pipeline_class=FittedChat"], call, reads)

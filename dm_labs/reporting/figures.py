@@ -113,7 +113,7 @@ def draw_curves(history: list[dict[str, float]], output: Output, best: int = -1)
     steps = [row["step"] for row in history]
     for axes, measure in zip(figure.subplots(1, len(measures)), measures):
         for part, label, colour in (
-            ("train", "training (with dropout, smoothing)", "C0"),
+            ("train", "training (with any dropout, smoothing)", "C0"),
             ("valid", "validation", "C1"),
         ):
             if (name := f"{part}_{measure}") in history[0]:
@@ -137,9 +137,9 @@ def draw_confusion(labels: list[str], grid: list[list[int]], output: Output) -> 
     for y, row in enumerate(grid):
         for x, count in enumerate(row):
             axes.text(x, y, count, ha="center", va="center")
-    ticks.put(axes.xaxis, labels, rotation=90)
+    ticks.put(axes.xaxis, labels, rotation=90 if max(map(len, labels)) > 2 else 0)
     ticks.put(axes.yaxis, labels)
-    axes.set(title="validation data", xlabel="the model's choice", ylabel="right label")
+    axes.set(title="validation data", xlabel="predicted label", ylabel="true label")
     save(figure, output)
 
 

@@ -72,11 +72,11 @@ def figures_tables(figures: Mapping[str, Any]) -> str:
     tables = [records_table([{name: value for name, value in figures.items() if not isinstance(value, Mapping)}])]
     if "labels" in figures:
         tables.append(records_table([{"label": label, **row} for label, row in figures["labels"].items()], "By label:"))
-        tables.append(records_table([figures["majority"]], "The best constant prediction:"))
+        tables.append(records_table([figures["majority"]], "The majority baseline:"))
     if confusion := figures.get("confusion"):
         labels, grid = confusion_grid(confusion)
         rows = [[right, *row] for right, row in zip(labels, grid) if right in confusion]
-        tables.append(table([["", *labels], *rows], "Rows are the right label, and columns the model's choice:"))
+        tables.append(table([["", *labels], *rows], "Rows are true labels, and columns are predicted labels:"))
     return "".join(tables)
 
 

@@ -70,7 +70,7 @@ def confusion_text(confusion: dict[str, dict[str, int]]) -> str:
         return "\n".join(["commonest confusions (--json has them all):", *lines])
     labels, grid = confusion_grid(confusion)
     table = [["", *labels], *([label, *map(str, row)] for label, row in zip(labels, grid))]
-    return "confusion matrix (rows: right label, columns: the model's choice):\n" + aligned(table)
+    return "confusion matrix (rows: true label, columns: predicted label):\n" + aligned(table)
 
 
 def aligned(table: list[list[str]]) -> str:

@@ -30,7 +30,7 @@ MODEL_FILE, STATE_FILE = "model.pt", "resume.pt"
 def check_unused(out: Path, overwrite: bool) -> None:
     if not overwrite and any((out / name).exists() for name in (MODEL_FILE, STATE_FILE)):
         raise LabError(
-            f"{out} already holds a model. Give another --out, or --overwrite to replace it (or to train on, --resume)"
+            f"{out} already holds a model. Give another --out, --overwrite to replace it, or --resume to continue"
         )
 
 
