@@ -91,7 +91,8 @@ def family_for(task: Any) -> Family:
         raise LabError("`transformers` has no class for this model's design, so it cannot be exported")
     kind = FAMILIES[s.family]
     family = kind("the model", kind.config_of(task))
-    different = [f"{name}={value}" for name, value in ours.items() if getattr(family.settings(), name) != value]
+    theirs = family.settings()
+    different = [f"{name}={value}" for name, value in ours.items() if getattr(theirs, name) != value]
     if different:
         raise LabError(f"a {s.family} model of `transformers` cannot have {', '.join(different)}")
     return family
