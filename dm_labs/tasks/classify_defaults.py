@@ -60,7 +60,10 @@ def lr_against_overfitting(run: RunInfo, labels: int) -> float:
 
 
 def for_fine_tuning(run: RunInfo, model: ModelConfig) -> Options:
-    """If the time allows less than two passes, more examples are worth more than training all the layers."""
+    """If the time allows less than two passes, more examples are worth more than training all the layers.
+
+    The pooling is the model's own. `Classify.starting_from` gives `cls` to an encoder that has no head yet.
+    """
     max_length = min(TUNING_LENGTH, model.max_length)
     sample = [str(text) for text, _ in run.examples[:: 1 + len(run.examples) // 2000]]
     lengths = [2 + len(text.encode("utf-8", "replace")) / CHARACTERS_A_TOKEN for text in sample]
