@@ -1,6 +1,6 @@
 """Change one default of `train classify --start-from` at a time, and train for the same minutes with each seed.
 
-    python -m benchmarks.defaults runs/e5 imdb6000.csv --variants defaults train_layers=12 head_lr=None
+    python -m benchmarks.defaults runs/e5 imdb6500.csv --variants defaults train_layers=12 head_lr=None
 
 Give it training data only. It holds out some rows, which no run trains or validates on, and scores each run on them.
 """
