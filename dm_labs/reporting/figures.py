@@ -111,7 +111,7 @@ def draw_curves(history: list[dict[str, float]], output: Output, best: int = -1)
     measures = [measure for measure in ("loss", "accuracy", "f1") if f"valid_{measure}" in history[0]]
     figure = new_figure(4.2 * len(measures), 3.5)
     steps = [row["step"] for row in history]
-    for axes, measure in zip(figure.subplots(1, len(measures)), measures):
+    for axes, measure in zip(figure.subplots(1, len(measures), sharex=True), measures):
         for part, label, colour in (
             ("train", "training (with any dropout, smoothing)", "C0"),
             ("valid", "validation", "C1"),

@@ -247,8 +247,11 @@ class Trainer:
                     call = f"dm_labs.train({self.task.lab!r}, out={str(self.out)!r}, resume=True)"
                     raise KeyboardInterrupt(f"stopped and saved. To go on: {call if in_notebook() else command}")
 
-    def evaluate_untrained(self, clock: Callable[[], float]) -> Evaluation:
-        """Also find how long a validation takes. If it is slow, one batch tells that, and stands for them all."""
+    def evaluate_untrained(self, clock: Callable[[], float]) -> dict[str, float]:
+        """Also find how long a validation takes. If it is slow, one batch tells that, and gives the loss.
+
+        That batch's accuracy and F1 are left out: they would show little more than which labels it holds.
+        """
         minutes = self.config.minutes
         if minutes and len(self.valid) > 2:
             began = clock()
@@ -261,11 +264,11 @@ class Trainer:
                 if stride > 1:
                     used, all_of_them = (sum(map(len, part)) for part in (self.validation_batches(), self.valid))
                     say(f"validation is slow, so it uses {used:,} of its {all_of_them:,} examples, of all lengths")
-                return sample
+                return {**dict.fromkeys(self.figures(sample), math.nan), "valid_loss": sample.loss}
         began = clock()
         result = self.evaluate()
         self.progress.validation_minutes = clock() - began
-        return result
+        return self.figures(result)
 
     def validation_batches(self) -> list[list[Item]]:
         """They are in the order of their lengths."""
@@ -278,17 +281,19 @@ class Trainer:
         self.check_finite(result.total_loss)
         return result
 
-    def row(self, result: Evaluation, sums: list[float], **when: float) -> dict[str, float]:
-        row = {**when, "train_loss": sums[0] / sums[1], "train_accuracy": sums[2] / sums[1]}
-        row.update(valid_loss=result.loss, valid_accuracy=result.accuracy)
+    def figures(self, result: Evaluation) -> dict[str, float]:
+        figures = {"valid_loss": result.loss, "valid_accuracy": result.accuracy}
         scores = self.task.scores(result.pairs)
-        return {**row, "valid_f1": scores["f1"]} if scores else row
+        return {**figures, "valid_f1": scores["f1"]} if scores else figures
+
+    def row(self, figures: dict[str, float], sums: list[float], **when: float) -> dict[str, float]:
+        return {**when, "train_loss": sums[0] / sums[1], "train_accuracy": sums[2] / sums[1], **figures}
 
     def validate(self, sums: list[float]) -> None:
         """`sums` are those of `backward`, since the last validation."""
         progress = self.progress
         result = self.evaluate()
-        row = self.row(result, sums, step=progress.steps, epoch=progress.epochs, minutes=progress.minutes)
+        row = self.row(self.figures(result), sums, step=progress.steps, epoch=progress.epochs, minutes=progress.minutes)
         progress.history.append(row)
         # Accuracy would choose the model that neglects the rare labels, which class weights are meant to prevent.
         usual = "f1" if self.config.class_weights else self.task.best_by

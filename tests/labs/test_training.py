@@ -131,6 +131,9 @@ def test_a_run_ends_on_time_however_slow_its_validation(tmp_path, monkeypatch, c
     assert 580 <= clock.seconds <= 620  # to within a step
     assert curves(tmp_path)[-1]["step"] >= 22
     assert ("validation is slow" in capsys.readouterr().err) == (a_batch > 1)
+    first, *later = ([name for name, value in row.items() if math.isnan(value)] for row in curves(tmp_path))
+    assert first == (["valid_accuracy", "valid_f1"] if a_batch > 1 else [])  # one batch does not tell them
+    assert not any(later)
 
 
 def test_a_classifier_that_is_short_of_time_tunes_fewer_layers_on_the_same_texts_at_the_same_rate():
